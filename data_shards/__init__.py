@@ -1,0 +1,1 @@
+"""From captions and pictures to tar shards, and from shards to ordered samples."""

@@ -1,0 +1,45 @@
+"""What an extractor is, and how two of them are told apart."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from PIL import Image
+
+from data_shards.errors import UserError
+from data_shards.records import Regions
+
+EXTRACTION_BATCH = 16
+
+# JSON values, with at least "kind", "name" and "feature_size". Equal identities, equal features.
+Identity = dict[str, Any]
+
+
+class Extractor(Protocol):
+    identity: Identity
+
+    def prepare(self, picture: Image.Image) -> Any:
+        """The work on one RGB picture that needs no batch, such as resizing."""
+
+    def extract(self, prepared: Sequence[Any]) -> list[Regions]: ...
+
+
+def describe(identity: Mapping[str, Any]) -> str:
+    """The flags of `paracap shards` that choose this extractor."""
+    flags = [f"--{key} {identity[key]}" for key in ("resolution", "grid") if key in identity]
+    return " ".join([f"--extractor {identity['name']}", *flags])
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    # Weights are known by their hash, so a local copy of a hub model is the same extractor.
+    same_weights = "weights" in first and first["weights"] == second.get("weights")
+    keys = sorted((first.keys() | second.keys()) - ({"name"} if same_weights else set()))
+    return [key for key in keys if first.get(key) != second.get(key)]
+
+
+def require_same(model: Identity, data: Identity, data_place: object) -> None:
+    if different := differences(model, data):
+        raise UserError(
+            f"{data_place} holds features from another extractor ({describe(data)}) than the "
+            f"model was trained on; they differ in: {', '.join(different)}. "
+            f"Make the shards with: {describe(model)}"
+        )

@@ -1,0 +1,95 @@
+"""Regions from a backbone's grid: the whole picture first, then the cells row by row."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from data_shards.errors import UserError
+from data_shards.extractors.backbones import load_backbone
+from data_shards.records import Regions
+
+_Prepared = tuple[NDArray[np.uint8], tuple[int, int]]
+
+
+class GridExtractor:
+    def __init__(self, name: str, resolution: int | None, grid: int, device: str | None) -> None:
+        self._backbone = backbone = load_backbone(name, resolution)
+        if backbone.resolution % backbone.stride:
+            lower = max(backbone.resolution // backbone.stride, 1) * backbone.stride
+            raise UserError(
+                f"--resolution {backbone.resolution} is not a multiple of {name}'s patch size "
+                f"{backbone.stride}. Take {lower} or {lower + backbone.stride}."
+            )
+        weights = _weights_hash(backbone.module)
+        self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        backbone.module.eval().requires_grad_(False).to(self._device)
+        self._grid = grid
+        side = backbone.resolution
+        cells, _ = self._run(np.zeros((1, side, side, 3), np.uint8))
+        if grid > cells.shape[-1]:
+            raise UserError(
+                f"At {side} pixels {name} has {cells.shape[-1]} cells a side, fewer than "
+                f"--grid {grid}. Lower the grid or raise --resolution."
+            )
+        self._unit_boxes = _unit_boxes(grid, cells.shape[-1])
+        self.identity = {
+            "kind": "grid",
+            "name": str(Path(name).resolve()) if Path(name).is_dir() else name,
+            "weights": weights,
+            "resolution": side,
+            "resize": "bicubic, to a square",
+            "mean": backbone.mean,
+            "std": backbone.std,
+            "grid": grid,
+            "feature_size": cells.shape[1],
+        }
+
+    def prepare(self, picture: Image.Image) -> _Prepared:
+        # No crop: a caption may speak of anything in the picture.
+        side = self._backbone.resolution
+        return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC)), picture.size
+
+    def extract(self, prepared: Sequence[_Prepared]) -> list[Regions]:
+        cells, summary = self._run(np.stack([pixels for pixels, _ in prepared]))
+        pooled = nn.functional.adaptive_avg_pool2d(cells, self._grid).flatten(2).transpose(1, 2)
+        features = torch.cat([summary[:, None], pooled], 1).half().cpu().numpy()
+        if not np.isfinite(features).all():
+            raise UserError(
+                f"{self.identity['name']} gives features that fp16 cannot hold. Choose another."
+            )
+        return [
+            Regions(rows, self._unit_boxes * np.array(size * 2, np.float32))
+            for rows, (_, size) in zip(features, prepared, strict=True)
+        ]
+
+    @torch.inference_mode()
+    def _run(self, pixels: NDArray[np.uint8]) -> tuple[Tensor, Tensor]:
+        """`pixels` is [batch, side, side, 3]."""
+        mean = torch.tensor(self._backbone.mean, device=self._device)
+        std = torch.tensor(self._backbone.std, device=self._device)
+        scaled = (torch.from_numpy(pixels).to(self._device) / 255 - mean) / std
+        return self._backbone.forward(scaled.permute(0, 3, 1, 2))
+
+
+def _unit_boxes(grid: int, side: int) -> NDArray[np.float32]:
+    """The parts that adaptive pooling averages; they overlap unless `grid` divides `side`."""
+    spans = [(i * side // grid / side, -(-(i + 1) * side // grid) / side) for i in range(grid)]
+    cells = [(left, top, right, bottom) for top, bottom in spans for left, right in spans]
+    return np.array([(0, 0, 1, 1), *cells], np.float32)
+
+
+def _weights_hash(module: nn.Module) -> str:
+    """A hash of a sample of each weight, without names, which library versions change."""
+    digests = []
+    for weight in module.parameters():
+        # Position tables are resampled for the resolution, with a processor's own rounding.
+        if weight.ndim != 3:
+            sample = weight.detach().flatten()[:: max(weight.numel() // 64, 1)]
+            digests.append(hashlib.sha256(sample.contiguous().numpy().tobytes()).digest())
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]

@@ -1,0 +1,108 @@
+"""Writing files so that a kill never leaves half of one, and reading our own versioned JSON."""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from data_shards.errors import UserError
+
+PARTIAL = ".partial"
+LOCK = ".lock"
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's entries, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name, which becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(path.name + PARTIAL)
+    try:
+        yield temporary
+        sync(temporary)
+        temporary.replace(path)
+        sync(path.parent)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, document: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(document, indent=indent, ensure_ascii=False) + "\n")
+
+
+def check_version(found: object, known: int, source: object) -> None:
+    if not isinstance(found, int) or found < 1:
+        raise UserError(f"{source}: 'version' must be a whole number from 1 to {known}.")
+    if found > known:
+        raise UserError(
+            f"{source} has format version {found}, and this Paracap reads up to version {known}. "
+            "Upgrade Paracap."
+        )
+
+
+def read_versioned(path: Path, kind: str, version: int, fix: str) -> dict[str, Any]:
+    """Read one of our own JSON files. `fix` says what to do if it is missing or damaged."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise UserError(f"{path} is missing. {fix}") from None
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). {fix}") from None
+    if not isinstance(document, dict) or document.get("format") != kind:
+        raise UserError(f"{path} is not a {kind} file. {fix}")
+    check_version(document.get("version"), version, path)
+    return document
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def fingerprint(document: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def claim_folder(folder: Path, marker: str) -> IO[str]:
+    """Lock an output folder that is new, empty or ours (it holds `marker`). Close to release."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give --out a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    names = {path.name for path in folder.iterdir()}
+    if names - {LOCK, marker + PARTIAL} and marker not in names:
+        raise UserError(
+            f"{folder} holds other files, such as {min(names)}. Give --out a new or empty folder."
+        )
+    lock = (folder / LOCK).open("a")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise UserError(
+            f"{folder} is in use by another Paracap process. Wait for it, or choose another --out."
+        ) from None
+    except OSError:
+        pass  # Some cluster file systems have no locks; that must not forbid the work.
+    return lock

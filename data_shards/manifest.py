@@ -1,0 +1,71 @@
+"""manifest.json: what a folder of shards holds, and how it was made."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from data_shards.errors import UserError, suggest
+from data_shards.extractors.base import Identity
+from data_shards.files import fingerprint, read_versioned, write_json
+
+MANIFEST = "manifest.json"
+LEFT_OUT_REPORT = "left_out.jsonl"
+FORMAT, VERSION = "paracap-shards", 1
+REBUILD = "Copy it again, or run the same `paracap shards` command again, which rebuilds it."
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    file: str
+    index: str
+    images: int
+    captions: int
+    bytes: int
+    sha256: str
+
+
+@dataclass
+class Manifest:
+    extractor: Identity
+    source: str  # A hash of the captions, ids and splits.
+    shard_size: int
+    complete: bool = False
+    splits: dict[str, list[Shard]] = field(default_factory=dict)
+    left_out: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint({name: [s.sha256 for s in self.splits[name]] for name in self.splits})
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, {"format": FORMAT, "version": VERSION, **asdict(self)})
+
+    def shards_of(self, split: str, folder: Path) -> list[Shard]:
+        if split not in self.splits:
+            raise UserError(
+                f"{folder} has no split '{split}'. {suggest(split, self.splits)} "
+                "`paracap shards --new-splits` makes train, val and test."
+            )
+        return self.splits[split]
+
+
+def read_manifest(folder: Path, *, unfinished: bool = False) -> Manifest:
+    path = folder / MANIFEST
+    fix = "Name a folder that `paracap shards` made."
+    document: dict[str, Any] = read_versioned(path, FORMAT, VERSION, fix)
+    del document["format"], document["version"]
+    try:
+        splits = {
+            name: [Shard(**shard) for shard in shards]
+            for name, shards in document.pop("splits").items()
+        }
+        manifest = Manifest(**document, splits=splits)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Copy it again.") from None
+    for shards in splits.values():
+        for name in (name for shard in shards for name in (shard.file, shard.index)):
+            if Path(name).name != name:
+                raise UserError(f"{path} names '{name}', outside its folder. Copy it again.")
+    if not manifest.complete and not unfinished:
+        raise UserError(f"{folder} is unfinished. Run the same `paracap shards` command again.")
+    return manifest

@@ -1,0 +1,62 @@
+"""The order of samples: pure functions of the seed and the step, with no I/O.
+
+Each epoch permutes the shards, lays them end to end, cuts that line into lanes, shuffles within
+windows of each lane, and interleaves the lanes. A batch thus draws on many shards, while reads
+stay close together and nothing is held per sample.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_shards.seeds import derive_seed
+
+LANES = 16
+WINDOW = 512
+
+T = TypeVar("T")
+
+
+@lru_cache(maxsize=8 * LANES)
+def _permutation(size: int, *names: str | int) -> NDArray[np.int64]:
+    # Unlike Generator, RandomState promises the same numbers in every version of numpy.
+    return np.random.RandomState(derive_seed(*names) % 2**32).permutation(size)
+
+
+class EpochOrder:
+    def __init__(self, shard_sizes: Sequence[int], seed: int, epoch: int) -> None:
+        self._seed, self._epoch = seed, epoch
+        self._shards = _permutation(len(shard_sizes), "shards", seed, epoch)
+        self._starts = np.cumsum([0, *np.asarray(shard_sizes)[self._shards]])
+        self.size = int(self._starts[-1])
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The shard, and the sample within it, at this position of the epoch."""
+        along, lane = divmod(position, LANES)
+        shortest, longer_lanes = divmod(self.size, LANES)
+        lane_start = lane * shortest + min(lane, longer_lanes)
+        lane_size = shortest + (lane < longer_lanes)
+        window, within = divmod(along, WINDOW)
+        window_size = min(WINDOW, lane_size - window * WINDOW)
+        shuffled = _permutation(window_size, "window", self._seed, self._epoch, lane, window)
+        place = lane_start + window * WINDOW + int(shuffled[within])
+        slot = int(np.searchsorted(self._starts, place, side="right")) - 1
+        return int(self._shards[slot]), place - int(self._starts[slot])
+
+
+def steps_per_epoch(samples: int, batch: int) -> int:
+    return -(-samples // batch)
+
+
+def step_positions(step: int, samples: int, batch: int) -> tuple[int, range]:
+    """The epoch of a step, and its positions. An epoch's last batch may be short."""
+    epoch, number = divmod(step, steps_per_epoch(samples, batch))
+    return epoch, range(number * batch, min((number + 1) * batch, samples))
+
+
+def share(items: Sequence[T], part: int, parts: int) -> Sequence[T]:
+    """One of `parts` runs of nearly equal length. It may be empty."""
+    return items[-(-len(items) * part // parts) : -(-len(items) * (part + 1) // parts)]

@@ -1,0 +1,47 @@
+"""What all tokenizers share: special ids, and the clean-up of text."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import regex
+
+PAD, BOS, EOS, UNK = SPECIAL_IDS = range(4)
+SPECIAL_TOKENS = ("<pad>", "<s>", "</s>", "<unk>")
+
+# Marks that belong to a word or a number stay: man's, t-shirt, 3.5.
+_PUNCTUATION = regex.compile(
+    r"(?:(?<=[\p{L}\p{M}\d])['\u2019-](?=[\p{L}\d])|(?<=\d)[.,:](?=\d)|'(?=s\b)|[&%])(*SKIP)(*F)"
+    r"|[\p{P}`]"
+)
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """Composes accents and collapses white space; on request it also does as the papers do."""
+
+    lowercase: bool = False
+    strip_punctuation: bool = False
+
+    def __call__(self, text: str) -> str:
+        text = text.lower() if self.lowercase else text
+        if self.strip_punctuation:
+            text = _PUNCTUATION.sub(" ", text)
+        return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+class Tokenizer(Protocol):
+    """`decode(encode(text)) == normalize(text)`, for all text that the vocabulary covers."""
+
+    kind: str
+    normalize: Normalizer
+
+    def __len__(self) -> int: ...
+
+    def encode(self, text: str) -> list[int]:
+        """Ids without BOS or EOS."""
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    def to_bytes(self) -> bytes: ...

@@ -1,0 +1,59 @@
+"""Whole words, as in the papers."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import regex
+
+from data_shards.tokenizers.base import SPECIAL_TOKENS, UNK, Normalizer
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}]]+"
+# A word, or else one character with its marks: scripts without spaces go by character. A token
+# carries the space before it, so joining tokens gives the text back.
+_TOKEN = regex.compile(
+    rf" ?(?:'(?=s\b))?{_LETTERS}(?:['\u2019-]{_LETTERS})*| ?[^ ]\p{{M}}*", regex.VERSION1
+)
+
+
+def _split(text: str) -> list[str]:
+    if text.isascii() and text.replace(" ", "").isalnum():
+        return [" " + word for word in text.split()]
+    return list(_TOKEN.findall(" " + text))
+
+
+class WordTokenizer:
+    kind = "word"
+
+    def __init__(self, words: Sequence[str], normalize: Normalizer) -> None:
+        self.normalize = normalize
+        self._tokens = [*(" " + token for token in SPECIAL_TOKENS), *words]
+        self._ids = {word: number for number, word in enumerate(words, len(SPECIAL_TOKENS))}
+
+    @classmethod
+    def train(
+        cls, sentences: Iterable[str], normalize: Normalizer, min_count: int
+    ) -> "WordTokenizer":
+        counts: Counter[str] = Counter()
+        for sentence in sentences:
+            counts.update(_split(normalize(sentence)))
+        kept = [word for word, count in counts.items() if count >= min_count]
+        return cls(sorted(kept, key=lambda word: (-counts[word], word)), normalize)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, normalize: Normalizer) -> "WordTokenizer":
+        return cls(json.loads(content), normalize)
+
+    def to_bytes(self) -> bytes:
+        words = self._tokens[len(SPECIAL_TOKENS) :]
+        return json.dumps(words, ensure_ascii=False, indent=0).encode()
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(token, UNK) for token in _split(self.normalize(text))]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(self._tokens[number] for number in ids).strip()

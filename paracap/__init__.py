@@ -1,0 +1,7 @@
+"""Paracap's public Python interface. All else may change between releases."""
+
+from data_shards.errors import UserError
+from trainer.inference.captioner import Captioner
+from trainer.inference.generation import Candidate
+
+__all__ = ["Candidate", "Captioner", "UserError"]

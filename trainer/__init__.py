@@ -1,0 +1,1 @@
+"""Training, inference and the command line of Paracap."""

@@ -1,0 +1,27 @@
+"""Time training steps and beam search beside a plain nn.Transformer."""
+
+import argparse
+
+from data_shards.errors import UserError, suggest
+from trainer.commands.common import Report, count
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("rows", metavar="ROW", nargs="*", help="such as beam-20 (default: all)")
+    parser.add_argument("--repeats", type=count, default=5, help="default: %(default)s")
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from trainer.studies.bench import CASES, run_cases
+
+    for name in arguments.rows:
+        if name not in CASES:
+            raise UserError(f"There is no row '{name}'. {suggest(name, CASES)}")
+    rows = run_cases({name: CASES[name] for name in arguments.rows or CASES}, arguments.repeats)
+    lines = [f"{'':<20}{'seconds':>9}{'baseline':>10}{'ratio':>7}  range of the ratio"]
+    lines += [
+        f"{row['name']:<20}{row['seconds']:>9.3f}{row['baseline_seconds']:>10.3f}"
+        f"{row['ratio']:>7.2f}  {row['lowest_ratio']:.2f} to {row['highest_ratio']:.2f}"
+        for row in rows
+    ]
+    return Report(rows, "\n".join(lines))

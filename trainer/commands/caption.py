@@ -1,0 +1,55 @@
+"""Caption photos."""
+
+import argparse
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from data_shards.errors import UserError
+from data_shards.pictures import BadPictureError, list_pictures, open_picture
+from data_shards.progress import Progress
+from trainer.commands.common import Report, add_model, candidates_report, decoding_options
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("photos", metavar="PHOTO|DIR", type=Path, nargs="+")
+    parser.add_argument("--extractor", metavar="DIR", help="a local copy of the model's extractor")
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    paths = [path for named in arguments.photos for path in _pictures_in(named)]
+    opened: list[str] = []
+
+    def readable() -> Iterator[Image.Image]:
+        with Progress("Captioning", len(paths), "photos") as progress:
+            for path in paths:
+                progress.advance()
+                try:
+                    picture = open_picture(path)
+                except BadPictureError as error:
+                    log.warning(f"No caption for {error}")
+                    continue
+                opened.append(str(path))
+                yield picture
+
+    from trainer.inference.captioner import Captioner
+
+    captioner = Captioner.load(
+        arguments.model, device=arguments.device, extractor=arguments.extractor
+    )
+    found = captioner.candidates(readable(), **decoding_options(arguments))
+    report = candidates_report(("file", "caption"), opened, found, bool(arguments.n_best))
+    return replace(report, failed=len(opened) < len(paths))
+
+
+def _pictures_in(path: Path) -> list[Path]:
+    pictures = list_pictures(path) if path.is_dir() else [path]
+    if not pictures:
+        raise UserError(f"{path} holds no pictures. Name photos, or a folder that has some.")
+    return pictures

@@ -1,0 +1,79 @@
+"""Flags and output that several commands share."""
+
+import argparse
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trainer.inference.generation import Candidate
+
+_DECODING = ("beam", "length_penalty", "max_length", "n_best", "sample", "temperature", "seed")
+
+
+@dataclass(frozen=True)
+class Report:
+    document: Any  # For --json.
+    text: str
+    failed: bool = False
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def add_model(parser: argparse.ArgumentParser, n_best: bool = True) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model folder, or a run")
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    group = parser.add_argument_group("decoding (the defaults are stored with the model)")
+    group.add_argument("--beam", type=count, help="beam width; 1 is greedy")
+    group.add_argument("--length-penalty", type=float, help="0 favours short sentences, 1 none")
+    group.add_argument("--max-length", type=count, help="in tokens")
+    if n_best:
+        group.add_argument("--n-best", type=count, help="sentences for each input")
+    group.add_argument("--sample", action="store_true", help="sample instead of searching")
+    group.add_argument("--temperature", type=float, help="of sampling (default: 1)")
+    group.add_argument("--seed", type=int, help="of sampling")
+
+
+def decoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name, None) for name in _DECODING}
+
+
+def add_meteor(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-meteor", dest="meteor", action="store_false", help="skip METEOR, which starts Java"
+    )
+
+
+def candidates_report(
+    keys: tuple[str, str],
+    inputs: Sequence[str],
+    outputs: Sequence[Sequence["Candidate"]],
+    n_best: bool,
+) -> Report:
+    """A row for each input, with its text under `keys`."""
+    rows, lines = [], []
+    for source, found in zip(inputs, outputs, strict=True):
+        row: dict[str, Any] = {keys[0]: source, keys[1]: found[0].text}
+        if n_best:
+            row["candidates"] = [vars(candidate) for candidate in found]
+            lines += [f"{source}\t{c.text}\t{c.log_probability:.3f}" for c in found]
+        else:
+            lines.append(f"{source}\t{found[0].text}")
+        rows.append(row)
+    return Report(rows, "\n".join(lines))
+
+
+def scores_text(values: Mapping[str, float]) -> str:
+    return "\n".join(f"{name:<8} {value:.4f}" for name, value in values.items())
+
+
+def scores_report(values: Mapping[str, float], missing: Mapping[str, str]) -> Report:
+    """The JSON has scores alone, as pycocoevalcap's has. What is missing is a warning."""
+    for name, cause in missing.items():
+        logging.getLogger(__name__).warning(f"{name} is missing: {cause}")
+    return Report(dict(values), scores_text(values))

@@ -1,0 +1,57 @@
+"""Caption a split, print its scores, and write COCO results JSON."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from data_shards.dataset import Dataset
+from data_shards.errors import UserError
+from data_shards.extractors.base import require_same
+from data_shards.readers.results import read_results
+from trainer.commands.common import Report, add_meteor, add_model, decoding_options, scores_report
+from trainer.inference.locations import find_model, read_config
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser, n_best=False)
+    parser.add_argument("--data", type=Path, required=True, help="made by `paracap shards`")
+    parser.add_argument("--split", default="test", help="default: %(default)s")
+    parser.add_argument(
+        "--out",
+        metavar="RESULTS",
+        type=Path,
+        help="default: results-SPLIT.json in MODEL, with a number if other results have that name",
+    )
+    add_meteor(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    folder, dataset = find_model(Path(arguments.model), "caption"), Dataset(arguments.data)
+    require_same(read_config(folder)["extractor"], dataset.manifest.extractor, arguments.data)
+    dataset.check_files([arguments.split])
+    if arguments.out and arguments.out.exists():
+        try:
+            read_results(arguments.out)
+        except UserError:
+            raise UserError(
+                f"{arguments.out} is not a results file. Choose another --out."
+            ) from None
+
+    from trainer.inference.evaluation import (
+        caption_split,
+        free_results_path,
+        score_captioned,
+        write_results,
+    )
+    from trainer.inference.model_folder import load_model
+
+    model, split = load_model(folder, arguments.device), dataset.split(arguments.split)
+    decoding = model.decoding.changed(**decoding_options(arguments))
+    images = list(caption_split(model, split, range(len(split)), decoding))
+    out = arguments.out or free_results_path(images, Path(arguments.model), arguments.split)
+    write_results(images, out)
+    log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
+    scores = score_captioned(images, arguments.meteor)
+    return scores_report(scores.values, scores.missing)

@@ -1,0 +1,19 @@
+"""Say sentences in other words."""
+
+import argparse
+from pathlib import Path
+
+from trainer.commands.common import Report, add_model, candidates_report, decoding_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("sentences", metavar="SENTENCE", nargs="+")
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from trainer.inference.paraphraser import paraphrase
+
+    sentences, options = arguments.sentences, decoding_options(arguments)
+    found = paraphrase(Path(arguments.model), sentences, arguments.device, **options)
+    return candidates_report(("sentence", "paraphrase"), sentences, found, bool(arguments.n_best))

@@ -1,0 +1,74 @@
+"""Turn captions and pictures into tar shards of features."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from data_shards.errors import UserError
+from data_shards.extractors import (
+    DEFAULT_EXTRACTOR,
+    DEFAULT_GRID,
+    DEFAULT_RESOLUTION,
+    build_extractor,
+)
+from data_shards.readers import READERS, read_captions
+from data_shards.splits import complete_splits
+from data_shards.writer import ShardOptions, write_shards
+from trainer.commands.common import Report, count
+from trainer.commands.inspect import describe_data, outline
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "captions",
+        metavar="CAPTIONS",
+        type=Path,
+        nargs="+",
+        help="Flickr8k, COCO or Karpathy files",
+    )
+    add("--images", metavar="DIR", type=Path, required=True, help="the pictures, at any depth")
+    add("--out", metavar="DATA", type=Path, required=True, help="the folder for the shards")
+    add(
+        "--extractor",
+        metavar="NAME",
+        default=DEFAULT_EXTRACTOR,
+        help="a timm or transformers backbone, by hub name or folder (default: %(default)s)",
+    )
+    add(
+        "--resolution",
+        type=count,
+        help=f"pixels a side (default: {DEFAULT_RESOLUTION}; for other extractors, their own)",
+    )
+    add("--grid", type=count, help=f"regions a side (default: {DEFAULT_GRID})")
+    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add("--format", choices=[reader.name for reader in READERS], help="default: by the content")
+    add("--new-splits", action="store_true", help="ignore the files' splits, and make new ones")
+    add(
+        "--shard-size",
+        type=count,
+        default=ShardOptions.shard_size,
+        help="images in a tar (default: %(default)s)",
+    )
+    add(
+        "--max-left-out",
+        metavar="SHARE",
+        type=float,
+        default=ShardOptions.max_left_out,
+        help="fail if a larger share of pictures or captions is unusable (default: %(default)s)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    if not 0 <= arguments.max_left_out < 1:
+        raise UserError("--max-left-out is a share: at least 0 and below 1, such as 0.2.")
+    captions = read_captions(arguments.captions, arguments.format)
+    complete_splits(captions.images, arguments.new_splits)
+    extractor = (arguments.extractor, arguments.resolution, arguments.grid, arguments.device)
+    options = ShardOptions(arguments.shard_size, arguments.max_left_out)
+    write_shards(
+        captions, arguments.images, lambda: build_extractor(*extractor), arguments.out, options
+    )
+    facts = describe_data(arguments.out)
+    following = f"Next: paracap train --data {shlex.quote(str(arguments.out))}"
+    return Report(facts, f"{outline(facts)}\n\n{following}")

@@ -1,0 +1,86 @@
+"""Beam search over all sources and beams in one batch."""
+
+import torch
+from torch import Tensor
+
+from data_shards.tokenizers.base import BOS, EOS
+from trainer.decoding.state import DecodingState, Hypothesis, ban_tokens
+
+_GROUP = 32
+
+
+def beam_search(
+    state: DecodingState, max_length: int, width: int, length_penalty: float, n_best: int
+) -> list[list[Hypothesis]]:
+    """Each source's `n_best` sentences, by log-probability / length ** `length_penalty`.
+
+    A sentence ends when its EOS is among a step's `width` best candidates; `width` others go on.
+    A source leaves the batch once no beam can still reach its `n_best`, so leaving early changes
+    no result, and no source's result depends on the others.
+    """
+    device = state.device
+    finished: list[list[Hypothesis]] = [[] for _ in range(state.sources)]
+    active = list(range(state.sources))
+    sums = torch.zeros(state.sources, 1, device=device)  # [sources, beams]
+    written = torch.full((state.sources, 1), BOS, device=device)  # [sources * beams, length + 1]
+    for length in range(max_length + 1):
+        log_p = ban_tokens(state.step(written[:, -1]), length, max_length)
+        beams, words = sums.shape[1], log_p.shape[1]
+        endings = sums + log_p[:, EOS].view(-1, beams)
+        log_p[:, EOS] = -torch.inf
+        sums, chosen = _top(log_p.add_(sums.view(-1, 1)).view(len(active), -1), width)
+
+        contenders = torch.cat([sums, endings], 1)
+        bar = contenders.topk(min(width, contenders.shape[1])).values[:, -1:]
+        ended = ((endings >= bar) & endings.isfinite()).flatten().nonzero()[:, 0]
+        for row, ids, total in zip(
+            ended.tolist(),
+            written[ended, 1:].tolist(),
+            endings.flatten()[ended].tolist(),
+            strict=True,
+        ):
+            best = finished[active[row // beams]]
+            best.append(Hypothesis(ids, total))
+            best.sort(key=lambda hypothesis: -hypothesis.score(length_penalty))
+            del best[n_best:]
+
+        # A beam's sum only falls, so its score is at most that sum at the greatest length.
+        reach = (sums[:, 0] / (max_length + 1) ** length_penalty).tolist()
+        going = [
+            slot
+            for slot, source in enumerate(active)
+            if reach[slot] > _to_beat(finished[source], n_best, length_penalty)
+        ]
+        if not going:
+            break
+        parents = chosen // words + beams * torch.arange(len(active), device=device)[:, None]
+        sources = None
+        if len(going) < len(active):
+            sources = torch.tensor(going, device=device)
+            parents, chosen, sums = parents[sources], chosen[sources], sums[sources]
+            active = [active[slot] for slot in going]
+        state.select(parents.flatten(), sources)
+        written = torch.cat([written[parents.flatten()], (chosen % words).view(-1, 1)], 1)
+    return finished
+
+
+def _to_beat(best: list[Hypothesis], n_best: int, length_penalty: float) -> float:
+    return best[-1].score(length_penalty) if len(best) == n_best else -torch.inf
+
+
+def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(count)` for long rows, [sources, candidates], where topk itself is slow.
+
+    The best candidates lie in the groups with the best maxima, and a maximum is cheap.
+    """
+    sources, candidates = scores.shape
+    groups = candidates // _GROUP
+    if groups <= count:
+        return scores.topk(min(count, candidates))
+    grouped = scores[:, : groups * _GROUP].view(sources, groups, _GROUP)
+    starts = grouped.amax(2).topk(count).indices * _GROUP
+    members = (starts[:, :, None] + torch.arange(_GROUP, device=scores.device)).flatten(1)
+    leftover = torch.arange(groups * _GROUP, candidates, device=scores.device)
+    shortlist = torch.cat([members, leftover.expand(sources, -1)], 1)
+    values, places = scores.gather(1, shortlist).topk(count)
+    return values, shortlist.gather(1, places)

@@ -1,0 +1,61 @@
+"""Searches that commit to one token a step: greedy decoding and sampling."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from data_shards.tokenizers.base import BOS, EOS
+from trainer.decoding.state import DecodingState, Hypothesis, ban_tokens
+
+
+def greedy(state: DecodingState, max_length: int) -> list[list[Hypothesis]]:
+    return _roll_out(state, max_length, 1, lambda log_p: log_p.max(1).indices)
+
+
+def sample(
+    state: DecodingState,
+    max_length: int,
+    count: int,
+    temperature: float,
+    generator: torch.Generator | None,
+) -> list[list[Hypothesis]]:
+    """`count` independent samples for each source."""
+
+    def draw(log_p: Tensor) -> Tensor:
+        # One random number a row; torch.multinomial draws one for every word.
+        sums = (log_p / temperature).softmax(1).cumsum(1)
+        points = 1 - torch.rand(len(sums), 1, generator=generator, device=sums.device)
+        return torch.searchsorted(sums, points * sums[:, -1:])[:, 0]
+
+    return _roll_out(state, max_length, count, draw)
+
+
+def _roll_out(
+    state: DecodingState, max_length: int, count: int, choose: Callable[[Tensor], Tensor]
+) -> list[list[Hypothesis]]:
+    device, total = state.device, state.sources * count
+    rows = torch.arange(total, device=device)  # Those still being decoded.
+    if count > 1:
+        state.select(rows // count)
+    written = torch.full((total, max_length + 1), EOS, device=device)
+    sums = torch.zeros(total, device=device)
+    tokens = torch.full((total,), BOS, device=device)
+    for length in range(max_length + 1):
+        ended = tokens == EOS
+        log_p = ban_tokens(state.step(tokens), length, max_length)
+        tokens = choose(log_p).masked_fill(ended, EOS)
+        written[rows, length] = tokens
+        sums[rows] += log_p.gather(1, tokens[:, None])[:, 0].masked_fill(ended, 0)
+        going = (tokens != EOS).view(-1, count).any(1)
+        if not going.any():
+            break
+        if not going.all():
+            kept = going.repeat_interleave(count).nonzero()[:, 0]
+            state.select(kept, going.nonzero()[:, 0])
+            rows, tokens = rows[kept], tokens[kept]
+    found = [
+        Hypothesis(ids[: ids.index(EOS)], log_probability)
+        for ids, log_probability in zip(written.tolist(), sums.tolist(), strict=True)
+    ]
+    return [found[start : start + count] for start in range(0, total, count)]

@@ -1,0 +1,60 @@
+"""Captioning a split from its stored features, and scoring it as one corpus."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_shards.dataset import Split
+from data_shards.files import write_text
+from data_shards.progress import Progress
+from data_shards.records import ImageId
+from trainer.inference.generation import from_regions
+from trainer.inference.model_folder import TrainedModel
+from trainer.inference.options import Decoding
+from trainer.metrics.scoring import Scores, score_captions
+
+
+@dataclass(frozen=True)
+class Captioned:
+    id: ImageId
+    file: str
+    caption: str
+    references: list[str]
+
+
+def caption_split(
+    model: TrainedModel, split: Split, positions: Sequence[int], decoding: Decoding
+) -> Iterator[Captioned]:
+    images = (sample.regions for sample in split.stored(positions, True) if sample.regions)
+    generated = from_regions(model, images, decoding)
+    with Progress("Captioning", len(positions), "images") as progress:
+        for sample, found in zip(split.stored(positions, False), generated, strict=True):
+            progress.advance()
+            yield Captioned(sample.id, sample.file, found[0].text, sample.captions)
+
+
+def score_captioned(images: Sequence[Captioned], meteor: bool = False) -> Scores:
+    if not all(image.references for image in images):
+        return Scores({}, {"Every score": "the split has no captions to score against."})
+    captions = [image.caption for image in images]
+    return score_captions(captions, [image.references for image in images], meteor=meteor)
+
+
+def _results_text(images: Sequence[Captioned]) -> str:
+    rows = (json.dumps({"image_id": image.id, "caption": image.caption}) for image in images)
+    return "[" + ",\n".join(rows) + "]\n"
+
+
+def write_results(images: Sequence[Captioned], path: Path) -> None:
+    """As COCO results JSON."""
+    write_text(path, _results_text(images))
+
+
+def free_results_path(images: Sequence[Captioned], folder: Path, split: str) -> Path:
+    """A name for these results under which no others are lost."""
+    path, number, content = folder / f"results-{split}.json", 1, _results_text(images).encode()
+    while path.exists() and path.read_bytes() != content:
+        number += 1
+        path = folder / f"results-{split}-{number}.json"
+    return path

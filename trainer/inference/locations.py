@@ -1,0 +1,47 @@
+"""Where a run keeps its models, and what a model's config.json says. No torch is needed."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from data_shards.errors import UserError
+from data_shards.files import read_versioned
+
+log = logging.getLogger(__name__)
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+FORMAT, VERSION = "paracap-model", 1
+RUN_RECORD = "run.json"
+FINAL_MODEL = "model"
+STAGE_MODELS = "stages"
+PARAPHRASER = "paraphraser"
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    fix = "Name a model folder, or a run that `paracap train` made."
+    return read_versioned(folder / CONFIG, FORMAT, VERSION, fix)
+
+
+def stage_folder(run: Path, number: int, name: str) -> Path:
+    return run / STAGE_MODELS / f"{number + 1:02d}-{name}"
+
+
+def find_model(path: Path, task: str) -> Path:
+    """The model in a MODEL or RUN folder that was last trained on `task`."""
+    if (path / FINAL_MODEL / CONFIG).is_file():
+        path = path / FINAL_MODEL
+    unfinished = (path / RUN_RECORD).is_file()
+    if unfinished:
+        configs = sorted(path.glob(f"{STAGE_MODELS}/*/{CONFIG}"), reverse=True)
+        folders = [config.parent for config in configs]
+    else:
+        folders = [path, path / PARAPHRASER] if (path / PARAPHRASER).is_dir() else [path]
+    for folder in folders:
+        if task in read_config(folder).get("tasks", ()):
+            if unfinished:
+                log.warning(f"{path} is unfinished, so its best model so far is used: {folder}")
+            return folder
+    if unfinished:
+        raise UserError(f"{path} has no {task} model yet. Let its training go on first.")
+    raise UserError(f"{path} was not trained on the {task} task. Train a recipe that has it.")

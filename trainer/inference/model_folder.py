@@ -1,0 +1,106 @@
+"""An exported model: weights, settings, tokenizer and card, with no pickle."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from data_shards.errors import UserError
+from data_shards.extractors.base import Identity, describe
+from data_shards.files import write_bytes, write_json, write_text
+from data_shards.tokenizers import load_tokenizer, save_tokenizer
+from data_shards.tokenizers.base import Tokenizer
+from trainer.inference.locations import CONFIG, FORMAT, VERSION, WEIGHTS, read_config
+from trainer.inference.options import Decoding
+from trainer.models.joint import JointModel
+from trainer.models.layers import Architecture
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    network: JointModel
+    tokenizer: Tokenizer
+    extractor: Identity
+    decoding: Decoding
+    tasks: tuple[str, ...]  # Those of the stage that made these weights.
+    training: dict[str, Any]  # For people: the stage, step and validation scores.
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.decoder.softmax.weight.device
+
+
+def save_model(model: TrainedModel, folder: Path) -> None:
+    """Each file is replaced whole, and config.json, which marks a model, comes last."""
+    write_bytes(folder / WEIGHTS, safetensors.torch.save(model.network.state_dict()))
+    save_tokenizer(model.tokenizer, folder)
+    write_text(folder / "README.md", _card(model))
+    decoding = model.decoding
+    config = {
+        "format": FORMAT,
+        "version": VERSION,
+        "architecture": asdict(model.network.shape),
+        "extractor": model.extractor,
+        "decoding": {
+            "beam": decoding.beam,
+            "length_penalty": decoding.length_penalty,
+            "max_length": decoding.max_length,
+        },
+        "tasks": model.tasks,
+        "training": model.training,
+    }
+    write_json(folder / CONFIG, config)
+
+
+def load_model(folder: Path, device: str | torch.device | None = None) -> TrainedModel:
+    config = read_config(folder)
+    try:
+        # Initial weights must not move the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            network = JointModel(Architecture(**config["architecture"]))
+        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        settings = config["extractor"], Decoding(**config["decoding"]), tuple(config["tasks"])
+        model = TrainedModel(network.eval(), load_tokenizer(folder), *settings, config["training"])
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{folder / CONFIG} is damaged ({error}). Copy it again.") from None
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise UserError(f"Cannot load {folder / WEIGHTS} ({cause}). Copy it again.") from None
+    if len(model.tokenizer) != network.shape.vocabulary_size:
+        raise UserError(f"{folder} holds another model's tokenizer. Copy the whole folder again.")
+    try:
+        network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).splitlines()[0]
+        raise UserError(f"Cannot use device '{device}' ({cause}). Try cpu.") from None
+    return model
+
+
+def _card(model: TrainedModel) -> str:
+    shape = model.network.shape
+    captions = "caption" in model.tasks
+    command = "caption MODEL photo.jpg" if captions else 'paraphrase MODEL "a sentence"'
+    return f"""---
+library_name: paracap
+pipeline_tag: {"image-to-text" if captions else "text-generation"}
+---
+# A Paracap model
+
+    paracap {command}
+
+- Last trained on: {", ".join(model.tasks)}.
+- Transformer: {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.width}.
+- Tokenizer: {model.tokenizer.kind}, {shape.vocabulary_size:,} tokens.
+- Features: `{describe(model.extractor)}`. That extractor's weights are not in this folder.
+
+It knows only the words and subjects of its training data, and shares that data's biases.
+
+## Training
+
+```json
+{json.dumps(model.training, indent=2)}
+```
+"""

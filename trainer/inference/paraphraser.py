@@ -1,0 +1,25 @@
+"""Paraphrasing with the weights that were last trained for it."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from data_shards.errors import UserError
+from data_shards.tokenizers.base import UNK
+from trainer.inference.generation import Candidate, from_sentences
+from trainer.inference.locations import find_model
+from trainer.inference.model_folder import load_model
+
+log = logging.getLogger(__name__)
+
+
+def paraphrase(
+    path: Path, sentences: list[str], device: str | None, **options: Any
+) -> list[list[Candidate]]:
+    model = load_model(find_model(path, "paraphrase"), device)
+    for number, sentence in enumerate(sentences, 1):
+        if not model.tokenizer.encode(sentence):
+            raise UserError(f"Sentence {number} ('{sentence}') has no words. Give it some.")
+        if unknown := [word for word in sentence.split() if UNK in model.tokenizer.encode(word)]:
+            log.warning(f"The model does not know these words: {' '.join(unknown)}")
+    return list(from_sentences(model, sentences, model.decoding.changed(**options)))

@@ -1,0 +1,1 @@
+"""The shared transformer. This package needs torch alone."""

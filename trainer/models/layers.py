@@ -1,0 +1,112 @@
+"""Attention and feed-forward layers on packed sequences."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from trainer.models.dropout import Dropout
+from trainer.models.packing import Layout
+
+
+@dataclass(frozen=True)
+class Architecture:
+    vocabulary_size: int
+    feature_size: int
+    width: int
+    heads: int
+    feed_forward: int
+    encoder_layers: int
+    decoder_layers: int
+    activation: str
+    dropout: float
+
+
+def linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class _Attention(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.heads = shape.heads
+        self.head_width = shape.width // shape.heads
+        self.out = linear(shape.width, shape.width)
+        self.dropout = Dropout(shape.dropout)
+
+    def split_heads(self, x: Tensor) -> Tensor:
+        """[rows, length, n * width] to [n, rows, heads, length, head width]."""
+        rows, length, _ = x.shape
+        return x.view(rows, length, -1, self.heads, self.head_width).permute(2, 0, 3, 1, 4)
+
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False
+    ) -> Tensor:
+        """Three times [rows, heads, length, head width] to [rows, length, width]."""
+        if self.dropout.active and query.device.type == "cpu":
+            # torch's fused CPU kernel has no dropout, and its fallback is slower than this.
+            scores = (query @ key.transpose(2, 3)).mul_(self.head_width**-0.5)
+            if causal:
+                mask = torch.ones(scores.shape[2:], dtype=torch.bool).tril_()
+            if mask is not None:
+                scores = scores.add_(torch.where(mask, 0.0, -torch.inf))
+            mixed = self.dropout(scores.softmax(3)) @ value
+        else:
+            rate = self.dropout.rate if self.training else 0.0
+            mixed = nn.functional.scaled_dot_product_attention(
+                query, key, value, mask, rate, is_causal=causal
+            )
+        return mixed.transpose(1, 2).flatten(2)
+
+
+class SelfAttention(_Attention):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__(shape)
+        self.qkv = linear(shape.width, 3 * shape.width)
+
+    def forward(self, x: Tensor, layout: Layout, causal: bool) -> Tensor:
+        """`x` is [items, width]. Padding lies to the right, so a causal mask hides it too."""
+        query, key, value = self.split_heads(layout.pad(self.qkv(x))).unbind()
+        mixed = self.attend(query, key, value, None if causal else layout.key_mask, causal)
+        return self.out(layout.pack(mixed))
+
+    def step(self, x: Tensor, cache: Tensor) -> Tensor:
+        """`x` is [rows, width]. Fills the last slot of `cache`, [length, rows, 2 * width]."""
+        query, key_value = self.qkv(x).tensor_split([x.shape[1]], dim=1)
+        cache[-1] = key_value
+        key, value = self.split_heads(cache.transpose(0, 1)).unbind()
+        mixed = self.attend(self.split_heads(query[:, None])[0], key, value, None)
+        return self.out(mixed[:, 0])
+
+
+class CrossAttention(_Attention):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__(shape)
+        self.query = linear(shape.width, shape.width)
+        self.key_value = linear(shape.width, 2 * shape.width)
+
+    def project(self, memory: Tensor, layout: Layout) -> Tensor:
+        """Keys and values, [2, sources, heads, length, head width], for all readers of a source."""
+        return self.split_heads(layout.pad(self.key_value(memory)))
+
+    def forward(
+        self, x: Tensor, by_source: Layout, projected: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        """`x` is [items, width]. All tokens that read one source form one row of queries."""
+        query = self.split_heads(by_source.pad(self.query(x))).squeeze(0)
+        key, value = projected.unbind()
+        return self.out(by_source.pack(self.attend(query, key, value, mask)))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.up = linear(shape.width, shape.feed_forward)
+        self.activation = nn.GELU() if shape.activation == "gelu" else nn.ReLU(inplace=True)
+        self.dropout = Dropout(shape.dropout)
+        self.down = linear(shape.feed_forward, shape.width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(self.dropout(self.activation(self.up(x))))

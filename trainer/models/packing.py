@@ -1,0 +1,105 @@
+"""Sequences laid end to end, so that linear layers and the softmax never see padding.
+
+Only attention needs rectangles. All indices are made on the host before the forward pass.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import chain
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How packed items map to a rectangle of `rows` by `width`. None means: no padding."""
+
+    rows: int
+    width: int
+    real: Tensor | None = None  # [rows, width], True where an item is
+    item_of_cell: Tensor | None = None  # [rows * width]
+    cell_of_item: Tensor | None = None  # [items]
+
+    @classmethod
+    def of(cls, lengths: Sequence[int]) -> "Layout":
+        rows, width = len(lengths), max(lengths)
+        if min(lengths) == width:
+            return cls(rows, width)
+        real = torch.arange(width) < torch.tensor(lengths)[:, None]
+        # A padding cell repeats the item before it, which is cheaper than filling in zeros.
+        items = (real.flatten().cumsum(0) - 1).clamp_(min=0)
+        return cls(rows, width, real, items, real.flatten().nonzero()[:, 0])
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """[items, ...] to [rows, width, ...]."""
+        if self.item_of_cell is not None:
+            packed = packed.index_select(0, self.item_of_cell)
+        return packed.unflatten(0, (self.rows, self.width))
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """[rows, width, ...] to [items, ...]."""
+        cells = padded.flatten(0, 1)
+        return cells if self.cell_of_item is None else cells.index_select(0, self.cell_of_item)
+
+    @property
+    def key_mask(self) -> Tensor | None:
+        """[rows, 1, 1, width], for attention to these rows."""
+        return None if self.real is None else self.real[:, None, None]
+
+
+@dataclass(frozen=True)
+class Sentences:
+    tokens: Tensor  # [items]
+    positions: Tensor  # [items]
+    layout: Layout
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sequence[int]]) -> "Sentences":
+        return cls(
+            torch.tensor(list(chain.from_iterable(sentences))),
+            torch.tensor(list(chain.from_iterable(range(len(ids)) for ids in sentences))),
+            Layout.of([len(ids) for ids in sentences]),
+        )
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """Packed vectors, one row a source: region features, or the encoder's output."""
+
+    values: Tensor  # [items, size]
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The sentences to be written, grouped by the source that they read."""
+
+    inputs: Sentences  # Each starts with BOS.
+    outputs: Tensor  # [items]; each sentence ends with EOS.
+    by_source: Layout  # A row holds the tokens of all targets of one source.
+
+    @classmethod
+    def of(cls, groups: Sequence[Sequence[Sequence[int]]], bos: int, eos: int) -> "Targets":
+        sentences = list(chain.from_iterable(groups))
+        return cls(
+            Sentences.of([[bos, *ids] for ids in sentences]),
+            torch.tensor(list(chain.from_iterable([*ids, eos] for ids in sentences))),
+            Layout.of([sum(len(ids) + 1 for ids in group) for group in groups]),
+        )
+
+
+def to_device(value: T, device: torch.device) -> T:
+    """Move all tensors of a nest of dataclasses."""
+    nest: Any = value
+    if device.type == "cpu":
+        return value
+    if isinstance(nest, Tensor):
+        nest = nest.pin_memory().to(device, non_blocking=True)
+    elif is_dataclass(nest) and not isinstance(nest, type):
+        moved = {f.name: to_device(getattr(nest, f.name), device) for f in fields(nest)}
+        nest = replace(nest, **moved)
+    return nest

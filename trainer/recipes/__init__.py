@@ -1,0 +1,82 @@
+"""Recipes: the shipped ones are the YAML files in this folder."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import ValidationError
+
+from data_shards.errors import UserError, suggest
+from data_shards.files import check_version
+from data_shards.readers.text import read_text
+from trainer.recipes.documents import Location, assign, line_of, parse
+from trainer.recipes.schema import VERSION, Recipe, Section
+
+_FOLDER = Path(__file__).parent
+
+
+def shipped_recipes() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
+def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
+    """A shipped recipe or a file, with the KEY=VALUE `settings` of --set applied."""
+    path = _FOLDER / f"{name}.yaml" if name in shipped_recipes() else Path(name)
+    if not path.is_file():
+        raise UserError(f"'{name}' is no file and no recipe. {suggest(name, shipped_recipes())}")
+    text = read_text(path)
+    document = parse(text, str(path))
+    if not isinstance(document, dict):
+        raise UserError(f"{path} is not a recipe. It must hold YAML keys, such as 'stages'.")
+    changed = {tuple(assign(document, setting)): setting for setting in settings}
+    check_version(document.get("version", VERSION), VERSION, path)
+    try:
+        return Recipe.model_validate(document)
+    except ValidationError as error:
+        faults = error.errors()
+        # A misspelt key also makes the right one missing, which need not be said.
+        faults = [fault for fault in faults if fault["type"] == "extra_forbidden"] or faults
+        lines = []
+        for fault in faults:
+            in_file = f"{path}, line {line_of(text, fault['loc'])}"
+            lines.append(f"{_origin(fault['loc'], changed) or in_file}: {_explain(fault)}")
+        raise UserError("\n".join(lines)) from None
+
+
+def recipe_text(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(), sort_keys=False)
+
+
+def _origin(location: Location, changed: Mapping[tuple[str | int, ...], str]) -> str | None:
+    """The --set that touched this location, if any."""
+    for path, setting in reversed(list(changed.items())):
+        if location and path[: len(location)] == tuple(location[: len(path)]):
+            return f"--set {setting}"
+    return None
+
+
+def section_of(annotation: Any) -> type[Section] | None:
+    """The section that a field holds, be it optional or in a list."""
+    for kind in (annotation, *get_args(annotation)):
+        if isinstance(kind, type) and issubclass(kind, Section):
+            return kind
+    return None
+
+
+def _explain(fault: Mapping[str, Any]) -> str:
+    location = fault["loc"]
+    key = ".".join(map(str, location)) or "the recipe"
+    if fault["type"] == "extra_forbidden":
+        section: Any = Recipe
+        for step in location[:-1]:
+            if isinstance(step, str):
+                section = section_of(section.model_fields[step].annotation)
+        return f"unknown key '{key}'. {suggest(str(location[-1]), section.model_fields)}"
+    if fault["type"] == "missing":
+        return f"'{key}' is missing. Add it."
+    if fault["type"] == "value_error":
+        return f"in {key}, {fault['ctx']['error']}."
+    if fault["type"] == "model_type":
+        return f"'{key}' is {fault['input']!r}, but must hold keys. Write {{}} for the defaults."
+    return f"'{key}' is {fault['input']!r}. {fault['msg'].replace('Input should', 'It must')}."

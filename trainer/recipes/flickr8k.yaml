@@ -1,0 +1,27 @@
+# The default with data: sized for some thousands of photos, the default extractor and two cores.
+version: 1
+tokenizer: {kind: word, min_count: 3, lowercase: true, strip_punctuation: true}
+model:
+  width: 256
+  heads: 4
+  feed_forward: 1024
+  encoder_layers: 2
+  decoder_layers: 2
+  dropout: 0.1
+decoding: {beam: 3, length_penalty: 1.0}
+stages:
+  - name: paraphrase
+    tasks:
+      paraphrase: {batch: 8}
+    epochs: 1
+    optimizer: {name: adamw, learning_rate: 1e-3, beta2: 0.98, weight_decay: 0.1}
+    schedule: {name: cosine, warmup_steps: 75}
+    validation: {images: 300}
+  - name: caption
+    transfer: both
+    tasks:
+      caption: {batch: 32}
+    epochs: 8
+    optimizer: {name: adamw, learning_rate: 7e-4, beta2: 0.98, weight_decay: 0.1}
+    schedule: {name: cosine, warmup_steps: 100}
+    validation: {monitor: CIDEr, patience: 4, beam: 3}

@@ -1,0 +1,1 @@
+"""Measurements that span the whole product."""

@@ -1,0 +1,62 @@
+"""Timing Paracap and the baseline in turns, so that both meet the same machine."""
+
+import logging
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainer.studies.workloads import BASE, SMALL, Work, beam_search, training_step
+from trainer.training.world import World, join_world
+
+log = logging.getLogger(__name__)
+
+Case = Callable[[World], AbstractContextManager[Work]]
+
+CASES: dict[str, Case] = {
+    "caption-step-base": partial(training_step, "caption", BASE, 10),
+    "caption-step-small": partial(training_step, "caption", SMALL, 13),
+    "paraphrase-step": partial(training_step, "paraphrase", SMALL, 3),
+    "beam-2": partial(beam_search, 2, BASE, 50),
+    "beam-20": partial(beam_search, 20, SMALL, 10),
+}
+
+
+def _seconds(work: Callable[[], object], device: torch.device) -> float:
+    start = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def run_cases(cases: Mapping[str, Case], repeats: int) -> list[dict[str, Any]]:
+    rows = []
+    with join_world() as world:
+        for name, case in cases.items():
+            log.info(f"Timing {name}.")
+            with case(world) as sides:
+                # The first turn allocates the optimizers' state and the buffers.
+                turns = [
+                    [_seconds(side, world.device) for side in sides] for _ in range(repeats + 1)
+                ]
+            ours, baseline = (statistics.median(side) for side in zip(*turns[1:], strict=True))
+            ratios = [slow / fast for fast, slow in turns[1:]]
+            rows.append(
+                {
+                    "name": name,
+                    "seconds": ours,
+                    "baseline_seconds": baseline,
+                    "ratio": baseline / ours,
+                    "lowest_ratio": min(ratios),
+                    "highest_ratio": max(ratios),
+                    "repeats": repeats,
+                    "device": world.device.type,
+                    "threads": torch.get_num_threads(),
+                }
+            )
+    return rows

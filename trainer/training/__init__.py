@@ -1,0 +1,1 @@
+"""The training loop and all around it. Only this package imports DeepSpeed and mlflow."""

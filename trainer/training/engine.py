@@ -1,0 +1,131 @@
+"""The DeepSpeed engine of one stage."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import deepspeed
+import torch
+from deepspeed.runtime.config import DeepSpeedConfig
+from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
+from deepspeed.utils import safe_get_full_fp32_param
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from data_shards.errors import UserError
+from trainer.models.joint import JointModel
+from trainer.models.packing import to_device
+from trainer.recipes.schema import OptimizerSettings
+from trainer.tasks.base import Batch, Task
+from trainer.training.ds_config import DeepSpeedSettings
+from trainer.training.optimizers import build_optimizer
+from trainer.training.world import World
+
+
+class _AllTasks(nn.Module):
+    """Runs every task in every pass, and holds only the parts that they train.
+
+    Under ZeRO, ranks that use different parts get wrong weights, and an idle part still moves.
+    """
+
+    def __init__(self, model: JointModel, tasks: Sequence[Task]) -> None:
+        super().__init__()
+        for name, part in model.named_children():
+            if any(name in task.parts for task in tasks):
+                self.add_module(name, part)
+        self._losses = [lambda batch, task=task: task.losses(model, batch) for task in tasks]
+
+    def forward(self, batches: Sequence[Batch]) -> dict[str, Tensor]:
+        sums: dict[str, Tensor] = {}
+        for losses, batch in zip(self._losses, batches, strict=True):
+            sums |= losses(batch)
+        return sums
+
+
+def prepare_deepspeed(settings: DeepSpeedSettings) -> None:
+    """Join DeepSpeed to the process group, and have it check the config before any work."""
+    # This op takes a compiler and 90 s, and leaves shared memory behind; gloo does its job.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    deepspeed.init_distributed(dist_backend=torch.distributed.get_backend(), verbose=False)
+    try:
+        DeepSpeedConfig(settings.for_engine(1, None))
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
+        raise UserError(f"DeepSpeed refuses {settings.source}: {'; '.join(faults)}.") from None
+    except (AssertionError, ValueError, TypeError) as error:
+        raise UserError(f"DeepSpeed refuses {settings.source}: {error}") from None
+
+
+class Engine:
+    """It takes `model` over: under ZeRO 3, read the weights through `copy_weights_to` alone."""
+
+    def __init__(
+        self,
+        model: JointModel,
+        tasks: Sequence[Task],
+        optimizer: OptimizerSettings,
+        settings: DeepSpeedSettings,
+        micro_batches: int,
+        world: World,
+    ) -> None:
+        self._world = world
+        self.terms = {term: weight for task in tasks for term, weight in task.terms.items()}
+        self._module = _AllTasks(model, tasks).to(world.device).train()
+        self._engine: Any = deepspeed.initialize(
+            model=self._module,
+            optimizer=build_optimizer(self._module.parameters(), optimizer),
+            config=settings.for_engine(micro_batches, optimizer.clip),
+        )[0]
+        if getattr(self._engine.optimizer, "torch_autocast_gradscaler", None):
+            self._use_zero_loss_scaler(settings.written.get("fp16", {}))
+
+    def _use_zero_loss_scaler(self, fp16: Mapping[str, Any]) -> None:
+        """With fp16 autocast, ZeRO clips gradients that torch's scaler has not yet unscaled, and
+        never tells it of an overflow. Its scaler for fp16 weights has neither fault."""
+        optimizer = self._engine.optimizer
+        fixed = fp16.get("loss_scale")
+        optimizer.torch_autocast_gradscaler = None
+        optimizer.dynamic_loss_scale = True
+        optimizer.loss_scaler = DynamicLossScaler(
+            init_scale=fixed or 2 ** fp16.get("initial_scale_power", 16),
+            scale_window=2**62 if fixed else fp16.get("loss_scale_window", 1000),
+            min_scale=fixed or fp16.get("min_loss_scale", 1),
+            delayed_shift=fp16.get("hysteresis", 1),
+            consecutive_hysteresis=False,
+            raise_error_at_min_scale=False,
+        )
+
+    def step(
+        self, passes: Sequence[Sequence[Batch]], counts: Mapping[str, float], learning_rate: float
+    ) -> Tensor:
+        """One update. `counts` are over all ranks and passes. Returns this rank's sums by term."""
+        for group in self._engine.optimizer.param_groups:
+            group["lr"] = learning_rate
+        # DeepSpeed averages over ranks and passes; the counts have done that already.
+        undo = self._world.size * len(passes)
+        factors = {term: undo * weight / (counts[term] or 1) for term, weight in self.terms.items()}
+        totals = torch.zeros(len(self.terms), device=self._world.device)
+        for batches in passes:
+            sums = self._engine([to_device(batch, self._world.device) for batch in batches])
+            self._engine.backward(sum(sums[term] * factor for term, factor in factors.items()))
+            self._engine.step()
+            totals += torch.stack([sums[term].detach() for term in self.terms])
+        return totals
+
+    @torch.no_grad()
+    def copy_weights_to(self, plain: JointModel) -> None:
+        """Whole and in fp32, on every rank. All ranks must call it."""
+        for name, parameter in self._module.named_parameters():
+            whole = safe_get_full_fp32_param(parameter)
+            plain.get_parameter(name).copy_(parameter if whole is None else whole)
+
+    def save(self, folder: Path) -> None:
+        self._engine.save_checkpoint(str(folder.parent), tag=folder.name, save_latest=False)
+
+    def load(self, folder: Path) -> None:
+        self._engine.load_checkpoint(str(folder.parent), tag=folder.name)
+
+    def close(self) -> None:
+        self._engine.destroy()

@@ -1,0 +1,53 @@
+"""This rank's batches for a step. The only state is the step's number."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from data_shards.dataset import Split
+from data_shards.order import share, step_positions, steps_per_epoch
+from trainer.tasks.base import Batch, Task
+from trainer.training.world import World
+
+Passes = list[list[Batch]]  # For each pass of gradient accumulation, a batch of each task.
+
+
+@dataclass(frozen=True)
+class Stream:
+    task: Task
+    split: Split
+    batch: int
+    seed: int
+
+    @property
+    def epoch_steps(self) -> int:
+        return steps_per_epoch(len(self.split), self.batch)
+
+    def batches(self, step: int, rank: int, ranks: int, passes: int) -> list[Batch]:
+        epoch, positions = step_positions(step, len(self.split), self.batch)
+        ours = share(positions, rank, ranks)
+        samples = self.split.shuffled(self.seed, epoch, ours, self.task.reads_pictures)
+        return [self.task.prepare(share(samples, part, passes)) for part in range(passes)]
+
+
+class Feed:
+    def __init__(self, streams: Sequence[Stream], passes: int, world: World) -> None:
+        self._streams, self._passes, self._world = streams, passes, world
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: dict[int, Future[Passes]] = {}
+
+    def _load(self, step: int) -> Passes:
+        place = (self._world.rank, self._world.size, self._passes)
+        by_task = [stream.batches(step, *place) for stream in self._streams]
+        return [list(batches) for batches in zip(*by_task, strict=True)]
+
+    def get(self, step: int) -> Passes:
+        # On a CPU every core computes, and a reading thread would only hold one of them up.
+        if self._world.device.type == "cpu":
+            return self._load(step)
+        current = self._ahead.get(step) or self._reader.submit(self._load, step)
+        self._ahead = {step + 1: self._reader.submit(self._load, step + 1)}
+        return current.result()
+
+    def close(self) -> None:
+        self._reader.shutdown(cancel_futures=True)

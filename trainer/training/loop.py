@@ -1,0 +1,208 @@
+"""The one training loop. It runs a stage, and knows no task by name."""
+
+import copy
+import logging
+import math
+import time
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+
+from data_shards.dataset import Split
+from data_shards.errors import SharedError, UserError
+from data_shards.progress import Progress
+from data_shards.seeds import derive_seed
+from trainer.inference.model_folder import TrainedModel, save_model
+from trainer.recipes.schema import Recipe
+from trainer.training.checkpoints import Checkpoints
+from trainer.training.ds_config import DeepSpeedSettings
+from trainer.training.engine import Engine
+from trainer.training.feed import Feed, Passes
+from trainer.training.meter import Meter
+from trainer.training.optimizers import schedule_factor
+from trainer.training.plan import StagePlan
+from trainer.training.run_folder import RunFolder
+from trainer.training.stopping import EarlyStopping, StopSignals
+from trainer.training.validation import validate
+from trainer.training.world import World
+
+log = logging.getLogger(__name__)
+
+
+class StoppedError(SharedError):
+    """A signal ended the training, after a save."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all stages of a run share."""
+
+    recipe: Recipe
+    run: RunFolder
+    deepspeed: DeepSpeedSettings
+    checkpoints: Checkpoints
+    world: World
+
+
+@dataclass(frozen=True)
+class _Agreement:
+    """What the ranks tell each other before a step, in one all-reduce."""
+
+    counts: dict[str, float]
+    tokens: float
+    stop: bool
+    save: bool
+
+
+class StageLoop:
+    def __init__(
+        self,
+        plan: StagePlan,
+        model: TrainedModel,
+        val: Split,
+        steps_before: int,
+        around: Surroundings,
+    ) -> None:
+        """`model` has the first weights. It stays a plain copy, for validation and export."""
+        self._plan, self._model, self._val, self._around = plan, model, val, around
+        self._steps_before, self._world = steps_before, around.world
+        largest = max(stream.batch for stream in plan.streams)
+        self._passes = around.deepspeed.micro_batches(largest, self._world.size)
+        self._engine = Engine(
+            copy.deepcopy(model.network),
+            [stream.task for stream in plan.streams],
+            plan.stage.optimizer,
+            around.deepspeed,
+            self._passes,
+            self._world,
+        )
+        self._meter = Meter(self._engine.terms, self._world)
+        self._step, self._stopping = 0, EarlyStopping()
+        self._saved_step, self._saved_at = 0, time.monotonic()
+        self._summary = ""
+
+    def run(self) -> int:
+        """Train to the stage's end, and return how many steps it took."""
+        stage = self._plan.stage
+        self._resume()
+        with (
+            closing(self._engine),
+            closing(Feed(self._plan.streams, self._passes, self._world)) as feed,
+            StopSignals() as signals,
+            Progress(stage.name, self._plan.steps, "steps", self._step) as progress,
+        ):
+            self._meter.restart()
+            while self._step < self._plan.steps:
+                if self._stopping.is_exhausted(stage.validation.patience):
+                    log.info(f"{stage.name}: {stage.validation.monitor} has stopped improving.")
+                    break
+                self._take_step(feed, signals)
+                progress.advance(note=self._summary)
+        return self._step
+
+    def _take_step(self, feed: Feed, signals: StopSignals) -> None:
+        plan, stage, recipe = self._plan, self._plan.stage, self._around.recipe
+        passes, agreed = self._load_and_agree(feed, signals)
+        if agreed.stop or agreed.save:
+            self._save()
+        if agreed.stop:
+            raise StoppedError(
+                f"Stopped by a signal, and saved at step {self._step:,} of stage {stage.name}. "
+                "Run the same command again to resume."
+            )
+        # Dropout depends on the step alone, so a checkpoint needs no random state.
+        seed = derive_seed(recipe.seed, "dropout", stage.name, self._step, self._world.rank)
+        self._world.seed(seed)
+        factor = schedule_factor(stage.schedule, self._step, plan.steps, plan.epoch_steps)
+        learning_rate = stage.optimizer.learning_rate * factor
+        sums = self._engine.step(passes, agreed.counts, learning_rate)
+        self._meter.add(sums, agreed.counts, agreed.tokens)
+        self._step += 1
+        every = stage.validation.every_steps or plan.epoch_steps
+        validating = self._step % every == 0 or self._step == plan.steps
+        if validating or self._step % recipe.running.log_every_steps == 0:
+            self._log(learning_rate, validating)
+
+    def _load_and_agree(self, feed: Feed, signals: StopSignals) -> tuple[Passes, _Agreement]:
+        passes: Passes = []
+        fault = None
+        try:
+            passes = feed.get(self._step)
+        except (UserError, OSError) as error:
+            fault = error
+        batches = [batch for batches in passes for batch in batches]
+        terms = self._engine.terms
+        counts = [sum(batch.counts.get(term, 0) for batch in batches) for term in terms]
+        minutes = (time.monotonic() - self._saved_at) / 60
+        due = minutes >= self._around.recipe.running.save_every_minutes
+        ours = [*counts, sum(batch.tokens for batch in batches), signals.received, due, bool(fault)]
+        shared = self._world.sum(torch.tensor(ours, dtype=torch.float64)).tolist()
+        *counts, tokens, stop, save, faults = shared
+        if faults:
+            self._save()
+            self._world.raise_any(fault)
+        return passes, _Agreement(dict(zip(terms, counts, strict=True)), tokens, stop > 0, save > 0)
+
+    def _log(self, learning_rate: float, validating: bool) -> None:
+        name = self._plan.stage.name
+        line: dict[str, Any] = {
+            "stage": name,
+            "step": self._steps_before + self._step,
+            "epoch": self._step / self._plan.epoch_steps,
+            **self._meter.read(),
+            "learning_rate": learning_rate,
+            "time": time.time(),
+        }
+        self._require_finite(line["loss"])
+        self._summary = f"loss {line['loss']:.3f}, {line['tokens_per_second']:,.0f} tokens/s"
+        if validating:
+            line |= self._validate()
+        self._world.on_main(lambda: self._around.run.log_metrics(line))
+        if validating:
+            self._save()
+        self._meter.restart()
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            name = self._plan.stage.name
+            raise SharedError(
+                f"The loss is {loss} by step {self._step:,} of stage {name}. Lower "
+                f"stages.{name}.optimizer.learning_rate, or train in fp32, with another --out."
+            )
+
+    def _validate(self) -> dict[str, float]:
+        stage, run = self._plan.stage, self._around.run
+        self._engine.copy_weights_to(self._model.network)
+        scores, samples = validate(self._model, self._plan, self._val, self._passes, self._world)
+        self._require_finite(scores["loss"])
+        monitor = stage.validation.monitor
+        best = self._stopping.improves(-scores[monitor] if monitor == "loss" else scores[monitor])
+        self._world.on_main(lambda: run.write_samples(f"{stage.name}-{self._step:07d}", samples))
+        if best:
+            facts = {"stage": stage.name, "step": self._step, "validation": scores}
+            exported = replace(self._model, training=facts)
+            self._world.on_main(lambda: save_model(exported, self._plan.folder))
+        shown = [f"{key} {scores[key]:.3f}" for key in ("loss", "Bleu_4", "CIDEr") if key in scores]
+        log.info(
+            f"{stage.name}: epoch {self._step / self._plan.epoch_steps:.4g}, {self._summary}; "
+            f"validation {', '.join(shown)}{' (best)' if best else ''}"
+        )
+        return {f"val/{key}": value for key, value in scores.items()}
+
+    def _save(self) -> None:
+        if self._step > self._saved_step:
+            state = {"step": self._step, "stopping": asdict(self._stopping)}
+            self._around.checkpoints.save(self._plan.number, self._step, self._engine.save, state)
+        self._saved_step, self._saved_at = self._step, time.monotonic()
+
+    def _resume(self) -> None:
+        if found := self._around.checkpoints.newest(self._plan.number):
+            folder, state = found
+            self._engine.load(folder)
+            self._step = self._saved_step = state["step"]
+            self._stopping = EarlyStopping(**state["stopping"])
+            log.info(f"Resuming from {folder}.")
+        last = self._steps_before + self._step
+        self._world.on_main(lambda: self._around.run.forget_metrics_after(last))

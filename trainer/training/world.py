@@ -1,0 +1,129 @@
+"""The ranks of a training, and what they say to each other."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from data_shards.errors import SharedError, UserError, describe_error
+
+T = TypeVar("T")
+
+TIMEOUT = timedelta(minutes=30)
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int
+    size: int
+    device: torch.device
+    host_group: Any  # Over gloo, so that flags and counts never wait for a GPU.
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Of a tensor on the host, in place."""
+        if self.size > 1:
+            dist.all_reduce(values, group=self.host_group)
+        return values
+
+    def gather(self, work: Callable[[], T]) -> list[T]:
+        """Every rank's result of `work`. Bad input on one rank is raised on all."""
+        outcome: tuple[T | None, str | None]
+        try:
+            outcome = work(), None
+        except (UserError, OSError) as error:
+            outcome = None, describe_error(error)
+        outcomes: list[Any] = [outcome] * self.size
+        if self.size > 1:
+            dist.all_gather_object(outcomes, outcome, group=self.host_group)
+        for _, message in outcomes:
+            if message is not None:
+                raise SharedError(message)
+        return [result for result, _ in outcomes]
+
+    def locally(self, work: Callable[[], T]) -> T:
+        """Every rank does the work and keeps its own result, but they fail together."""
+        results: list[T] = []
+        self.gather(lambda: results.append(work()))
+        return results[0]
+
+    def raise_any(self, error: UserError | OSError | None) -> None:
+        """If any rank has an error, raise it on all."""
+
+        def fail() -> None:
+            if error is not None:
+                raise error
+
+        self.gather(fail)
+
+    def seed(self, seed: int) -> None:
+        # Without CUDA, torch.manual_seed records a whole stack trace for it at every call.
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Rank 0 does the work, and all ranks get its result."""
+        results: list[Any] = self.gather(lambda: work() if self.is_main else None)
+        return results[0]
+
+
+@contextmanager
+def join_world() -> Iterator[World]:
+    rank, size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    device = _take_device(int(os.environ.setdefault("LOCAL_RANK", "0")))
+    if rank > 0:
+        logging.disable(logging.WARNING)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    store = _private_store(rank, size)
+    if store is not None:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
+    group = dist.new_group(backend="gloo", timeout=TIMEOUT) if backend == "nccl" else None
+    yield World(rank, size, device, group)
+    dist.destroy_process_group()
+
+
+def _take_device(local_rank: int) -> torch.device:
+    if "OMP_NUM_THREADS" not in os.environ:
+        neighbours = os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or "1"
+        threads = max(torch.get_num_threads() // int(neighbours), 1)
+        torch.set_num_threads(min(threads, int(os.environ.get("SLURM_CPUS_PER_TASK", threads))))
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    # With one GPU bound to each task, every rank's device is number 0.
+    number = local_rank % torch.cuda.device_count()
+    os.environ["LOCAL_RANK"] = str(number)
+    torch.cuda.set_device(number)
+    return torch.device("cuda", number)
+
+
+def _private_store(rank: int, size: int) -> dist.Store | None:
+    """On one machine, a rendezvous that no other can reach: torch's own listens everywhere."""
+    if size == 1:
+        return dist.HashStore()
+    on_one_machine = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost")
+    if not on_one_machine or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        return None
+    port, listener = int(os.environ["MASTER_PORT"]), None
+    if rank == 0:
+        try:
+            listener = socket.create_server(("127.0.0.1", port)).detach()
+        except OSError:
+            raise UserError(
+                f"Port {port} is taken, perhaps by another training. Give `deepspeed` another "
+                "--master_port, or use `paracap train`, which finds a free one."
+            ) from None
+    return dist.TCPStore("127.0.0.1", port, size, rank == 0, TIMEOUT, master_listen_fd=listener)
