@@ -25,7 +25,7 @@ class _Messages(logging.Handler):
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *ignored: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *ignored: object) -> None:
         print(f"paracap {metadata.version('paracap')}")
         parser.exit()
 

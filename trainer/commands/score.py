@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> Report:
     results, references = read_results(arguments.results), _references(arguments.references)
     if unknown := [key for key in results if not references.get(key)]:
         raise UserError(
-            f"{len(unknown):,} of the {len(results):,} images in {arguments.results} have no caption "
-            f"in {arguments.references}, such as {unknown[0]}. Give the references of those images."
+            f"{len(unknown):,} of the {len(results):,} images in {arguments.results} have no "
+            f"caption in {arguments.references}, such as {unknown[0]}. Give their references."
         )
     log.info(f"Scoring {len(results):,} of the {len(references):,} images that have references.")
     if len(results) == 1:

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--recipe",
         metavar="NAME|FILE",
-        help="scenes, flickr8k, masumura or a YAML file (default: flickr8k with --data, else scenes)",
+        help="a shipped recipe or a YAML file (default: flickr8k with --data, else scenes)",
     )
     add("--data", type=Path, help="made by `paracap shards` (default: generated scenes)")
     add("--out", metavar="RUN", type=Path, help="the run's folder (default: runs/RECIPE)")

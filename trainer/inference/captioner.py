@@ -33,11 +33,11 @@ class Captioner:
         device: str | None = None,
         extractor: str | None = None,
     ) -> "Captioner":
-        """`path` is a model or a run. `extractor` is a local folder with the extractor's weights."""
+        """`path` is a model or a run. `extractor` is a folder with the extractor's weights."""
         return cls(load_model(find_model(Path(path), "caption"), device), extractor)
 
     @overload
-    def caption(self, photos: Photo, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    def caption(self, photos: Photo, **options: Any) -> str: ...
 
     @overload
     def caption(self, photos: Iterable[Photo], **options: Any) -> list[str]: ...

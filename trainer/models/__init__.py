@@ -1,1 +1,1 @@
-"""The shared transformer. This package needs torch alone."""
+"""The shared transformer. It knows nothing of data, recipes or ranks."""

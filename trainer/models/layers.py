@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from trainer.models.dropout import Dropout
 from trainer.models.packing import Layout
 
+FEW_QUERIES = 4
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -45,8 +47,8 @@ class _Attention(nn.Module):
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False
     ) -> Tensor:
         """Three times [rows, heads, length, head width] to [rows, length, width]."""
-        if self.dropout.active and query.device.type == "cpu":
-            # torch's fused CPU kernel has no dropout, and its fallback is slower than this.
+        if query.device.type == "cpu" and (self.dropout.active or query.shape[2] <= FEW_QUERIES):
+            # torch's fused CPU kernel has no dropout, and is slow for a few queries a row.
             scores = (query @ key.transpose(2, 3)).mul_(self.head_width**-0.5)
             if causal:
                 mask = torch.ones(scores.shape[2:], dtype=torch.bool).tril_()
@@ -76,6 +78,11 @@ class SelfAttention(_Attention):
         """`x` is [rows, width]. Fills the last slot of `cache`, [length, rows, 2 * width]."""
         query, key_value = self.qkv(x).tensor_split([x.shape[1]], dim=1)
         cache[-1] = key_value
+        if x.device.type == "cpu":
+            # One query a row is no work for a matrix product, and this reads the cache in place.
+            key, value = cache.unflatten(2, (2, self.heads, -1)).unbind(2)
+            scores = (key * query.unflatten(1, (self.heads, -1))).sum(3).mul_(self.head_width**-0.5)
+            return self.out((scores.softmax(0)[..., None] * value).sum(0).flatten(1))
         key, value = self.split_heads(cache.transpose(0, 1)).unbind()
         mixed = self.attend(self.split_heads(query[:, None])[0], key, value, None)
         return self.out(mixed[:, 0])

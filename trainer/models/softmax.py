@@ -28,7 +28,9 @@ class _CrossEntropy(torch.autograd.Function):
         elements = _PIECE_ELEMENTS.get(hidden.device.type, _ACCELERATOR_PIECE_ELEMENTS)
         pieces = -(-len(hidden) * words // elements)
         total = token_weights.new_zeros(())
-        hidden_gradients, weight_gradient, bias_gradient = [], 0, 0
+        hidden_gradients = []
+        weight_gradient: Tensor | int = 0
+        bias_gradient: Tensor | int = 0
         for states, wanted, shares in zip(
             hidden.chunk(pieces), targets.chunk(pieces), token_weights.chunk(pieces), strict=True
         ):

@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 takes 5e-4 for text.
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
 )
 
@@ -69,7 +69,7 @@ def assign(document: dict[str, Any], setting: str) -> Location:
         if depth == len(steps):
             parent[step] = parse(value, f"--set {setting}")
         else:
-            child = parent[step] if isinstance(parent, list) else parent.get(step)
+            child = parent.get(step) if isinstance(node, dict) else parent[step]
             # A copy, since a YAML alias may share this part with another stage.
             node = parent[step] = child.copy() if isinstance(child, dict) else child or {}
     return location

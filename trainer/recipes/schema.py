@@ -17,22 +17,28 @@ class Section(BaseModel):
 
 class TokenizerSettings(Section):
     kind: Literal["word", "unigram", "bpe"] = Field(
-        "word", description="Whole words, or sentencepiece."
+        default="word", description="Whole words, or sentencepiece."
     )
-    min_count: Count = Field(1, description="`word`: rarer words become unknown.")
-    size: Count = Field(4000, description="`unigram`, `bpe`: the most pieces, 256 bytes included.")
-    lowercase: bool = Field(False, description="Lower-case all text.")
-    strip_punctuation: bool = Field(False, description="Drop punctuation outside words.")
+    min_count: Count = Field(default=1, description="`word`: rarer words become unknown.")
+    size: Count = Field(
+        default=4000, description="`unigram`, `bpe`: the most pieces, 256 bytes included."
+    )
+    lowercase: bool = Field(default=False, description="Lower-case all text.")
+    strip_punctuation: bool = Field(default=False, description="Drop punctuation outside words.")
 
 
 class ModelSettings(Section):
-    width: Count = Field(256, description="Size of the hidden vectors.")
-    heads: Count = Field(4, description="Attention heads; they must divide the width.")
-    feed_forward: Count = Field(1024, description="Inner size of the feed-forward layers.")
-    encoder_layers: Count = Field(2, description="Blocks of the shared encoder.")
-    decoder_layers: Count = Field(2, description="Blocks of the shared decoder.")
-    activation: Literal["gelu", "relu"] = Field("gelu", description="In the feed-forward layers.")
-    dropout: Fraction = Field(0.1, description="Wherever `nn.Transformer` has it, and on inputs.")
+    width: Count = Field(default=256, description="Size of the hidden vectors.")
+    heads: Count = Field(default=4, description="Attention heads; they must divide the width.")
+    feed_forward: Count = Field(default=1024, description="Inner size of the feed-forward layers.")
+    encoder_layers: Count = Field(default=2, description="Blocks of the shared encoder.")
+    decoder_layers: Count = Field(default=2, description="Blocks of the shared decoder.")
+    activation: Literal["gelu", "relu"] = Field(
+        default="gelu", description="In the feed-forward layers."
+    )
+    dropout: Fraction = Field(
+        default=0.1, description="Wherever `nn.Transformer` has it, and on inputs."
+    )
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -43,41 +49,46 @@ class ModelSettings(Section):
 
 class DataSettings(Section):
     paired_images: Count | None = Field(
-        None,
+        default=None,
         description="Training images that keep their picture; the rest give only paraphrases. "
         "Without this and `paired_share`, every image serves both tasks.",
     )
     paired_share: Annotated[float, Field(gt=0, lt=1)] | None = Field(
-        None, description="The same, as a share of the training split. `paired_images` wins."
+        default=None,
+        description="The same, as a share of the training split. `paired_images` wins.",
     )
     captions_per_image: Count | None = Field(
-        None, description="Captions that an image with a picture keeps: its first ones."
+        default=None, description="Captions that an image with a picture keeps: its first ones."
     )
     max_tokens: Count | None = Field(
-        128, description="Longer sentences are cut for training, and counted. Never for scoring."
+        default=128,
+        description="Longer sentences are cut for training, and counted. Never for scoring.",
     )
 
 
 class DecodingSettings(Section):
-    beam: Count = Field(3, description="The exported model's beam width; 1 is greedy.")
+    beam: Count = Field(default=3, description="The exported model's beam width; 1 is greedy.")
     length_penalty: Annotated[float, Field(ge=0)] = Field(
-        1.0, description="Beams are ranked by log-probability / length to this power."
+        default=1.0, description="Beams are ranked by log-probability / length to this power."
     )
     max_length: Count | None = Field(
-        None, description="In tokens. By default, enough for 99.5% of the training sentences."
+        default=None,
+        description="In tokens. By default, enough for 99.5% of the training sentences.",
     )
 
 
 class TaskSettings(Section):
     batch: Count = Field(
-        32, description="Images or paraphrase sets in a step, over all ranks, with all sentences."
+        default=32,
+        description="Images or paraphrase sets in a step, over all ranks, with all sentences.",
     )
-    weight: Positive = Field(1.0, description="The task's factor in the stage's loss.")
+    weight: Positive = Field(default=1.0, description="The task's factor in the stage's loss.")
     label_smoothing: Fraction = Field(
-        0.1, description="Share of each target spread over all words."
+        default=0.1, description="Share of each target spread over all words."
     )
     average: Literal["token", "source"] = Field(
-        "token", description="A mean over tokens, or over sources as in Masumura's eq. 16 and 17."
+        default="token",
+        description="A mean over tokens, or over sources as in Masumura's eq. 16 and 17.",
     )
 
 
@@ -90,24 +101,31 @@ class Tasks(Section):
 
 
 class OptimizerSettings(Section):
-    name: Literal["radam", "adam", "adamw"] = Field("adamw", description="New in every stage.")
-    learning_rate: Positive = Field(5e-4, description="The peak of the schedule.")
-    beta1: Fraction = Field(0.9, description="Decay of the gradient's mean.")
-    beta2: Fraction = Field(0.999, description="Decay of its square's mean.")
-    epsilon: Positive = Field(1e-8, description="Added to the denominator.")
-    weight_decay: Annotated[float, Field(ge=0)] = Field(
-        0.0, description="On matrices only. Decoupled in `adamw`, an L2 term in the others."
+    name: Literal["radam", "adam", "adamw"] = Field(
+        default="adamw", description="New in every stage."
     )
-    clip: Positive | None = Field(1.0, description="Largest norm of the whole gradient.")
+    learning_rate: Positive = Field(default=5e-4, description="The peak of the schedule.")
+    beta1: Fraction = Field(default=0.9, description="Decay of the gradient's mean.")
+    beta2: Fraction = Field(default=0.999, description="Decay of its square's mean.")
+    epsilon: Positive = Field(default=1e-8, description="Added to the denominator.")
+    weight_decay: Annotated[float, Field(ge=0)] = Field(
+        default=0.0, description="On matrices only. Decoupled in `adamw`, an L2 term in the others."
+    )
+    clip: Positive | None = Field(default=1.0, description="Largest norm of the whole gradient.")
 
 
 class ScheduleSettings(Section):
     name: Literal["constant", "noam", "cosine", "step"] = Field(
-        "constant", description="`noam` falls as 1/√step after the warm-up, `cosine` to zero."
+        default="constant",
+        description="`noam` falls as 1/√step after the warm-up, `cosine` to zero.",
     )
-    warmup_steps: Annotated[int, Field(ge=0)] = Field(0, description="A linear rise comes first.")
-    decay: Annotated[float, Field(gt=0, le=1)] = Field(0.8, description="`step`: the factor.")
-    decay_epochs: Count = Field(3, description="`step`: epochs between two decays.")
+    warmup_steps: Annotated[int, Field(ge=0)] = Field(
+        default=0, description="A linear rise comes first."
+    )
+    decay: Annotated[float, Field(gt=0, le=1)] = Field(
+        default=0.8, description="`step`: the factor."
+    )
+    decay_epochs: Count = Field(default=3, description="`step`: epochs between two decays.")
 
     @model_validator(mode="after")
     def _noam_warms_up(self) -> Self:
@@ -118,24 +136,25 @@ class ScheduleSettings(Section):
 
 class ValidationSettings(Section):
     monitor: Literal["loss", "CIDEr", "Bleu_4", "ROUGE_L"] = Field(
-        "loss", description="Chooses the stage's best weights. Scores need the caption task."
+        default="loss",
+        description="Chooses the stage's best weights. Scores need the caption task.",
     )
     patience: Count | None = Field(
-        None, description="Stop after this many validations without a new best."
+        default=None, description="Stop after this many validations without a new best."
     )
-    every_steps: Count | None = Field(None, description="By default, after every epoch.")
-    images: Count | None = Field(5000, description="Validate on at most this many.")
-    beam: Count = Field(1, description="Beam width of the validation captions.")
+    every_steps: Count | None = Field(default=None, description="By default, after every epoch.")
+    images: Count | None = Field(default=5000, description="Validate on at most this many.")
+    beam: Count = Field(default=1, description="Beam width of the validation captions.")
 
 
 class Stage(Section):
     name: str = Field(pattern=r"^[A-Za-z][\w-]*$", description="Unique in the recipe.")
     tasks: Tasks
     transfer: Literal["none", "encoder", "decoder", "both"] = Field(
-        "both", description="What is kept of the previous stage's best weights."
+        default="both", description="What is kept of the previous stage's best weights."
     )
-    epochs: Count = Field(10, description="Passes over the images, or else over the sets.")
-    max_steps: Count | None = Field(None, description="End earlier, after this many steps.")
+    epochs: Count = Field(default=10, description="Passes over the images, or else over the sets.")
+    max_steps: Count | None = Field(default=None, description="End earlier, after this many steps.")
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     validation: ValidationSettings = ValidationSettings()
@@ -152,15 +171,19 @@ class Stage(Section):
 class RunningSettings(Section):
     """What changes no weight, and so may change when a run resumes."""
 
-    log_every_steps: Count = Field(20, description="Steps to a line of `metrics.jsonl`.")
-    save_every_minutes: Positive = Field(10.0, description="Also after every validation.")
-    keep_checkpoints: Count = Field(2, description="The newest ones.")
-    report_split: str = Field("val", description="The split that is scored when training ends.")
+    log_every_steps: Count = Field(default=20, description="Steps to a line of `metrics.jsonl`.")
+    save_every_minutes: Positive = Field(default=10.0, description="Also after every validation.")
+    keep_checkpoints: Count = Field(default=2, description="The newest ones.")
+    report_split: str = Field(
+        default="val", description="The split that is scored when training ends."
+    )
 
 
 class Recipe(Section):
-    version: int = Field(VERSION, description="Of the recipe format.")
-    seed: int = Field(0, description="Fixes the weights, the order of samples and the dropout.")
+    version: int = Field(default=VERSION, description="Of the recipe format.")
+    seed: int = Field(
+        default=0, description="Fixes the weights, the order of samples and the dropout."
+    )
     tokenizer: TokenizerSettings = TokenizerSettings()
     model: ModelSettings = ModelSettings()
     data: DataSettings = DataSettings()

@@ -1,4 +1,4 @@
-"""The same model written the plain way: nn.Transformer, padded, one encoding a caption, no cache."""
+"""The same model the plain way: nn.Transformer, padded, one encoding a caption, no cache."""
 
 import warnings
 from collections.abc import Sequence

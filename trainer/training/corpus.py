@@ -37,7 +37,7 @@ class Survey:
         unknown = self.unknown_tokens / self.tokens
         log.log(
             logging.WARNING if unknown > 0.1 else logging.INFO,
-            f"Tokenizer: {tokenizer.kind}, {len(tokenizer):,} tokens; {unknown:.1%} of the training "
+            f"Tokenizer: {tokenizer.kind}, {len(tokenizer):,} tokens; {unknown:.1%} of the "
             f"text is unknown to it{'. Lower tokenizer.min_count' if unknown > 0.1 else ''}.",
         )
         if self.cut_sentences:

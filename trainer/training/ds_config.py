@@ -47,6 +47,10 @@ class DeepSpeedSettings:
         config["torch_autocast"] = {**config.get("torch_autocast", {}), "enabled": autocast}
         if autocast:
             config["torch_autocast"]["dtype"] = "bfloat16" if name == "bf16" else "float16"
+        if self.zero_stage in (1, 2) and clip is None and name == "fp32":
+            zero = config["zero_optimization"]
+            if not zero.get("offload_optimizer"):
+                config["zero_optimization"] = {"compute_grad_norm": False, **zero}
         return {
             **config,
             _ACCUMULATION: micro_batches,

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import deepspeed
 import torch
 from deepspeed.runtime.config import DeepSpeedConfig
-from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
 from deepspeed.utils import safe_get_full_fp32_param
 from pydantic import ValidationError
 from torch import Tensor, nn
@@ -21,6 +21,11 @@ from trainer.tasks.base import Batch, Task
 from trainer.training.ds_config import DeepSpeedSettings
 from trainer.training.optimizers import build_optimizer
 from trainer.training.world import World
+from trainer.training.zero_internals import (
+    disable_shared_memory_op,
+    mend_loss_scaling,
+    skip_needless_copies,
+)
 
 
 class _AllTasks(nn.Module):
@@ -34,7 +39,7 @@ class _AllTasks(nn.Module):
         for name, part in model.named_children():
             if any(name in task.parts for task in tasks):
                 self.add_module(name, part)
-        self._losses = [lambda batch, task=task: task.losses(model, batch) for task in tasks]
+        self._losses = [partial(task.losses, model) for task in tasks]
 
     def forward(self, batches: Sequence[Batch]) -> dict[str, Tensor]:
         sums: dict[str, Tensor] = {}
@@ -45,8 +50,7 @@ class _AllTasks(nn.Module):
 
 def prepare_deepspeed(settings: DeepSpeedSettings) -> None:
     """Join DeepSpeed to the process group, and have it check the config before any work."""
-    # This op takes a compiler and 90 s, and leaves shared memory behind; gloo does its job.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    disable_shared_memory_op()
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
     deepspeed.init_distributed(dist_backend=torch.distributed.get_backend(), verbose=False)
     try:
@@ -78,24 +82,8 @@ class Engine:
             optimizer=build_optimizer(self._module.parameters(), optimizer),
             config=settings.for_engine(micro_batches, optimizer.clip),
         )[0]
-        if getattr(self._engine.optimizer, "torch_autocast_gradscaler", None):
-            self._use_zero_loss_scaler(settings.written.get("fp16", {}))
-
-    def _use_zero_loss_scaler(self, fp16: Mapping[str, Any]) -> None:
-        """With fp16 autocast, ZeRO clips gradients that torch's scaler has not yet unscaled, and
-        never tells it of an overflow. Its scaler for fp16 weights has neither fault."""
-        optimizer = self._engine.optimizer
-        fixed = fp16.get("loss_scale")
-        optimizer.torch_autocast_gradscaler = None
-        optimizer.dynamic_loss_scale = True
-        optimizer.loss_scaler = DynamicLossScaler(
-            init_scale=fixed or 2 ** fp16.get("initial_scale_power", 16),
-            scale_window=2**62 if fixed else fp16.get("loss_scale_window", 1000),
-            min_scale=fixed or fp16.get("min_loss_scale", 1),
-            delayed_shift=fp16.get("hysteresis", 1),
-            consecutive_hysteresis=False,
-            raise_error_at_min_scale=False,
-        )
+        mend_loss_scaling(self._engine.optimizer, settings.written.get("fp16", {}))
+        skip_needless_copies(self._engine.optimizer, world.size)
 
     def step(
         self, passes: Sequence[Sequence[Batch]], counts: Mapping[str, float], learning_rate: float

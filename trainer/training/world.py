@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed import HashStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from data_shards.errors import SharedError, UserError, describe_error
 
@@ -110,10 +111,10 @@ def _take_device(local_rank: int) -> torch.device:
     return torch.device("cuda", number)
 
 
-def _private_store(rank: int, size: int) -> dist.Store | None:
+def _private_store(rank: int, size: int) -> Store | None:
     """On one machine, a rendezvous that no other can reach: torch's own listens everywhere."""
     if size == 1:
-        return dist.HashStore()
+        return HashStore()
     on_one_machine = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost")
     if not on_one_machine or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return None
@@ -126,4 +127,4 @@ def _private_store(rank: int, size: int) -> dist.Store | None:
                 f"Port {port} is taken, perhaps by another training. Give `deepspeed` another "
                 "--master_port, or use `paracap train`, which finds a free one."
             ) from None
-    return dist.TCPStore("127.0.0.1", port, size, rank == 0, TIMEOUT, master_listen_fd=listener)
+    return TCPStore("127.0.0.1", port, size, rank == 0, TIMEOUT, master_listen_fd=listener)
