@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from data_shards.devices import choose_device
 from data_shards.errors import UserError
 from data_shards.extractors.backbones import load_backbone
 from data_shards.records import Regions
@@ -27,7 +28,7 @@ class GridExtractor:
                 f"{backbone.stride}. Take {lower} or {lower + backbone.stride}."
             )
         weights = _weights_hash(backbone.module)
-        self._device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._device = choose_device(device)
         backbone.module.eval().requires_grad_(False).to(self._device)
         self._grid = grid
         side = backbone.resolution

@@ -13,11 +13,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     from trainer.studies.bench import CASES, run_cases
+    from trainer.training.world import join_world
 
     for name in arguments.rows:
         if name not in CASES:
             raise UserError(f"There is no row '{name}'. {suggest(name, CASES)}")
-    rows = run_cases({name: CASES[name] for name in arguments.rows or CASES}, arguments.repeats)
+    with join_world() as world:
+        cases = {name: CASES[name] for name in arguments.rows or CASES}
+        rows = run_cases(cases, arguments.repeats, world)
     lines = [f"{'':<20}{'seconds':>9}{'baseline':>10}{'ratio':>7}  range of the ratio"]
     lines += [
         f"{row['name']:<20}{row['seconds']:>9.3f}{row['baseline_seconds']:>10.3f}"

@@ -8,6 +8,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from data_shards.devices import choose_device
 from data_shards.errors import UserError
 from data_shards.extractors.base import Identity, describe
 from data_shards.files import write_bytes, write_json, write_text
@@ -71,11 +72,7 @@ def load_model(folder: Path, device: str | torch.device | None = None) -> Traine
         raise UserError(f"Cannot load {folder / WEIGHTS} ({cause}). Copy it again.") from None
     if len(model.tokenizer) != network.shape.vocabulary_size:
         raise UserError(f"{folder} holds another model's tokenizer. Copy the whole folder again.")
-    try:
-        network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except (RuntimeError, AssertionError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"Cannot use device '{device}' ({cause}). Try cpu.") from None
+    network.to(choose_device(device))
     return model
 
 

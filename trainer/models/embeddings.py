@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.models.dropout import Dropout
-from trainer.models.layers import Architecture, linear
+from trainer.models.layers import Architecture, Linear
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
@@ -37,7 +37,7 @@ class ImageEmbedding(nn.Module):
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        self.projection = linear(shape.feature_size, shape.width)
+        self.projection = Linear(shape.feature_size, shape.width)
         self.dropout = Dropout(shape.dropout)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from trainer.models.dropout import Dropout
 from trainer.models.packing import Layout
 
 FEW_QUERIES = 4
+FEW_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,17 @@ class Architecture:
     dropout: float
 
 
-def linear(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.bias)
-    return layer
+class Linear(nn.Linear):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        """`input` is [items, inputs]."""
+        if not self.training and input.device.type == "cpu" and len(input) <= FEW_ROWS:
+            # A CPU's matrix product is faster with the large matrix on the left.
+            return torch.addmm(self.bias[:, None], self.weight, input.T).T
+        return super().forward(input)
 
 
 class _Attention(nn.Module):
@@ -35,7 +43,7 @@ class _Attention(nn.Module):
         super().__init__()
         self.heads = shape.heads
         self.head_width = shape.width // shape.heads
-        self.out = linear(shape.width, shape.width)
+        self.out = Linear(shape.width, shape.width)
         self.dropout = Dropout(shape.dropout)
 
     def split_heads(self, x: Tensor) -> Tensor:
@@ -66,7 +74,7 @@ class _Attention(nn.Module):
 class SelfAttention(_Attention):
     def __init__(self, shape: Architecture) -> None:
         super().__init__(shape)
-        self.qkv = linear(shape.width, 3 * shape.width)
+        self.qkv = Linear(shape.width, 3 * shape.width)
 
     def forward(self, x: Tensor, layout: Layout, causal: bool) -> Tensor:
         """`x` is [items, width]. Padding lies to the right, so a causal mask hides it too."""
@@ -91,8 +99,8 @@ class SelfAttention(_Attention):
 class CrossAttention(_Attention):
     def __init__(self, shape: Architecture) -> None:
         super().__init__(shape)
-        self.query = linear(shape.width, shape.width)
-        self.key_value = linear(shape.width, 2 * shape.width)
+        self.query = Linear(shape.width, shape.width)
+        self.key_value = Linear(shape.width, 2 * shape.width)
 
     def project(self, memory: Tensor, layout: Layout) -> Tensor:
         """Keys and values, [2, sources, heads, length, head width], for all readers of a source."""
@@ -110,10 +118,10 @@ class CrossAttention(_Attention):
 class FeedForward(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        self.up = linear(shape.width, shape.feed_forward)
+        self.up = Linear(shape.width, shape.feed_forward)
         self.activation = nn.GELU() if shape.activation == "gelu" else nn.ReLU(inplace=True)
         self.dropout = Dropout(shape.dropout)
-        self.down = linear(shape.feed_forward, shape.width)
+        self.down = Linear(shape.feed_forward, shape.width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(self.dropout(self.activation(self.up(x))))

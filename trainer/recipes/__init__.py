@@ -6,12 +6,13 @@ from typing import Any, get_args
 
 import yaml
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from data_shards.errors import UserError, suggest
 from data_shards.files import check_version
 from data_shards.readers.text import read_text
-from trainer.recipes.documents import Location, assign, line_of, parse
-from trainer.recipes.schema import VERSION, Recipe, Section
+from trainer.recipes.documents import Location, assign, flatten, line_of, parse
+from trainer.recipes.schema import VERSION, Recipe, Section, Stage
 
 _FOLDER = Path(__file__).parent
 
@@ -40,7 +41,9 @@ def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
         lines = []
         for fault in faults:
             in_file = f"{path}, line {line_of(text, fault['loc'])}"
-            lines.append(f"{_origin(fault['loc'], changed) or in_file}: {_explain(fault)}")
+            lines.append(
+                f"{_origin(fault['loc'], changed) or in_file}: {_explain(fault, document)}"
+            )
         raise UserError("\n".join(lines)) from None
 
 
@@ -64,15 +67,35 @@ def section_of(annotation: Any) -> type[Section] | None:
     return None
 
 
-def _explain(fault: Mapping[str, Any]) -> str:
+def keys_of(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
+    """The dotted keys of all values below a section. A stage's begin with stages.NAME."""
+    keys = {}
+    for name, field in section.model_fields.items():
+        inner = section_of(field.annotation)
+        below = f"{prefix}{name}.NAME." if inner is Stage else f"{prefix}{name}."
+        keys |= keys_of(inner, below) if inner else {prefix + name: field}
+    return keys
+
+
+def _nearest(location: Location, document: Mapping[str, Any]) -> str:
+    section: Any = Recipe
+    for step in location[:-1]:
+        if isinstance(step, str):
+            section = section_of(section.model_fields[step].annotation)
+    wrong = str(location[-1])
+    # The right word in the wrong place is a better guess than a similar word in this one.
+    if misplaced := [key for key in keys_of(Recipe) if key.endswith(f".{wrong}")]:
+        stages = [key.split(".")[1] for key in flatten(document) if key.startswith("stages.")]
+        key = misplaced[0].replace("NAME", stages[0] if stages else "NAME")
+        return f"Did you mean '{key}'?"
+    return suggest(wrong, section.model_fields)
+
+
+def _explain(fault: Mapping[str, Any], document: Mapping[str, Any]) -> str:
     location = fault["loc"]
     key = ".".join(map(str, location)) or "the recipe"
     if fault["type"] == "extra_forbidden":
-        section: Any = Recipe
-        for step in location[:-1]:
-            if isinstance(step, str):
-                section = section_of(section.model_fields[step].annotation)
-        return f"unknown key '{key}'. {suggest(str(location[-1]), section.model_fields)}"
+        return f"unknown key '{key}'. {_nearest(location, document)}"
     if fault["type"] == "missing":
         return f"'{key}' is missing. Add it."
     if fault["type"] == "value_error":

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from trainer.studies.workloads import BASE, SMALL, Work, beam_search, training_step
-from trainer.training.world import World, join_world
+from trainer.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -34,29 +34,26 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - start
 
 
-def run_cases(cases: Mapping[str, Case], repeats: int) -> list[dict[str, Any]]:
+def run_cases(cases: Mapping[str, Case], repeats: int, world: World) -> list[dict[str, Any]]:
     rows = []
-    with join_world() as world:
-        for name, case in cases.items():
-            log.info(f"Timing {name}.")
-            with case(world) as sides:
-                # The first turn allocates the optimizers' state and the buffers.
-                turns = [
-                    [_seconds(side, world.device) for side in sides] for _ in range(repeats + 1)
-                ]
-            ours, baseline = (statistics.median(side) for side in zip(*turns[1:], strict=True))
-            ratios = [slow / fast for fast, slow in turns[1:]]
-            rows.append(
-                {
-                    "name": name,
-                    "seconds": ours,
-                    "baseline_seconds": baseline,
-                    "ratio": baseline / ours,
-                    "lowest_ratio": min(ratios),
-                    "highest_ratio": max(ratios),
-                    "repeats": repeats,
-                    "device": world.device.type,
-                    "threads": torch.get_num_threads(),
-                }
-            )
+    for name, case in cases.items():
+        log.info(f"Timing {name}.")
+        with case(world) as sides:
+            # The first turn allocates the optimizers' state and the buffers.
+            turns = [[_seconds(side, world.device) for side in sides] for _ in range(repeats + 1)]
+        ours, baseline = (statistics.median(side) for side in zip(*turns[1:], strict=True))
+        ratios = [slow / fast for fast, slow in turns[1:]]
+        rows.append(
+            {
+                "name": name,
+                "seconds": ours,
+                "baseline_seconds": baseline,
+                "ratio": baseline / ours,
+                "lowest_ratio": min(ratios),
+                "highest_ratio": max(ratios),
+                "repeats": repeats,
+                "device": world.device.type,
+                "threads": torch.get_num_threads(),
+            }
+        )
     return rows

@@ -1,0 +1,10 @@
+from data_shards.extractors import build_extractor
+from data_shards.scenes import make_scene
+
+
+def test_regions_are_the_known_boxes_and_some_others():
+    extractor = build_extractor("scenes")
+    for scene in map(make_scene, range(200)):
+        boxes = {tuple(box) for box in extractor.prepare(scene.draw()).boxes.tolist()}
+        assert boxes > {thing.box for thing in scene.things}
+        assert len(set(scene.captions())) == 5

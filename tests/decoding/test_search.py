@@ -1,0 +1,139 @@
+from collections import Counter
+from dataclasses import replace
+from itertools import product
+
+import pytest
+import torch
+
+from data_shards.tokenizers.base import EOS, SPECIAL_IDS
+from tests.reference import pair_scorer, plain_copy
+from tests.support import SHAPE, random_model, random_samples
+from trainer.decoding.beam import _top
+from trainer.inference.generation import search
+from trainer.inference.options import Decoding
+from trainer.tasks.base import pack_regions
+
+THREE_WORDS = replace(SHAPE, vocabulary_size=len(SPECIAL_IDS) + 3)
+IMAGES = [sample.regions for sample in random_samples((1,) * 6)]
+
+
+def lively_model(shape=SHAPE, seed=0):
+    """Its sentences depend on the image, and end at different steps."""
+    model = random_model(shape, seed)
+    model.image_embedding.projection.weight.data *= 5
+    model.decoder.softmax.weight.data *= 3
+    for block in model.decoder.blocks:
+        block.cross_attention.out.weight.data *= 4
+    model.decoder.softmax.bias.data[EOS] += 1
+    return model
+
+
+def slow_scorer(model, regions):
+    score, features = pair_scorer(model), torch.tensor(regions.features).float()
+    return lambda ids: score(features, ids).detach()
+
+
+def total(score, ids):
+    return sum(row[word].item() for row, word in zip(score(ids), [*ids, EOS], strict=True))
+
+
+def slow_beam(score, words, width, limit, penalty):
+    """One source, no cache, and no leaving early."""
+    beams, finished = [([], 0.0)], []
+    for length in range(limit + 1):
+        allowed = [*(words if length < limit else []), *([EOS] if length else [])]
+        grown = []
+        for ids, so_far in beams:
+            log_p = score(ids)[-1]
+            grown += [([*ids, word], so_far + log_p[word].item()) for word in allowed]
+        grown.sort(key=lambda beam: -beam[1])
+        finished += [beam for beam in grown[:width] if beam[0][-1] == EOS]
+        beams = [beam for beam in grown if beam[0][-1] != EOS][:width]
+    finished.sort(key=lambda beam: -beam[1] / len(beam[0]) ** penalty)
+    return [ids[:-1] for ids, _ in finished]
+
+
+def test_a_wide_beam_equals_exhaustive_search():
+    model = lively_model(THREE_WORDS)
+    sentences = [list(ids) for n in range(1, 5) for ids in product(range(4, 7), repeat=n)]
+    scorers = [slow_scorer(model, regions) for regions in IMAGES[:3]]
+    totals = [[(ids, total(score, ids)) for ids in sentences] for score in scorers]
+    winners = set()
+    for penalty in (0.0, 0.7, 2.0):
+        found = search(model, pack_regions(IMAGES[:3]), Decoding(120, penalty, 4, n_best=7))
+        for hypotheses, every in zip(found, totals, strict=True):
+            best = sorted(every, key=lambda pair: -pair[1] / (len(pair[0]) + 1) ** penalty)[:7]
+            assert [h.tokens for h in hypotheses] == [ids for ids, _ in best]
+            assert [h.log_probability for h in hypotheses] == pytest.approx(
+                [p for _, p in best], abs=1e-4
+            )
+            winners.add(tuple(best[0][0]))
+    assert len(winners) > 2
+
+
+@pytest.mark.parametrize(("width", "penalty"), [(2, 0.0), (3, 1.0), (5, 0.5)])
+def test_a_narrow_beam_in_a_batch_equals_a_slow_one_for_each_image(width, penalty):
+    model = lively_model()
+    found = search(model, pack_regions(IMAGES), Decoding(width, penalty, 6, n_best=2))
+    for hypotheses, regions in zip(found, IMAGES, strict=True):
+        expected = slow_beam(slow_scorer(model, regions), range(4, 13), width, 6, penalty)
+        assert [h.tokens for h in hypotheses] == expected[:2]
+
+
+def test_greedy_takes_the_likeliest_allowed_word_while_images_leave_the_batch():
+    model = lively_model(seed=3)
+    found = [h for (h,) in search(model, pack_regions(IMAGES), Decoding(1, 0.0, 8))]
+    assert len({len(h.tokens) for h in found}) > 1
+    for hypothesis, regions in zip(found, IMAGES, strict=True):
+        score = slow_scorer(model, regions)
+        for length, word in enumerate([*hypothesis.tokens, EOS][:8]):
+            allowed = [*range(4, 13), *([EOS] if length else [])]
+            assert word == max(allowed, key=score(hypothesis.tokens)[length].__getitem__)
+        assert hypothesis.log_probability == pytest.approx(
+            total(score, hypothesis.tokens), abs=1e-4
+        )
+
+
+@pytest.mark.parametrize("options", [{"beam": 1}, {"beam": 4}, {"sample": True}])
+def test_a_model_that_never_ends_or_wants_special_tokens_still_writes_words(options):
+    model = random_model()
+    model.decoder.softmax.bias.data[list(SPECIAL_IDS)] = 30
+    model.decoder.softmax.bias.data[EOS] = -30
+    for (hypothesis,) in search(
+        model, pack_regions(IMAGES), Decoding(1, 1.0, 5).changed(**options)
+    ):
+        assert len(hypothesis.tokens) == 5
+        assert min(hypothesis.tokens) >= len(SPECIAL_IDS)
+
+
+@pytest.mark.parametrize("temperature", [1.0, 2.5])
+def test_samples_follow_the_models_distribution(temperature):
+    model, generator = lively_model(THREE_WORDS), torch.Generator().manual_seed(0)
+    decoding = Decoding(1, 0.0, 3, n_best=4000, sample=True, temperature=temperature)
+    found = search(model, pack_regions(IMAGES[:2]), decoding, generator)
+    for samples, regions in zip(found, IMAGES[:2], strict=True):
+        score = slow_scorer(model, regions)
+        counts = Counter(h.tokens[0] for h in samples)
+        expected = (score([])[0, 4:] / temperature).softmax(0).tolist()
+        assert [counts[word] / 4000 for word in (4, 5, 6)] == pytest.approx(expected, abs=0.025)
+        for hypothesis in samples[:20]:
+            assert hypothesis.log_probability == pytest.approx(
+                total(score, hypothesis.tokens), abs=1e-4
+            )
+
+
+@pytest.mark.parametrize("candidates", [3, 200, 5000, 5023])
+def test_the_shortlist_finds_what_topk_finds(candidates):
+    scores = torch.randn(4, candidates, generator=torch.Generator().manual_seed(0))
+    scores[0, -1], scores[1, :3] = 9, torch.tensor([7.0, 8.0, 9.0])
+    torch.testing.assert_close(tuple(_top(scores, 5)), tuple(scores.topk(min(5, candidates))))
+
+
+def test_the_benchmarks_baseline_finds_the_same_sentence():
+    model = lively_model()
+    model.decoder.softmax.bias.data[list(SPECIAL_IDS)] = -50
+    ours = search(model, pack_regions(IMAGES[:1]), Decoding(3, 0.0, 5, n_best=3))[0]
+    features = torch.tensor(IMAGES[0].features).float()[None]
+    assert plain_copy(model).eval().beam_search(features, 3, 5)[0].tolist() in [
+        h.tokens for h in ours
+    ]

@@ -1,0 +1,107 @@
+"""Small data, models and launches that many tests use."""
+
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from data_shards.extractors import build_extractor
+from data_shards.readers import read_captions
+from data_shards.records import Regions, Sample
+from data_shards.scenes import write_scenes
+from data_shards.tokenizers.base import Normalizer
+from data_shards.tokenizers.words import WordTokenizer
+from data_shards.writer import ShardOptions, write_shards
+from trainer.models.joint import JointModel
+from trainer.models.layers import Architecture
+from trainer.recipes import load_recipe
+
+ROOT = Path(__file__).parent.parent
+TINY_RECIPE = str(ROOT / "tests" / "tiny.yaml")
+WORDS = [f" w{number}" for number in range(9)]
+TOKENIZER = WordTokenizer(WORDS, Normalizer())
+SHAPE = Architecture(len(TOKENIZER), 6, 16, 2, 24, 2, 2, "gelu", 0.0)
+
+
+def make_scene_shards(folder, train=43, val=5, test=4):
+    """Uneven on purpose: 1 to 5 captions an image, a short last shard, a short last batch."""
+    captions = read_captions(
+        [write_scenes(folder / "pictures", {"train": train, "val": val, "test": test})]
+    )
+    for number, image in enumerate(captions.images[:train]):
+        del image.captions[1 + number % 5 :]
+    options = ShardOptions(shard_size=16)
+    write_shards(
+        captions, folder / "pictures", lambda: build_extractor("scenes"), folder / "data", options
+    )
+    return folder / "data"
+
+
+def tiny_recipe(*settings):
+    return load_recipe(TINY_RECIPE, settings)
+
+
+def random_model(shape=SHAPE, seed=0):
+    """With no weight left at 0 or 1, where a fault could hide."""
+    torch.manual_seed(seed)
+    model = JointModel(shape).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    return model
+
+
+def random_samples(caption_counts=(3, 1, 4, 2), seed=0):
+    """Of unequal lengths and unequal numbers of regions."""
+    chance = np.random.default_rng(seed)
+    samples = []
+    for number, count in enumerate(caption_counts):
+        captions = ["".join(chance.choice(WORDS, chance.integers(1, 8))) for _ in range(count)]
+        features = chance.normal(size=(2 + number % 3, SHAPE.feature_size)).astype(np.float16)
+        regions = Regions(features, np.zeros((len(features), 4), np.float32))
+        samples.append(Sample(number, f"{number}.png", (9, 9), captions, regions))
+    return samples
+
+
+def snapshot(folder):
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def program(name):
+    return str(Path(sys.executable).with_name(name))
+
+
+def clean_environment(**extra):
+    """Without what the test process's own rank has set. Results must not depend on a GPU."""
+    ours = ("MLFLOW_", "LOCAL_RANK", "GLOO_", "NCCL_", "PYTHONPATH")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return {**kept, "CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", **extra}
+
+
+def deepspeed_command(ranks, script, *arguments):
+    launcher = [program("deepspeed"), f"--num_gpus={ranks}", f"--master_port={free_port()}"]
+    return [*launcher, str(script), *map(str, arguments)]
+
+
+def run_to_end(command, folder, **environment):
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=clean_environment(**environment),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
+    return done
