@@ -1,5 +1,6 @@
 """Small data, models and launches that many tests use."""
 
+import contextlib
 import hashlib
 import os
 import socket
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 
 from data_shards.extractors import build_extractor
@@ -94,14 +96,21 @@ def deepspeed_command(ranks, script, *arguments):
     return [*launcher, str(script), *map(str, arguments)]
 
 
+def kill_family(process):
+    for member in [*process.children(recursive=True), process]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()
+
+
 def run_to_end(command, folder, **environment):
-    done = subprocess.run(
-        command,
-        cwd=folder,
-        env=clean_environment(**environment),
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
-    return done
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with psutil.Popen(
+        command, cwd=folder, env=clean_environment(**environment), **pipes
+    ) as process:
+        try:
+            out, err = process.communicate(timeout=600)
+        except BaseException:  # Ranks outlive their launcher.
+            kill_family(process)
+            raise
+    assert process.returncode == 0, out[-3000:] + err[-6000:]
+    return subprocess.CompletedProcess(command, 0, out, err)

@@ -1,7 +1,9 @@
 import pytest
 
 from data_shards.errors import UserError
+from tests.support import ROOT
 from trainer.recipes import load_recipe, recipe_text, shipped_recipes
+from trainer.recipes.reference import key_table
 
 MINIMAL = "stages:\n  - name: only\n    tasks: {caption: {}}\n"
 
@@ -91,3 +93,9 @@ def test_a_bad_recipe_is_refused_with_the_line_and_the_fix(tmp_path, more, messa
 def test_a_bad_flag_is_refused(name, setting, message):
     with pytest.raises(UserError, match=message):
         load_recipe(name, [setting])
+
+
+def test_the_docs_list_every_key_and_their_example_loads(tmp_path):
+    page = (ROOT / "docs/recipes.md").read_text()
+    assert key_table() in page, "Paste in what `python -m trainer.recipes.reference` prints."
+    assert len(load_text(tmp_path, page.split("```yaml")[1].split("```")[0]).stages) == 2

@@ -97,7 +97,9 @@ def _describe_run(path: Path) -> dict[str, Any]:
         "training_text": record["survey"],
         "finished_stages": record["stages"],
         "last_step": lines[-1] if lines else None,
-        "checkpoints": sorted(checkpoint.name for checkpoint in folder.checkpoints.glob("*")),
+        "checkpoints": sorted(
+            checkpoint.name for checkpoint in folder.checkpoints.glob("stage*[0-9]")
+        ),
         "model": _describe_model(folder.model) if folder.model.is_dir() else None,
     }
 

@@ -55,7 +55,9 @@ class _Attention(nn.Module):
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False
     ) -> Tensor:
         """Three times [rows, heads, length, head width] to [rows, length, width]."""
-        if query.device.type == "cpu" and (self.dropout.active or query.shape[2] <= FEW_QUERIES):
+        # In training no shape may decide which modules run: ZeRO 3 would hang if ranks differed.
+        few_queries = not self.training and query.shape[2] <= FEW_QUERIES
+        if query.device.type == "cpu" and (self.dropout.active or few_queries):
             # torch's fused CPU kernel has no dropout, and is slow for a few queries a row.
             scores = (query @ key.transpose(2, 3)).mul_(self.head_width**-0.5)
             if causal:

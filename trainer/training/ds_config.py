@@ -1,5 +1,6 @@
 """The user's DeepSpeed JSON. It owns ZeRO, precision and offload; the recipe owns the rest."""
 
+import difflib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +33,7 @@ class DeepSpeedSettings:
 
     @property
     def zero_stage(self) -> int:
-        return int(self.written.get("zero_optimization", {}).get("stage", 0))
+        return self.written.get("zero_optimization", {}).get("stage", 0)
 
     def micro_batches(self, batch: int, ranks: int) -> int:
         """Into how many passes a rank cuts its share of a step."""
@@ -80,6 +81,11 @@ def load_settings(name: str, device: torch.device) -> DeepSpeedSettings:
     for key in _SECTIONS:
         if not isinstance(config.get(key, {}), dict):
             raise UserError(f"{path}: '{key}' must be an object, as in ds_configs/zero2.json.")
+    known = [*_SECTIONS, _ACCUMULATION, _MICRO_BATCH]
+    for key in config.keys() - known:
+        # DeepSpeed ignores a key that it does not know.
+        if meant := difflib.get_close_matches(key, known, n=1, cutoff=0.88):
+            raise UserError(f"{path}: unknown key '{key}'. Did you mean '{meant[0]}'?")
     written = _without_auto(config)
     for key in (_ACCUMULATION, _MICRO_BATCH):
         if type(written.get(key, 1)) is not int or written.get(key, 1) < 1:

@@ -1,6 +1,7 @@
 """The DeepSpeed engine of one stage."""
 
 import logging
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,7 @@ def prepare_deepspeed(settings: DeepSpeedSettings) -> None:
     """Join DeepSpeed to the process group, and have it check the config before any work."""
     disable_shared_memory_op()
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "`torch.distributed.* is deprecated", FutureWarning)
     deepspeed.init_distributed(dist_backend=torch.distributed.get_backend(), verbose=False)
     try:
         DeepSpeedConfig(settings.for_engine(1, None))

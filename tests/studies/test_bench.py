@@ -1,0 +1,17 @@
+from dataclasses import replace
+from functools import partial
+
+from trainer.studies.bench import CASES, run_cases
+
+
+def test_every_row_runs_at_a_tiny_size(world):
+    def shrunk(case):
+        kind, shape, _ = case.args
+        return partial(
+            case.func, kind, replace(shape, vocabulary_size=50, width=16, feed_forward=16), 2
+        )
+
+    rows = run_cases({name: shrunk(case) for name, case in CASES.items()}, 1, world)
+    names = {"caption-step-base", "caption-step-small", "paraphrase-step", "beam-2", "beam-20"}
+    assert names <= {row["name"] for row in rows}
+    assert all(row["ratio"] == row["baseline_seconds"] / row["seconds"] for row in rows)

@@ -1,0 +1,49 @@
+"""Training outside the checkout, from a wheel and from a git URL."""
+
+import shutil
+import sys
+import sysconfig
+import venv
+
+import pytest
+
+from tests.support import ROOT, run_to_end
+
+SOURCES = ["paracap", "trainer", "data_shards", "ds_configs", "slurm"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_paracap_trains(way, small_data, tmp_path):
+    source, home = tmp_path / "source", tmp_path / "venv"
+    for name in SOURCES:
+        shutil.copytree(ROOT / name, source / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    if way == "wheel":
+        run_to_end([sys.executable, "-m", "pip", "wheel", *OFFLINE, str(source)], tmp_path)
+        (requirement,) = map(str, tmp_path.glob("paracap-*.whl"))
+    else:
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for words in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]):
+            run_to_end(["git", *words], source)
+        requirement = f"git+file://{source}"
+
+    # The new environment borrows our libraries, but not the link to the checkout among them.
+    venv.create(home, symlinks=True)
+    (packages,) = home.glob("lib/python*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    python = str(home / "bin/python")
+    run_to_end(
+        [python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", requirement], tmp_path
+    )
+    shutil.rmtree(source)
+
+    short = ["--set", "stages.0.max_steps=2", "--set", "stages.1.max_steps=2"]
+    ranks = ["--ranks", "2" if way == "wheel" else "1"]
+    done = run_to_end(
+        [str(home / "bin/paracap"), "train", "--data", str(small_data), *short, *ranks], tmp_path
+    )
+    assert f"from {packages}/trainer/ds_configs/zero2.json" in done.stderr
+    assert (tmp_path / "runs/flickr8k/model/model.safetensors").is_file()
+    run_to_end(["bash", "-n", str(packages / "trainer/slurm/pretrain.sh")], tmp_path)

@@ -1,0 +1,255 @@
+"""Trainings through the real `deepspeed` launcher, on one rank and on two."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tarfile
+import time
+
+import psutil
+import pytest
+import torch
+from mlflow import MlflowClient
+from safetensors.torch import load_file
+
+from data_shards.dataset import Dataset
+from data_shards.order import step_positions
+from data_shards.seeds import derive_seed
+from data_shards.tokenizers import load_tokenizer
+from tests.reference import literal_loss
+from tests.support import (
+    ROOT,
+    TINY_RECIPE,
+    clean_environment,
+    deepspeed_command,
+    kill_family,
+    program,
+    run_to_end,
+    tiny_recipe,
+)
+from trainer.models.joint import JointModel
+from trainer.models.layers import Architecture
+from trainer.training.run_folder import RunFolder
+
+# RAdam's first five steps are plain momentum, so a wrong scale of the gradient shows.
+MIXED_STAGE = """stages=[{name: mixed, max_steps: 5,
+    tasks: {caption: {batch: 14}, paraphrase: {batch: 3, weight: 0.1, average: source}},
+    optimizer: {name: radam, learning_rate: 0.1, weight_decay: 0.01, clip: null}}]"""
+CLIPPED = "stages.0.optimizer.clip=0.05"
+LEARNING = """stages=[{name: caption, epochs: 10, tasks: {caption: {batch: 8}},
+    optimizer: {learning_rate: 1e-2}, validation: {every_steps: 100}}]"""
+WITH_DROPOUT = ["model.dropout=0.2", "stages.text.epochs=8", "stages.pictures.epochs=8"]
+LAYOUTS = [
+    (name, passes)
+    for name in ("zero0", "zero1", "zero2", "zero3", "zero3_offload")
+    for passes in (1, 3)
+]
+FP16 = {"torch_autocast": {"enabled": True, "dtype": "float16"}}
+PRECISIONS = {
+    "bf16-autocast": ("zero2", {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}),
+    "fp16-autocast": ("zero2", FP16),
+    "bf16-weights": ("zero2", {"bf16": {"enabled": True}}),
+    # A first scale that overflows, and must come down.
+    "fp16-overflow": ("zero3", {"fp16": {"enabled": True, "initial_scale_power": 24}}),
+}
+
+
+def write_config(folder, name, base, **changes):
+    config = json.loads((ROOT / f"ds_configs/{base.replace('zero0', 'zero1')}.json").read_text())
+    config |= {"bf16": {"enabled": False}, "fp16": {"enabled": False}, **changes}
+    if base == "zero0":
+        config["zero_optimization"]["stage"] = 0
+    if base.startswith("zero3"):  # Or these tiny weights would not be split at all.
+        config["zero_optimization"]["stage3_param_persistence_threshold"] = 0
+    (folder / f"{name}.json").write_text(json.dumps(config))
+    return str(folder / f"{name}.json")
+
+
+def launch(folder, ranks, data):
+    cases = {}
+
+    def add(name, base, settings, data=data, **changes):
+        config = write_config(folder, name, base, **changes)
+        cases[name] = {
+            "recipe": TINY_RECIPE,
+            "settings": settings,
+            "data": str(data),
+            "config": config,
+        }
+
+    for base, passes in LAYOUTS:
+        add(f"{base}-{passes}", base, [MIXED_STAGE], gradient_accumulation_steps=passes)
+    for base in ("zero1", "zero2", "zero3"):
+        add(f"{base}-clipped", base, [MIXED_STAGE, CLIPPED])
+    if ranks == 2:
+        add("fp16-clipped", "zero2", [MIXED_STAGE, CLIPPED], **FP16)
+        add("fp32", "zero2", [LEARNING])
+        for name, (base, changes) in PRECISIONS.items():
+            add(name, base, [LEARNING], **changes)
+        add("unbroken", "zero2", WITH_DROPOUT)
+        add(
+            "damaged",
+            "zero2",
+            ["stages.pictures.tasks.caption.batch=2"],
+            damaged_copy(data, folder),
+        )
+    (folder / "cases.json").write_text(json.dumps(cases))
+    run_to_end(deepspeed_command(ranks, ROOT / "tests/training/cases.py", "cases.json"), folder)
+    return folder
+
+
+def damaged_copy(data, folder):
+    copy = shutil.copytree(data, folder / "damaged-data")
+    with tarfile.open(copy / "train-000001.tar") as tar:
+        offset = tar.getmember("train-000001-000003.features.npy").offset_data
+    with (copy / "train-000001.tar").open("r+b") as stream:
+        stream.seek(offset + 150)
+        stream.write(b"damage")
+    return copy
+
+
+@pytest.fixture(scope="module")
+def one_rank(tmp_path_factory, small_data):
+    return launch(tmp_path_factory.mktemp("one"), 1, small_data)
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory, small_data):
+    return launch(tmp_path_factory.mktemp("two"), 2, small_data)
+
+
+def weights(run):
+    return load_file(run / "model/model.safetensors")
+
+
+def plain_training(run, data, *settings):
+    """The same five steps without DeepSpeed, packing or ranks: the first weights and the last."""
+    recipe = tiny_recipe(MIXED_STAGE, *settings)
+    (stage,) = recipe.stages
+    tokenizer, split = load_tokenizer(run / "tokenizer"), Dataset(data).split("train")
+    torch.manual_seed(derive_seed(recipe.seed, "weights", stage.name))
+    model = JointModel(
+        Architecture(**json.loads((run / "model/config.json").read_text())["architecture"])
+    )
+    first = {name: value.clone() for name, value in model.state_dict().items()}
+    groups = [{"params": [p], "weight_decay": 0.01 * (p.ndim > 1)} for p in model.parameters()]
+    optimizer = torch.optim.RAdam(groups, stage.optimizer.learning_rate)
+    for step in range(5):
+        loss = 0
+        for name, task in stage.tasks.chosen().items():
+            seed = derive_seed(recipe.seed, "order", stage.name, name)
+            samples = split.shuffled(seed, *step_positions(step, len(split), task.batch), True)
+            loss += task.weight * literal_loss(model, name, samples, tokenizer, 0.1, task.average)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), stage.optimizer.clip or torch.inf)
+        optimizer.step()
+        optimizer.zero_grad()
+    return first, model.state_dict()
+
+
+def distance(first, second):
+    return max((first[name] - second[name]).abs().max().item() for name in first)
+
+
+def test_ranks_accumulation_and_zero_stages_give_the_weights_of_a_plain_loop(
+    one_rank, two_ranks, small_data
+):
+    first, expected = plain_training(one_rank / "zero2-1", small_data)
+    assert distance(first, expected) > 0.05
+    lines = RunFolder(one_rank / "zero0-1").metric_lines()
+    for run in (f / f"{base}-{passes}" for f in (one_rank, two_ranks) for base, passes in LAYOUTS):
+        assert distance(weights(run), expected) < 2e-6, run
+        for line, other in zip(RunFolder(run).metric_lines(), lines, strict=True):
+            for key in (key for key in other if "loss" in key or "CIDEr" in key):
+                assert line[key] == pytest.approx(other[key], rel=1e-4), (run, key)
+
+
+def test_clipping_is_torchs_even_under_loss_scaling(one_rank, two_ranks, small_data):
+    first, expected = plain_training(one_rank / "zero2-clipped", small_data, CLIPPED)
+    moved = distance(first, expected)
+    assert 1e-3 < moved < 0.02
+    for run in (f / f"zero{n}-clipped" for f in (one_rank, two_ranks) for n in (1, 2, 3)):
+        assert distance(weights(run), expected) < 1e-6, run
+    assert distance(weights(two_ranks / "fp16-clipped"), expected) < moved / 20
+
+
+@pytest.mark.parametrize("name", PRECISIONS)
+def test_forced_mixed_precision_is_used_and_learns(two_ranks, name):
+    lines, exact = (RunFolder(two_ranks / run).metric_lines() for run in (name, "fp32"))
+    assert lines[0]["loss"] != exact[0]["loss"]
+    assert lines[0]["loss"] == pytest.approx(exact[0]["loss"], rel=0.02)
+    assert lines[-1]["val/loss"] < 0.6 * lines[0]["loss"]
+    assert {value.dtype for value in weights(two_ranks / name).values()} == {torch.float32}
+
+
+def test_damage_that_one_rank_reads_is_an_error_on_all(two_ranks):
+    for rank in (0, 1):
+        assert "train-000001.tar is damaged" in (two_ranks / f"damaged.error{rank}").read_text()
+    assert len(list(two_ranks.glob("*.error*"))) == 2
+
+
+def mlflow_runs(folder):
+    client = MlflowClient(f"sqlite:///{folder}/mlflow.db")
+    return client, client.search_runs([client.get_experiment_by_name("paracap").experiment_id])
+
+
+def test_two_ranks_make_one_mlflow_run_a_training(two_ranks):
+    names = sorted(run.info.run_name for run in mlflow_runs(two_ranks)[1])
+    assert names == sorted(json.loads((two_ranks / "cases.json").read_text()))
+
+
+def test_a_killed_run_resumes_to_the_same_weights(two_ranks, small_data, tmp_path):
+    flags = ["--recipe", TINY_RECIPE, "--data", str(small_data), "--out", "run"]
+    flags += ["--deepspeed_config", str(two_ranks / "unbroken.json")]
+    flags += [word for setting in WITH_DROPOUT for word in ("--set", setting)]
+    run = RunFolder(tmp_path / "run")
+
+    def interrupt(command, step, end):
+        with (tmp_path / "log").open("w") as log:
+            process = psutil.Popen(
+                command, cwd=tmp_path, env=clean_environment(), stdout=log, stderr=subprocess.STDOUT
+            )
+        try:
+            while not run.metric_lines(after=step):
+                assert process.poll() is None, (tmp_path / "log").read_text()
+                time.sleep(0.01)
+            family = [process, *process.children(recursive=True)]
+            ports = [
+                c.laddr.ip
+                for member in family
+                for c in member.net_connections()
+                if c.status == "LISTEN"
+            ]
+            end(process)
+            assert process.wait(120) != 0
+        finally:
+            if process.poll() is None:
+                kill_family(process)
+        psutil.wait_procs(family, 10)
+        assert set(ports) == {"127.0.0.1"}
+        assert not run.model.exists()
+        return (tmp_path / "log").read_text()
+
+    ours = [program("paracap"), "train", "--ranks", "2", *flags]
+    said = interrupt(ours, 9, lambda process: process.send_signal(signal.SIGTERM))
+    assert said.count("Stopped by a signal, and saved") == 1
+    assert "Traceback" not in said
+
+    said = interrupt(deepspeed_command(2, ROOT / "trainer/main.py", *flags), 56 + 17, kill_family)
+    assert "Resuming from run/checkpoints/stage01" in said
+    newest = max(run.checkpoints.glob("stage*[0-9]"))
+    os.truncate(next(newest.glob("*optim_states.pt")), 100)
+
+    done = run_to_end([*ours, "--json"], tmp_path)
+    assert f"{newest.name} is damaged" in done.stderr
+    assert "Resuming from run/checkpoints/stage02" in done.stderr
+    assert json.loads(done.stdout)["images"] == 5
+    assert distance(weights(run.path), weights(two_ranks / "unbroken")) == 0
+    losses = [line["loss"] for line in RunFolder(two_ranks / "unbroken").metric_lines()]
+    assert [line["loss"] for line in run.metric_lines()] == losses
+    client, (tracked,) = mlflow_runs(tmp_path)
+    assert tracked.info.status == "FINISHED"
+    history = client.get_metric_history(tracked.info.run_id, "loss")
+    assert sorted(point.step for point in history) == list(range(1, 113))

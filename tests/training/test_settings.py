@@ -1,0 +1,120 @@
+import json
+import math
+
+import pytest
+import torch
+
+from data_shards.errors import UserError
+from trainer.recipes.schema import OptimizerSettings, ScheduleSettings
+from trainer.training.ds_config import load_settings
+from trainer.training.engine import prepare_deepspeed
+from trainer.training.launch import was_launched
+from trainer.training.optimizers import build_optimizer, schedule_factor
+
+CPU, GPU = torch.device("cpu"), torch.device("cuda")
+
+
+@pytest.fixture
+def written(tmp_path):
+    def load(config):
+        (tmp_path / "mine.json").write_text(json.dumps(config))
+        return load_settings(str(tmp_path / "mine.json"), CPU)
+
+    return load
+
+
+@pytest.mark.parametrize("name", ["zero1", "zero2", "ds_configs/zero3.json", "zero3_offload"])
+@pytest.mark.parametrize(
+    ("device", "ability", "expected"),
+    [
+        (CPU, {"avx2": True}, "fp32"),
+        (CPU, {"amx_bf16": True}, "bf16"),
+        (GPU, (9, 0), "bf16"),
+        (GPU, (7, 5), "fp16"),
+        (GPU, (6, 1), "fp32"),
+    ],
+)
+def test_shipped_configs_follow_the_hardware(name, device, ability, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: ability)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: ability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "This card")
+    settings = load_settings(name, device)
+    assert settings.precision.name == expected
+    assert "because the config says auto" in str(settings.precision)
+    config = settings.for_engine(1, None)
+    assert config["torch_autocast"]["enabled"] == (expected != "fp32")
+    assert '"auto"' not in json.dumps(config)
+
+
+def test_a_written_precision_wins_over_the_hardware(written, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
+    assert (
+        written({"bf16": {"enabled": False}, "fp16": {"enabled": "auto"}}).precision.name == "fp32"
+    )
+    assert (
+        written({"bf16": {"enabled": "auto"}, "fp16": {"enabled": True}}).precision.name == "fp16"
+    )
+
+
+def test_the_recipe_wins_its_own_settings_and_says_so(written, caplog):
+    settings = written({"gradient_clipping": 5, "optimizer": {}, "train_batch_size": "auto"})
+    assert settings.for_engine(1, None)["gradient_clipping"] == 0
+    assert "optimizer" not in settings.for_engine(1, None)
+    assert "sets 'gradient_clipping', but the recipe's" in caplog.text
+    assert "train_batch_size" not in caplog.text
+
+
+def test_a_micro_batch_size_sets_the_accumulation(written):
+    assert written({"train_micro_batch_size_per_gpu": 4}).micro_batches(33, 2) == 5
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"bf16": {"enabled": True}, "fp16": {"enabled": True}}, "Keep one"),
+        ({"bf16": True}, "must be an object"),
+        ({"bf16": {"enabled": "yes"}}, "true, false or"),
+        ({"gradient_accumulation_steps": 0}, "above 0"),
+        ({"zero_optimization": {"stgae": 2}}, "stgae"),
+        ({"zero_optimization": {"stage": "two"}}, "stage"),
+        ({"zero_optimisation": {"stage": 2}}, "Did you mean 'zero_optimization'"),
+    ],
+)
+def test_a_bad_config_is_refused(written, world, config, message):
+    with pytest.raises(UserError, match=rf"mine\.json.*{message}"):
+        prepare_deepspeed(written(config))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("constant", [0.25, 1, 1, 1]),
+        ("noam", [0.25, 1, math.sqrt(4 / 15), math.sqrt(4 / 24)]),
+        ("cosine", [0.25, 1, 0.5, (1 + math.cos(math.pi * 19 / 20)) / 2]),
+        ("step", [0.25, 1, 0.5, 0.25]),
+    ],
+)
+def test_schedules(name, expected):
+    schedule = ScheduleSettings(name=name, warmup_steps=4, decay=0.5, decay_epochs=2)
+    assert [schedule_factor(schedule, step, 24, 5) for step in (0, 3, 14, 23)] == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize("kind", [torch.optim.RAdam, torch.optim.Adam, torch.optim.AdamW])
+def test_optimizers_decay_matrices_only(kind):
+    settings = OptimizerSettings(name=kind.__name__.lower(), weight_decay=0.1, beta2=0.9)
+    optimizer = build_optimizer(torch.nn.Linear(2, 2).parameters(), settings)
+    assert type(optimizer) is kind
+    decays = {group["params"][0].ndim: group["weight_decay"] for group in optimizer.param_groups}
+    assert (decays, optimizer.defaults["betas"]) == ({2: 0.1, 1: 0}, (0.9, 0.9))
+
+
+def test_sruns_variables_become_the_usual_ones(monkeypatch):
+    environment = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3", "SLURM_LOCALID": "1"}
+    monkeypatch.setattr("os.environ", environment)
+    with pytest.raises(UserError, match="MASTER_ADDR"):
+        was_launched()
+    environment |= {"MASTER_ADDR": "n1", "MASTER_PORT": "1"}
+    assert was_launched()
+    assert [environment[name] for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")] == ["3", "4", "1"]

@@ -1,0 +1,196 @@
+"""Whole trainings on one rank, within the test process."""
+
+import json
+import os
+import shutil
+
+import pytest
+import torch
+from mlflow import MlflowClient
+from safetensors.torch import load_file
+
+from data_shards.dataset import Dataset
+from data_shards.errors import UserError
+from data_shards.files import claim_folder
+from data_shards.tokenizers import load_tokenizer
+from data_shards.tokenizers.base import UNK
+from paracap import Captioner
+from tests.support import free_port, make_scene_shards, snapshot, tiny_recipe
+from trainer.recipes import load_recipe, shipped_recipes
+from trainer.recipes.schema import DataSettings
+from trainer.training import engine
+from trainer.training.corpus import Corpus
+from trainer.training.run_folder import RunFolder
+from trainer.training.train import train
+
+STANDING_STILL = "stages.pictures.optimizer.learning_rate=1e-30"
+
+
+@pytest.fixture
+def run(world, small_data, tmp_path):
+    def start(*settings, out="run", data=small_data, config="zero2"):
+        train(tiny_recipe(*settings), data, tmp_path / out, config, world)
+        return RunFolder(tmp_path / out)
+
+    return start
+
+
+def parts(folder):
+    weights = load_file(folder / "model.safetensors")
+    names = ("text_embedding", "image_embedding", "encoder", "decoder")
+    return {
+        name: torch.cat([v.flatten() for key, v in weights.items() if key.startswith(name)])
+        for name in names
+    }
+
+
+def test_each_transfer_keeps_its_parts_and_the_rest_is_fresh(run):
+    alone = "stages=[{name: pictures, tasks: {caption: {}}, epochs: 1}]"
+    fresh = parts(run(alone, STANDING_STILL, out="alone").model)
+    kinds = {
+        "none": [],
+        "encoder": ["encoder"],
+        "decoder": ["decoder"],
+        "both": ["encoder", "decoder"],
+    }
+    for kind, kept in kinds.items():
+        folder = run(f"stages.pictures.transfer={kind}", STANDING_STILL, out=kind)
+        pretrained, final = parts(folder.path / "stages/01-text"), parts(folder.model)
+        for name in ("encoder", "decoder"):
+            assert not torch.allclose(pretrained[name], fresh[name])
+            torch.testing.assert_close(final[name], (pretrained if name in kept else fresh)[name])
+
+
+def test_nothing_is_frozen_after_transfer_and_an_idle_part_stands_still(run):
+    folder = run("stages.pictures.optimizer.weight_decay=0.1")
+    before, after = parts(folder.path / "stages/01-text"), parts(folder.model)
+    assert [name for name in before if torch.equal(before[name], after[name])] == ["text_embedding"]
+
+
+def test_early_stopping_exports_the_best_weights_and_not_the_last(run):
+    stage = """stages=[{name: c, epochs: 200, tasks: {caption: {batch: 2, label_smoothing: 0}},
+        optimizer: {learning_rate: 0.03}, validation: {patience: 2, every_steps: 4}}]"""
+    folder = run(stage, "data.paired_images=2")
+    checks = [line for line in folder.metric_lines() if "val/loss" in line]
+    assert min(checks, key=lambda line: line["val/loss"]) is checks[-3]
+    assert checks[-1]["step"] < 200
+    shorter = run(
+        stage, "data.paired_images=2", f"stages.c.max_steps={checks[-3]['step']}", out="short"
+    )
+    torch.testing.assert_close(parts(folder.model), parts(shorter.model), atol=0, rtol=0)
+    assert len(list(folder.checkpoints.glob("stage*"))) == 2
+
+
+def test_the_schedule_reaches_the_optimizer(run):
+    half = ["stages.text.max_steps=1", "stages.text.optimizer.learning_rate=0.005"]
+    warming = ["stages.text.max_steps=1", "stages.text.schedule.warmup_steps=2"]
+    torch.testing.assert_close(
+        parts(run(*half, out="a").model), parts(run(*warming, out="b").model)
+    )
+
+
+def test_the_papers_split_shares_no_image(small_data):
+    corpus = Corpus(Dataset(small_data), DataSettings(paired_images=20, captions_per_image=2))
+    pictured, rest = list(corpus.pictured.texts()), list(corpus.paraphrased.texts())
+    assert (len(pictured), len(rest)) == (20, 23)
+    assert len({sample.id for sample in pictured + rest}) == 43
+    assert [max(len(sample.captions) for sample in part) for part in (pictured, rest)] == [2, 5]
+    with pytest.raises(UserError, match="has 43 training images"):
+        Corpus(Dataset(small_data), DataSettings(paired_images=44))
+
+
+def test_the_vocabulary_comes_from_the_training_split_alone(run, tmp_path):
+    data = make_scene_shards(tmp_path, train=1)
+    tokenizer = load_tokenizer(run(data=data).model)
+    (seen,) = Dataset(data).split("train").texts()
+    assert len(tokenizer) == 4 + len(set(tokenizer.normalize(seen.captions[0]).split()))
+    assert UNK in tokenizer.encode(next(Dataset(data).split("val").texts()).captions[3])
+
+
+def test_one_caption_an_image_skips_paraphrasing_and_says_so(run, caplog):
+    folder = run("data.captions_per_image=1", "stages.pictures.schedule.warmup_steps=99")
+    assert {line["stage"] for line in folder.metric_lines()} == {"pictures"}
+    assert "leaves out its paraphrase task" in caplog.text
+    assert "within its warm-up of 99" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["unigram", "bpe"])
+def test_a_subword_model_needs_nothing_beside_its_folder(run, small_data, tmp_path, kind):
+    folder = run(f"tokenizer.kind={kind}")
+    shutil.move(folder.model, tmp_path / "elsewhere")
+    caption = json.loads((folder.path / "results-val.json").read_text())[0]
+    shutil.rmtree(folder.path)
+    photo = small_data.parent / f"pictures/val/{caption['image_id']:05d}.png"
+    assert Captioner.load(tmp_path / "elsewhere").caption(photo) == caption["caption"]
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_every_shipped_recipe_runs(name, world, small_data, tmp_path):
+    short = [f"stages.{stage.name}.max_steps=1" for stage in load_recipe(name).stages]
+    recipe = load_recipe(name, [*short, "model.width=16", "model.feed_forward=16"])
+    assert "CIDEr" in train(recipe, small_data, tmp_path / "run", "zero2", world)["scores"]
+
+
+def test_a_used_folder_is_never_overwritten(run, tmp_path):
+    folder = run()
+    before = snapshot(folder.path)
+    with pytest.raises(UserError, match=r"stages\.text\.epochs: was 1, now 2"):
+        run("stages.text.epochs=2")
+    with pytest.raises(UserError, match="trained on other data"):
+        run(data=make_scene_shards(tmp_path / "other", train=9))
+    with pytest.raises(UserError, match="holds other files"):
+        run(out="other")
+    with claim_folder(folder.path, "run.json"), pytest.raises(UserError, match="in use"):
+        run()
+    run()
+    assert snapshot(folder.path) == before
+
+
+def test_a_cut_off_tar_is_found_before_anything_is_written(run, small_data, tmp_path):
+    data = shutil.copytree(small_data, tmp_path / "data")
+    os.truncate(data / "train-000002.tar", 600)
+    with pytest.raises(UserError, match=r"train-000002\.tar is cut off"):
+        run(data=data)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("config", ["zero1", "zero2", "zero3", "zero3_offload"])
+def test_a_failed_save_leaves_the_last_checkpoint_whole(run, monkeypatch, config):
+    settings = ["model.dropout=0.1", "stages.pictures.epochs=3"]
+    whole_save = engine.Engine.save
+
+    def save_until_the_disk_is_full(self, folder):
+        whole_save(self, folder)
+        if folder.name.startswith("stage02-step000000014"):
+            raise OSError(28, "No space left on device", str(folder))
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="Free some space"):
+        patch.setattr(engine.Engine, "save", save_until_the_disk_is_full)
+        run(*settings, config=config)
+    with pytest.raises(UserError, match="was saved with ranks 1, ZeRO"):
+        run(*settings, config="zero3" if config == "zero1" else "zero1")
+    resumed, unbroken = run(*settings, config=config), run(*settings, config=config, out="other")
+    torch.testing.assert_close(parts(resumed.model), parts(unbroken.model), atol=0, rtol=0)
+    assert [line["step"] for line in resumed.metric_lines()] == list(range(1, 29))
+    assert not list(resumed.checkpoints.glob("*.partial"))
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(run):
+    with pytest.raises(UserError, match=r"Lower stages\.text\.optimizer\.learning_rate"):
+        run("stages.text.optimizer.learning_rate=1e30")
+
+
+def test_metrics_reach_mlflow_once_its_store_is_back(run, monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    folder = run()
+    assert folder.model.is_dir()
+    assert "Cannot log to mlflow" in caplog.text
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/chosen.db")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "mine")
+    run()
+    client = MlflowClient(f"sqlite:///{tmp_path}/chosen.db")
+    (tracked,) = client.search_runs([client.get_experiment_by_name("mine").experiment_id])
+    history = client.get_metric_history(tracked.info.run_id, "loss")
+    assert [point.value for point in history] == [line["loss"] for line in folder.metric_lines()]
+    assert os.environ.get("DO_NOT_TRACK") or os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"

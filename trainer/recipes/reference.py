@@ -1,0 +1,24 @@
+"""The table of keys in docs/recipes.md. `python -m trainer.recipes.reference` prints it."""
+
+import json
+from typing import Literal, get_args, get_origin
+
+from trainer.recipes import keys_of
+from trainer.recipes.schema import Recipe, Tasks, TaskSettings
+
+
+def key_table() -> str:
+    rows: dict[str, str] = {}
+    for key, field in keys_of(Recipe).items():
+        parent, _, name = key.rpartition(".")
+        if parent.rpartition(".")[2] in Tasks.model_fields and name in TaskSettings.model_fields:
+            key = f"stages.NAME.tasks.TASK.{name}"
+        default = "required" if field.is_required() else json.dumps(field.default).strip('"')
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+        listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+        rows.setdefault(key, f"| `{key}` | {default} | {field.description}{listed} |")
+    return "\n".join(["| key | default | meaning |", "|---|---|---|", *rows.values()])
+
+
+if __name__ == "__main__":
+    print(key_table())
