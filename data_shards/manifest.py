@@ -7,9 +7,11 @@ from typing import Any
 from data_shards.errors import UserError, suggest
 from data_shards.extractors.base import Identity
 from data_shards.files import fingerprint, read_versioned, write_json
+from data_shards.records import ImageId
 
 MANIFEST = "manifest.json"
 LEFT_OUT_REPORT = "left_out.jsonl"
+PREVIEWS = 3  # Of the first validation images, for the pictures that training draws.
 FORMAT, VERSION = "paracap-shards", 1
 REBUILD = "Copy it again, or run the same `paracap shards` command again, which rebuilds it."
 
@@ -47,6 +49,10 @@ class Manifest:
                 "`paracap shards --new-splits` makes train, val and test."
             )
         return self.splits[split]
+
+
+def preview_path(folder: Path, image_id: ImageId) -> Path:
+    return folder / "previews" / f"{fingerprint(image_id)}.jpg"
 
 
 def read_manifest(folder: Path, *, unfinished: bool = False) -> Manifest:

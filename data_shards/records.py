@@ -41,6 +41,10 @@ class Regions:
     features: NDArray[np.float16]  # [regions, feature size]
     boxes: NDArray[np.float32]  # [regions, 4]: left, top, right, bottom, in the picture's pixels
 
+    def unit_boxes(self, size: tuple[int, int]) -> NDArray[np.float32]:
+        """The boxes in shares of the picture's width and height."""
+        return self.boxes / np.array(size * 2, np.float32)
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:

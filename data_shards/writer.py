@@ -4,14 +4,23 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from data_shards.errors import UserError
 from data_shards.extractors.base import EXTRACTION_BATCH, Extractor, describe, differences
-from data_shards.files import claim_folder, file_sha256, fingerprint, write_text
-from data_shards.manifest import LEFT_OUT_REPORT, MANIFEST, Manifest, Shard, read_manifest
+from data_shards.files import claim_folder, file_sha256, fingerprint, replacing, write_text
+from data_shards.manifest import (
+    LEFT_OUT_REPORT,
+    MANIFEST,
+    PREVIEWS,
+    Manifest,
+    Shard,
+    preview_path,
+    read_manifest,
+)
 from data_shards.pictures import BadPictureError, PictureFolder, open_picture
 from data_shards.progress import Progress
 from data_shards.records import CaptionedImage, CaptionSet, LeftOut, Sample
@@ -21,6 +30,7 @@ from data_shards.shard_file import index_name, read_index, write_shard
 log = logging.getLogger(__name__)
 
 FAULTS_SHOWN = 5
+PREVIEW_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,7 @@ def write_shards(
                     faults.add([LeftOut("picture", *fault) for fault in damaged.items()])
                 if shard.images:
                     manifest.splits.setdefault(stem.rpartition("-")[0], []).append(shard)
+        _write_previews(plan.get("val-000000", []), out)
         _report(faults, out)
         manifest.left_out, manifest.complete = faults.counts(), True
         manifest.save(out)
@@ -185,6 +196,15 @@ def _extract(
         for (image, size), regions in zip(opened, extracted, strict=True):
             yield Sample(image.id, image.file, size, image.captions, regions)
         progress.advance(len(batch))
+
+
+def _write_previews(members: Sequence[_Picture], out: Path) -> None:
+    for member in members[:PREVIEWS]:
+        # A damaged picture is in the report already.
+        with suppress(BadPictureError), replacing(preview_path(out, member.image.id)) as temporary:
+            picture = open_picture(member.path)
+            picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+            picture.save(temporary, "jpeg", quality=90)
 
 
 def _report(faults: _Faults, out: Path) -> None:

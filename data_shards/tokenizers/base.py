@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import regex
 
@@ -31,6 +31,12 @@ class Normalizer:
         return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+class EncodedWords(NamedTuple):
+    words: list[str]
+    ids: list[int]
+    owners: list[int]  # For each id, the number of its word.
+
+
 class Tokenizer(Protocol):
     """`decode(encode(text)) == normalize(text)`, for all text that the vocabulary covers."""
 
@@ -41,6 +47,9 @@ class Tokenizer(Protocol):
 
     def encode(self, text: str) -> list[int]:
         """Ids without BOS or EOS."""
+
+    def encode_words(self, text: str) -> EncodedWords:
+        """The same ids, with the words that they spell."""
 
     def decode(self, ids: Sequence[int]) -> str: ...
 

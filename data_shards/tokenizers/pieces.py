@@ -2,12 +2,16 @@
 
 import io
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate
 
 import sentencepiece
 
 from data_shards.errors import UserError
-from data_shards.tokenizers.base import BOS, EOS, PAD, UNK, Normalizer
+from data_shards.tokenizers.base import BOS, EOS, PAD, UNK, EncodedWords, Normalizer
+from data_shards.tokenizers.words import split_words
 
 MOST_TRAINING_SENTENCES = 2_000_000
 _SPACE_MARK = "\u2581"  # sentencepiece's stand-in for a space
@@ -70,6 +74,24 @@ class PieceTokenizer:
         for part in others:
             ids += self._literal_mark + self._pieces.encode(part)
         return ids
+
+    @cached_property
+    def _byte_counts(self) -> list[int]:
+        pieces = self._pieces
+        return [
+            1
+            if pieces.is_byte(n)
+            else len(pieces.id_to_piece(n).replace(_SPACE_MARK, " ").encode())
+            for n in range(len(self))
+        ]
+
+    def encode_words(self, text: str) -> EncodedWords:
+        """A piece belongs to the word in which it ends."""
+        words, ids = split_words(self.normalize(text)), self.encode(text)
+        word_ends = list(accumulate(len(word.encode()) for word in words))
+        piece_ends = accumulate(self._byte_counts[number] for number in ids)
+        owners = [bisect_left(word_ends, end) for end in piece_ends]
+        return EncodedWords([word.lstrip() for word in words], ids, owners)
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._pieces.decode(list(ids)).split())

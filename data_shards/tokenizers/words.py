@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import regex
 
-from data_shards.tokenizers.base import SPECIAL_TOKENS, UNK, Normalizer
+from data_shards.tokenizers.base import SPECIAL_TOKENS, UNK, EncodedWords, Normalizer
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}]]+"
@@ -15,12 +15,18 @@ _LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}]]+"
 _TOKEN = regex.compile(
     rf" ?(?:'(?=s\b))?{_LETTERS}(?:['\u2019-]{_LETTERS})*| ?[^ ]\p{{M}}*", regex.VERSION1
 )
+_UNSPACED_CHARACTER = regex.compile(rf"([{_UNSPACED}]\p{{M}}*)")
 
 
-def _split(text: str) -> list[str]:
+def split_words(text: str) -> list[str]:
     if text.isascii() and text.replace(" ", "").isalnum():
         return [" " + word for word in text.split()]
     return list(_TOKEN.findall(" " + text))
+
+
+def split_unspaced(words: Iterable[str]) -> list[str]:
+    """The words, with those of scripts without spaces taken apart into characters."""
+    return [part for word in words for part in _UNSPACED_CHARACTER.split(word) if part]
 
 
 class WordTokenizer:
@@ -37,7 +43,7 @@ class WordTokenizer:
     ) -> "WordTokenizer":
         counts: Counter[str] = Counter()
         for sentence in sentences:
-            counts.update(_split(normalize(sentence)))
+            counts.update(split_words(normalize(sentence)))
         kept = [word for word, count in counts.items() if count >= min_count]
         return cls(sorted(kept, key=lambda word: (-counts[word], word)), normalize)
 
@@ -53,7 +59,12 @@ class WordTokenizer:
         return len(self._tokens)
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(token, UNK) for token in _split(self.normalize(text))]
+        return [self._ids.get(token, UNK) for token in split_words(self.normalize(text))]
+
+    def encode_words(self, text: str) -> EncodedWords:
+        tokens = split_words(self.normalize(text))
+        ids = [self._ids.get(token, UNK) for token in tokens]
+        return EncodedWords([token.lstrip() for token in tokens], ids, list(range(len(ids))))
 
     def decode(self, ids: Sequence[int]) -> str:
         return "".join(self._tokens[number] for number in ids).strip()

@@ -13,9 +13,33 @@ from tqdm import tqdm
 
 from data_shards.allocator import keep_freed_memory
 from data_shards.errors import SharedError, UserError, describe_error
-from trainer.commands import bench, caption, evaluate, inspect, paraphrase, score, shards, train
+from trainer.commands import (
+    bench,
+    caption,
+    curves,
+    evaluate,
+    explain,
+    inspect,
+    paraphrase,
+    pointing,
+    score,
+    shards,
+    train,
+)
 
-COMMANDS = (shards, inspect, train, caption, paraphrase, evaluate, score, bench)
+COMMANDS = (
+    shards,
+    inspect,
+    train,
+    caption,
+    paraphrase,
+    evaluate,
+    score,
+    explain,
+    pointing,
+    curves,
+    bench,
+)
 
 
 class _Messages(logging.Handler):

@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from PIL import Image
@@ -11,19 +12,36 @@ from PIL import Image
 from data_shards.errors import UserError
 from data_shards.pictures import BadPictureError, list_pictures, open_picture
 from data_shards.progress import Progress
-from trainer.commands.common import Report, add_model, candidates_report, decoding_options
+from trainer.commands.common import (
+    Report,
+    add_decoding,
+    add_extractor_copy,
+    candidates_report,
+    decoding_options,
+)
+from trainer.inference.locations import is_model_or_run
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
-    parser.add_argument("photos", metavar="PHOTO|DIR", type=Path, nargs="+")
-    parser.add_argument("--extractor", metavar="DIR", help="a local copy of the model's extractor")
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a model folder, or a run")
+    parser.add_argument(
+        "photos",
+        metavar="PHOTO|DIR",
+        type=Path,
+        nargs="+",
+        help="more models may come first, for an ensemble",
+    )
+    add_extractor_copy(parser)
+    add_decoding(parser)
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    paths = [path for named in arguments.photos for path in _pictures_in(named)]
+    others = list(takewhile(is_model_or_run, arguments.photos))
+    if len(others) == len(arguments.photos):
+        raise UserError(f"{others[-1]} is a model too. Name photos after the models.")
+    paths = [path for named in arguments.photos[len(others) :] for path in _pictures_in(named)]
     opened: list[str] = []
 
     def readable() -> Iterator[Image.Image]:
@@ -41,7 +59,7 @@ def run(arguments: argparse.Namespace) -> Report:
     from trainer.inference.captioner import Captioner
 
     captioner = Captioner.load(
-        arguments.model, device=arguments.device, extractor=arguments.extractor
+        [arguments.model, *others], device=arguments.device, extractor=arguments.extractor
     )
     found = captioner.candidates(readable(), **decoding_options(arguments))
     report = candidates_report(("file", "caption"), opened, found, bool(arguments.n_best))

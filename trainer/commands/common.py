@@ -25,9 +25,16 @@ def count(text: str) -> int:
     return int(text)
 
 
-def add_model(parser: argparse.ArgumentParser, n_best: bool = True) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder, or a run")
+def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def add_extractor_copy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--extractor", metavar="DIR", help="a local copy of the model's extractor")
+
+
+def add_decoding(parser: argparse.ArgumentParser, n_best: bool = True) -> None:
+    add_device(parser)
     group = parser.add_argument_group("decoding (the defaults are stored with the model)")
     group.add_argument("--beam", type=count, help="beam width; 1 is greedy")
     group.add_argument("--length-penalty", type=float, help="0 favours short sentences, 1 none")
@@ -69,7 +76,7 @@ def candidates_report(
 
 
 def scores_text(values: Mapping[str, float]) -> str:
-    return "\n".join(f"{name:<8} {value:.4f}" for name, value in values.items())
+    return "\n".join(f"{name:<11} {value:.4f}" for name, value in values.items())
 
 
 def scores_report(values: Mapping[str, float], missing: Mapping[str, str]) -> Report:

@@ -8,14 +8,23 @@ from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.extractors.base import require_same
 from data_shards.readers.results import read_results
-from trainer.commands.common import Report, add_meteor, add_model, decoding_options, scores_report
+from trainer.commands.common import (
+    Report,
+    add_decoding,
+    add_meteor,
+    decoding_options,
+    scores_report,
+)
 from trainer.inference.locations import find_model, read_config
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser, n_best=False)
+    parser.add_argument(
+        "models", metavar="MODEL", type=Path, nargs="+", help="several form an ensemble"
+    )
+    add_decoding(parser, n_best=False)
     parser.add_argument("--data", type=Path, required=True, help="made by `paracap shards`")
     parser.add_argument("--split", default="test", help="default: %(default)s")
     parser.add_argument(
@@ -28,8 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    folder, dataset = find_model(Path(arguments.model), "caption"), Dataset(arguments.data)
-    require_same(read_config(folder)["extractor"], dataset.manifest.extractor, arguments.data)
+    dataset = Dataset(arguments.data)
+    for path in arguments.models:
+        extractor = read_config(find_model(path, "caption"))["extractor"]
+        require_same(extractor, dataset.manifest.extractor, arguments.data)
     dataset.check_files([arguments.split])
     if arguments.out and arguments.out.exists():
         try:
@@ -45,12 +56,15 @@ def run(arguments: argparse.Namespace) -> Report:
         score_captioned,
         write_results,
     )
-    from trainer.inference.model_folder import load_model
+    from trainer.inference.model_folder import load_captioners
 
-    model, split = load_model(folder, arguments.device), dataset.split(arguments.split)
-    decoding = model.decoding.changed(**decoding_options(arguments))
-    images = list(caption_split(model, split, range(len(split)), decoding))
-    out = arguments.out or free_results_path(images, Path(arguments.model), arguments.split)
+    models, split = (
+        load_captioners(arguments.models, arguments.device),
+        dataset.split(arguments.split),
+    )
+    decoding = models[0].decoding.changed(**decoding_options(arguments))
+    images = list(caption_split(models, split, range(len(split)), decoding))
+    out = arguments.out or free_results_path(images, arguments.models[0], arguments.split)
     write_results(images, out)
     log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
     scores = score_captioned(images, arguments.meteor)

@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from trainer.commands.common import Report, add_model, candidates_report, decoding_options
+from trainer.commands.common import Report, add_decoding, candidates_report, decoding_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    parser.add_argument("model", metavar="MODEL", help="a model folder, or a run")
+    add_decoding(parser)
     parser.add_argument("sentences", metavar="SENTENCE", nargs="+")
 
 

@@ -14,7 +14,7 @@ from data_shards.extractors import (
 from data_shards.readers import READERS, read_captions
 from data_shards.splits import complete_splits
 from data_shards.writer import ShardOptions, write_shards
-from trainer.commands.common import Report, count
+from trainer.commands.common import Report, add_device, count
 from trainer.commands.inspect import describe_data, outline
 
 
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"pixels a side (default: {DEFAULT_RESOLUTION}; for other extractors, their own)",
     )
     add("--grid", type=count, help=f"regions a side (default: {DEFAULT_GRID})")
-    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add_device(parser)
     add("--format", choices=[reader.name for reader in READERS], help="default: by the content")
     add("--new-splits", action="store_true", help="ignore the files' splits, and make new ones")
     add(

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from data_shards.tokenizers.base import BOS, EOS
-from trainer.decoding.state import DecodingState, Hypothesis, ban_tokens
+from trainer.decoding.rules import Hypothesis, Rules
+from trainer.models.protocols import DecodingState
 
 _GROUP = 32
 
 
 def beam_search(
-    state: DecodingState, max_length: int, width: int, length_penalty: float, n_best: int
+    state: DecodingState, rules: Rules, width: int, length_penalty: float, n_best: int
 ) -> list[list[Hypothesis]]:
     """Each source's `n_best` sentences, by log-probability / length ** `length_penalty`.
 
@@ -23,8 +24,8 @@ def beam_search(
     active = list(range(state.sources))
     sums = torch.zeros(state.sources, 1, device=device)  # [sources, beams]
     written = torch.full((state.sources, 1), BOS, device=device)  # [sources * beams, length + 1]
-    for length in range(max_length + 1):
-        log_p = ban_tokens(state.step(written[:, -1]), length, max_length)
+    for length in range(rules.max_length + 1):
+        log_p = rules.apply(state.step(written[:, -1]), length)
         beams, words = sums.shape[1], log_p.shape[1]
         endings = sums + log_p[:, EOS].view(-1, beams)
         log_p[:, EOS] = -torch.inf
@@ -45,7 +46,7 @@ def beam_search(
             del best[n_best:]
 
         # A beam's sum only falls, so its score is at most that sum at the greatest length.
-        reach = (sums[:, 0] / (max_length + 1) ** length_penalty).tolist()
+        reach = (sums[:, 0] / (rules.max_length + 1) ** length_penalty).tolist()
         going = [
             slot
             for slot, source in enumerate(active)

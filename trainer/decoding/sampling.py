@@ -6,16 +6,17 @@ import torch
 from torch import Tensor
 
 from data_shards.tokenizers.base import BOS, EOS
-from trainer.decoding.state import DecodingState, Hypothesis, ban_tokens
+from trainer.decoding.rules import Hypothesis, Rules
+from trainer.models.protocols import DecodingState
 
 
-def greedy(state: DecodingState, max_length: int) -> list[list[Hypothesis]]:
-    return _roll_out(state, max_length, 1, lambda log_p: log_p.max(1).indices)
+def greedy(state: DecodingState, rules: Rules) -> list[list[Hypothesis]]:
+    return _roll_out(state, rules, 1, lambda log_p: log_p.max(1).indices)
 
 
 def sample(
     state: DecodingState,
-    max_length: int,
+    rules: Rules,
     count: int,
     temperature: float,
     generator: torch.Generator | None,
@@ -28,22 +29,22 @@ def sample(
         points = 1 - torch.rand(len(sums), 1, generator=generator, device=sums.device)
         return torch.searchsorted(sums, points * sums[:, -1:])[:, 0]
 
-    return _roll_out(state, max_length, count, draw)
+    return _roll_out(state, rules, count, draw)
 
 
 def _roll_out(
-    state: DecodingState, max_length: int, count: int, choose: Callable[[Tensor], Tensor]
+    state: DecodingState, rules: Rules, count: int, choose: Callable[[Tensor], Tensor]
 ) -> list[list[Hypothesis]]:
     device, total = state.device, state.sources * count
     rows = torch.arange(total, device=device)  # Those still being decoded.
     if count > 1:
         state.select(rows // count)
-    written = torch.full((total, max_length + 1), EOS, device=device)
+    written = torch.full((total, rules.max_length + 1), EOS, device=device)
     sums = torch.zeros(total, device=device)
     tokens = torch.full((total,), BOS, device=device)
-    for length in range(max_length + 1):
+    for length in range(rules.max_length + 1):
         ended = tokens == EOS
-        log_p = ban_tokens(state.step(tokens), length, max_length)
+        log_p = rules.apply(state.step(tokens), length)
         tokens = choose(log_p).masked_fill(ended, EOS)
         written[rows, length] = tokens
         sums[rows] += log_p.gather(1, tokens[:, None])[:, 0].masked_fill(ended, 0)

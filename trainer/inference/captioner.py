@@ -10,31 +10,34 @@ from PIL import Image
 
 from data_shards.extractors import restore_extractor
 from data_shards.extractors.base import EXTRACTION_BATCH, Extractor
+from data_shards.files import fingerprint
 from data_shards.pictures import open_picture, to_rgb
 from data_shards.records import Regions
 from trainer.inference.generation import Candidate, batched, from_regions
-from trainer.inference.locations import find_model
-from trainer.inference.model_folder import TrainedModel, load_model
+from trainer.inference.model_folder import TrainedModel, load_captioners
 
-Photo = str | os.PathLike[str] | Image.Image
+Place = str | os.PathLike[str]
+Photo = Place | Image.Image
 
 
 class Captioner:
     """Captions photos. The options of decoding are those of `paracap caption`."""
 
-    def __init__(self, model: TrainedModel, extractor: str | None = None) -> None:
-        self._model, self._extractor_name = model, extractor
+    def __init__(self, models: list[TrainedModel], extractor: str | None = None) -> None:
+        self._models, self._extractor_name = models, extractor
 
     @classmethod
     def load(
         cls,
-        path: str | os.PathLike[str],
+        path: Place | Iterable[Place],
         *,
         device: str | None = None,
         extractor: str | None = None,
     ) -> "Captioner":
-        """`path` is a model or a run. `extractor` is a folder with the extractor's weights."""
-        return cls(load_model(find_model(Path(path), "caption"), device), extractor)
+        """`path` is a model or a run, or several for an ensemble. `extractor` is a folder with the
+        extractor's weights."""
+        paths = [path] if isinstance(path, str | os.PathLike) else path
+        return cls(load_captioners(list(map(Path, paths)), device), extractor)
 
     @overload
     def caption(self, photos: Photo, **options: Any) -> str: ...
@@ -49,23 +52,34 @@ class Captioner:
 
     def candidates(self, photos: Photo | Iterable[Photo], **options: Any) -> list[list[Candidate]]:
         """For each photo, its `n_best` captions with their log-probabilities."""
-        decoding = self._model.decoding.changed(**options)
+        decoding = self._models[0].decoding.changed(**options)
         several: Any = [photos] if _is_one(photos) else photos
-        return list(from_regions(self._model, self._regions(several), decoding))
+        return list(from_regions(self._models, self._regions(several), decoding))
 
     @cached_property
-    def _extractor(self) -> Extractor:
-        device = str(self._model.device)
-        return restore_extractor(self._model.extractor, device, self._extractor_name)
+    def _extractors(self) -> dict[str, Extractor]:
+        """Members of an ensemble share an extractor where they can."""
+        identities = {fingerprint(model.extractor): model.extractor for model in self._models}
+        place = (str(self._models[0].device), self._extractor_name)
+        return {key: restore_extractor(identity, *place) for key, identity in identities.items()}
 
-    def _regions(self, photos: Iterable[Photo]) -> Iterator[Regions]:
+    def _regions(self, photos: Iterable[Photo]) -> Iterator[tuple[Regions, ...]]:
         pictures = (
             to_rgb(photo) if isinstance(photo, Image.Image) else open_picture(Path(photo))
             for photo in photos
         )
-        prepared = (self._extractor.prepare(picture) for picture in pictures)
+        prepared = (
+            {key: one.prepare(picture) for key, one in self._extractors.items()}
+            for picture in pictures
+        )
         for batch in batched(prepared, EXTRACTION_BATCH):
-            yield from self._extractor.extract(batch)
+            found = {
+                key: one.extract([ready[key] for ready in batch])
+                for key, one in self._extractors.items()
+            }
+            yield from zip(
+                *(found[fingerprint(model.extractor)] for model in self._models), strict=True
+            )
 
 
 def _is_one(photos: object) -> bool:

@@ -13,6 +13,7 @@ from trainer.inference.generation import from_regions
 from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
 from trainer.metrics.scoring import Scores, score_captions
+from trainer.metrics.style import style_of
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,12 @@ class Captioned:
 
 
 def caption_split(
-    model: TrainedModel, split: Split, positions: Sequence[int], decoding: Decoding
+    models: Sequence[TrainedModel], split: Split, positions: Sequence[int], decoding: Decoding
 ) -> Iterator[Captioned]:
-    images = (sample.regions for sample in split.stored(positions, True) if sample.regions)
-    generated = from_regions(model, images, decoding)
+    images = (
+        [sample.regions] * len(models) for sample in split.stored(positions, True) if sample.regions
+    )
+    generated = from_regions(models, images, decoding)
     with Progress("Captioning", len(positions), "images") as progress:
         for sample, found in zip(split.stored(positions, False), generated, strict=True):
             progress.advance()
@@ -38,7 +41,8 @@ def score_captioned(images: Sequence[Captioned], meteor: bool = False) -> Scores
     if not all(image.references for image in images):
         return Scores({}, {"Every score": "the split has no captions to score against."})
     captions = [image.caption for image in images]
-    return score_captions(captions, [image.references for image in images], meteor=meteor)
+    scores = score_captions(captions, [image.references for image in images], meteor=meteor)
+    return Scores(scores.values | style_of(captions), scores.missing)
 
 
 def _results_text(images: Sequence[Captioned]) -> str:

@@ -1,6 +1,6 @@
-"""From regions or sentences to text, a batch at a time."""
+"""From regions or sentences to text, a batch at a time, by one model or an ensemble."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
@@ -9,8 +9,9 @@ import torch
 
 from data_shards.records import Regions
 from trainer.decoding.beam import beam_search
+from trainer.decoding.ensemble import EnsembleState
+from trainer.decoding.rules import Hypothesis, Rules
 from trainer.decoding.sampling import greedy, sample
-from trainer.decoding.state import Hypothesis
 from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
 from trainer.models.joint import JointModel
@@ -18,6 +19,7 @@ from trainer.models.packing import Sentences, Vectors, to_device
 from trainer.tasks.base import pack_regions, pack_sentences
 
 T = TypeVar("T")
+Sources = Sequence[Sentences | Vectors]  # The same inputs, as each model reads them.
 
 ROWS_IN_A_BATCH = 400  # Sources times beams.
 
@@ -36,31 +38,44 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 @torch.inference_mode()
 def search(
-    network: JointModel,
-    source: Sentences | Vectors,
+    networks: Sequence[JointModel],
+    sources: Sources,
     decoding: Decoding,
     generator: torch.Generator | None = None,
+    allow_unknown: bool = False,
 ) -> list[list[Hypothesis]]:
-    limit = decoding.max_length
-    state = network.decoder.start(network.encode(source), limit + 1)
+    rules = Rules(decoding.max_length, allow_unknown)
+    states = [
+        network.decoder.start(network.encode(source), rules.max_length + 1)
+        for network, source in zip(networks, sources, strict=True)
+    ]
+    state = states[0] if len(states) == 1 else EnsembleState(states)
     if decoding.sample:
-        return sample(state, limit, decoding.n_best, decoding.temperature, generator)
+        return sample(state, rules, decoding.n_best, decoding.temperature, generator)
     if decoding.beam == 1:
-        return greedy(state, limit)
-    return beam_search(state, limit, decoding.beam, decoding.length_penalty, decoding.n_best)
+        return greedy(state, rules)
+    return beam_search(state, rules, decoding.beam, decoding.length_penalty, decoding.n_best)
 
 
 def from_regions(
-    model: TrainedModel, images: Iterable[Regions], decoding: Decoding
+    models: Sequence[TrainedModel], images: Iterable[Sequence[Regions]], decoding: Decoding
 ) -> Iterator[list[Candidate]]:
-    return _generate(model, map(pack_regions, batched(images, _batch_size(decoding))), decoding)
+    """An image comes as its regions for each model."""
+    sources = (
+        [pack_regions(regions) for regions in zip(*batch, strict=True)]
+        for batch in batched(images, _batch_size(decoding))
+    )
+    return _generate(models, sources, decoding, allow_unknown=False)
 
 
 def from_sentences(
-    model: TrainedModel, sentences: Iterable[str], decoding: Decoding
+    model: TrainedModel,
+    sentences: Iterable[list[int]],
+    decoding: Decoding,
+    allow_unknown: bool = False,
 ) -> Iterator[list[Candidate]]:
-    batches = batched(map(model.tokenizer.encode, sentences), _batch_size(decoding))
-    return _generate(model, map(pack_sentences, batches), decoding)
+    sources = ([pack_sentences(batch)] for batch in batched(sentences, _batch_size(decoding)))
+    return _generate([model], sources, decoding, allow_unknown)
 
 
 def _batch_size(decoding: Decoding) -> int:
@@ -68,13 +83,18 @@ def _batch_size(decoding: Decoding) -> int:
 
 
 def _generate(
-    model: TrainedModel, sources: Iterable[Sentences | Vectors], decoding: Decoding
+    models: Sequence[TrainedModel],
+    batches: Iterable[Sources],
+    decoding: Decoding,
+    allow_unknown: bool,
 ) -> Iterator[list[Candidate]]:
-    generator = torch.Generator(model.device)
+    device, tokenizer = models[0].device, models[0].tokenizer
+    networks, generator = [model.network for model in models], torch.Generator(device)
     if decoding.seed is None:
         generator.seed()
     else:
         generator.manual_seed(decoding.seed)
-    for source in sources:
-        for found in search(model.network, to_device(source, model.device), decoding, generator):
-            yield [Candidate(model.tokenizer.decode(h.tokens), h.log_probability) for h in found]
+    for batch in batches:
+        sources = [to_device(source, device) for source in batch]
+        for found in search(networks, sources, decoding, generator, allow_unknown):
+            yield [Candidate(tokenizer.decode(h.tokens), h.log_probability) for h in found]

@@ -1,6 +1,7 @@
 """Where a run keeps its models, and what a model's config.json says. No torch is needed."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,14 @@ def stage_folder(run: Path, number: int, name: str) -> Path:
     return run / STAGE_MODELS / f"{number + 1:02d}-{name}"
 
 
+def can_do(trained: Collection[str], task: str) -> bool:
+    return task in trained or (task == "caption" and "self_critical" in trained)
+
+
+def is_model_or_run(path: Path) -> bool:
+    return (path / CONFIG).is_file() or (path / RUN_RECORD).is_file()
+
+
 def find_model(path: Path, task: str) -> Path:
     """The model in a MODEL or RUN folder that was last trained on `task`."""
     if (path / FINAL_MODEL / CONFIG).is_file():
@@ -38,7 +47,7 @@ def find_model(path: Path, task: str) -> Path:
     else:
         folders = [path, path / PARAPHRASER] if (path / PARAPHRASER).is_dir() else [path]
     for folder in folders:
-        if task in read_config(folder).get("tasks", ()):
+        if can_do(read_config(folder).get("tasks", ()), task):
             if unfinished:
                 log.warning(f"{path} is unfinished, so its best model so far is used: {folder}")
             return folder

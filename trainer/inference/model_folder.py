@@ -1,6 +1,7 @@
 """An exported model: weights, settings, tokenizer and card, with no pickle."""
 
 import json
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,17 @@ from data_shards.extractors.base import Identity, describe
 from data_shards.files import write_bytes, write_json, write_text
 from data_shards.tokenizers import load_tokenizer, save_tokenizer
 from data_shards.tokenizers.base import Tokenizer
-from trainer.inference.locations import CONFIG, FORMAT, VERSION, WEIGHTS, read_config
+from trainer.inference.locations import (
+    CONFIG,
+    FORMAT,
+    VERSION,
+    WEIGHTS,
+    can_do,
+    find_model,
+    read_config,
+)
 from trainer.inference.options import Decoding
-from trainer.models.joint import JointModel
+from trainer.models.joint import TRANSFERS, JointModel
 from trainer.models.layers import Architecture
 
 
@@ -27,16 +36,20 @@ class TrainedModel:
     extractor: Identity
     decoding: Decoding
     tasks: tuple[str, ...]  # Those of the stage that made these weights.
+    constraint: dict[str, Any] | None  # The stage of its text encoder, and the scale.
     training: dict[str, Any]  # For people: the stage, step and validation scores.
 
     @property
     def device(self) -> torch.device:
-        return self.network.decoder.softmax.weight.device
+        return self.network.encoder.norm.weight.device
 
 
-def save_model(model: TrainedModel, folder: Path) -> None:
+def save_model(
+    model: TrainedModel, folder: Path, parts: Collection[str] = TRANSFERS["both"]
+) -> None:
     """Each file is replaced whole, and config.json, which marks a model, comes last."""
-    write_bytes(folder / WEIGHTS, safetensors.torch.save(model.network.state_dict()))
+    weights = {k: v for k, v in model.network.state_dict().items() if k.split(".")[0] in parts}
+    write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
     save_tokenizer(model.tokenizer, folder)
     write_text(folder / "README.md", _card(model))
     decoding = model.decoding
@@ -51,6 +64,8 @@ def save_model(model: TrainedModel, folder: Path) -> None:
             "max_length": decoding.max_length,
         },
         "tasks": model.tasks,
+        "parts": sorted(parts),
+        "constraint": model.constraint,
         "training": model.training,
     }
     write_json(folder / CONFIG, config)
@@ -62,9 +77,18 @@ def load_model(folder: Path, device: str | torch.device | None = None) -> Traine
         # Initial weights must not move the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             network = JointModel(Architecture(**config["architecture"]))
-        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        unused = {
+            k: v for k, v in network.state_dict().items() if k.split(".")[0] not in config["parts"]
+        }
+        network.load_state_dict(unused | safetensors.torch.load_file(folder / WEIGHTS))
         settings = config["extractor"], Decoding(**config["decoding"]), tuple(config["tasks"])
-        model = TrainedModel(network.eval(), load_tokenizer(folder), *settings, config["training"])
+        model = TrainedModel(
+            network.eval(),
+            load_tokenizer(folder),
+            *settings,
+            config["constraint"],
+            config["training"],
+        )
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / CONFIG} is damaged ({error}). Copy it again.") from None
     except (OSError, RuntimeError, safetensors.SafetensorError) as error:
@@ -76,9 +100,27 @@ def load_model(folder: Path, device: str | torch.device | None = None) -> Traine
     return model
 
 
+def load_captioners(paths: Sequence[Path], device: str | None) -> list[TrainedModel]:
+    """One model, or the members of an ensemble."""
+    if not paths:
+        raise UserError("Name at least one model.")
+    models = [load_model(find_model(path, "caption"), device) for path in paths]
+    first = models[0].tokenizer
+    for path, model in zip(paths, models, strict=True):
+        if (model.tokenizer.to_bytes(), model.tokenizer.normalize) != (
+            first.to_bytes(),
+            first.normalize,
+        ):
+            raise UserError(
+                f"{path} and {paths[0]} have different tokenizers, so they cannot form an ensemble. "
+                "Train its members on the same data, with the same tokenizer and data keys."
+            )
+    return models
+
+
 def _card(model: TrainedModel) -> str:
     shape = model.network.shape
-    captions = "caption" in model.tasks
+    captions = can_do(model.tasks, "caption")
     command = "caption MODEL photo.jpg" if captions else 'paraphrase MODEL "a sentence"'
     return f"""---
 library_name: paracap
@@ -89,7 +131,7 @@ pipeline_tag: {"image-to-text" if captions else "text-generation"}
     paracap {command}
 
 - Last trained on: {", ".join(model.tasks)}.
-- Transformer: {shape.encoder_layers}+{shape.decoder_layers} layers of width {shape.width}.
+- Network: {shape.encoder_layers} encoder layers of width {shape.width}; decoder: {shape.decoder}.
 - Tokenizer: {model.tokenizer.kind}, {shape.vocabulary_size:,} tokens.
 - Features: `{describe(model.extractor)}`. That extractor's weights are not in this folder.
 

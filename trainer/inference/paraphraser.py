@@ -22,4 +22,5 @@ def paraphrase(
             raise UserError(f"Sentence {number} ('{sentence}') has no words. Give it some.")
         if unknown := [word for word in sentence.split() if UNK in model.tokenizer.encode(word)]:
             log.warning(f"The model does not know these words: {' '.join(unknown)}")
-    return list(from_sentences(model, sentences, model.decoding.changed(**options)))
+    encoded = map(model.tokenizer.encode, sentences)
+    return list(from_sentences(model, encoded, model.decoding.changed(**options)))

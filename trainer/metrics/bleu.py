@@ -7,8 +7,8 @@ import numpy as np
 from trainer.metrics.ngrams import CorpusCounts, OrderCounts
 
 # pycocoevalcap's guards against 0 / 0. They show in the score when an order has no match.
-_NUMERATOR_GUARD = 1e-15
-_DENOMINATOR_GUARD = 1e-9
+NUMERATOR_GUARD = 1e-15
+DENOMINATOR_GUARD = 1e-9
 
 
 def bleu(corpus: CorpusCounts) -> list[float]:
@@ -24,7 +24,7 @@ def bleu(corpus: CorpusCounts) -> list[float]:
 
 
 def _ratio(numerator: int, denominator: int) -> float:
-    return (numerator + _NUMERATOR_GUARD) / (denominator + _DENOMINATOR_GUARD)
+    return (numerator + NUMERATOR_GUARD) / (denominator + DENOMINATOR_GUARD)
 
 
 def _clipped_matches(counts: OrderCounts) -> int:

@@ -4,8 +4,8 @@ import numpy as np
 
 from trainer.metrics.ngrams import CorpusCounts, Floats, Integers, OrderCounts
 
-_SIGMA = 6.0
-_SCALE = 10.0
+SIGMA = 6.0
+SCALE = 10.0
 
 
 def cider_d(corpus: CorpusCounts) -> Floats:
@@ -15,9 +15,9 @@ def cider_d(corpus: CorpusCounts) -> Floats:
     # pycocoevalcap measures length in bigrams, so no word and one word are equally long.
     candidate_bigrams = np.maximum(corpus.candidate_lengths - 1, 0)
     reference_bigrams = np.maximum(corpus.reference_lengths - 1, 0)
-    penalty = np.exp(-((candidate_bigrams[images] - reference_bigrams) ** 2) / (2 * _SIGMA**2))
+    penalty = np.exp(-((candidate_bigrams[images] - reference_bigrams) ** 2) / (2 * SIGMA**2))
     totals = _sum_by(images, similarity * penalty, len(corpus.candidate_lengths))
-    return _SCALE * totals / np.bincount(images)
+    return SCALE * totals / np.bincount(images)
 
 
 def _similarity(corpus: CorpusCounts, counts: OrderCounts) -> Floats:

@@ -9,7 +9,7 @@ from trainer.models.dropout import Dropout
 from trainer.models.embeddings import TextEmbedding
 from trainer.models.layers import Architecture, CrossAttention, FeedForward, SelfAttention
 from trainer.models.packing import Layout, Targets, Vectors
-from trainer.models.softmax import Softmax
+from trainer.models.softmax import Bans, Softmax
 
 
 class DecoderBlock(nn.Module):
@@ -24,9 +24,12 @@ class DecoderBlock(nn.Module):
         self.dropout = Dropout(shape.dropout)
 
     def forward(self, x: Tensor, targets: Targets, memory: Vectors) -> Tensor:
-        x = x + self.dropout(self.attention(self.attention_norm(x), targets.inputs.layout, True))
+        x = self.read_prefix(x, targets)
         projected = self.cross_attention.project(memory.values, memory.layout)
         return self.read_source(x, targets.by_source, projected, memory.layout.key_mask)
+
+    def read_prefix(self, x: Tensor, targets: Targets) -> Tensor:
+        return x + self.dropout(self.attention(self.attention_norm(x), targets.inputs.layout, True))
 
     def read_source(
         self, x: Tensor, by_source: Layout, projected: Tensor, mask: Tensor | None
@@ -45,13 +48,26 @@ class TransformerDecoder(nn.Module):
         self.softmax = Softmax(shape.width, shape.vocabulary_size)
 
     def forward(
-        self, memory: Vectors, targets: Targets, token_weights: Tensor, smoothing: float
+        self,
+        memory: Vectors,
+        targets: Targets,
+        token_weights: Tensor,
+        smoothing: float,
+        bans: Bans | None = None,
     ) -> Tensor:
-        """The weighted sum of the target tokens' cross-entropies. `token_weights` is [items]."""
         x = self.embedding(targets.inputs.tokens, targets.inputs.positions)
         for block in self.blocks:
             x = block(x, targets, memory)
-        return self.softmax(self.norm(x), targets.outputs, token_weights, smoothing)
+        return self.softmax(self.norm(x), targets.outputs, token_weights, smoothing, bans)
+
+    def attention(self, memory: Vectors, targets: Targets) -> Tensor:
+        """The last block's."""
+        *earlier, last = cast(list[DecoderBlock], list(self.blocks))
+        x = self.embedding(targets.inputs.tokens, targets.inputs.positions)
+        for block in earlier:
+            x = block(x, targets, memory)
+        x = last.cross_attention_norm(last.read_prefix(x, targets))
+        return last.cross_attention.weights_by_item(x, targets.by_source, memory)
 
     def start(self, memory: Vectors, steps: int) -> "TransformerState":
         return TransformerState(self, memory, steps)

@@ -7,6 +7,8 @@ from trainer.models.embeddings import ImageEmbedding, TextEmbedding
 from trainer.models.encoder import Encoder
 from trainer.models.layers import Architecture
 from trainer.models.packing import Sentences, Vectors
+from trainer.models.protocols import Decoder
+from trainer.models.recurrent import RecurrentDecoder
 
 # The parts that each kind of transfer keeps. The embeddings go with the encoder that they feed.
 TRANSFERS: dict[str, tuple[str, ...]] = {
@@ -24,7 +26,8 @@ class JointModel(nn.Module):
         self.text_embedding = TextEmbedding(shape)
         self.image_embedding = ImageEmbedding(shape)
         self.encoder = Encoder(shape)
-        self.decoder = TransformerDecoder(shape)
+        kind = TransformerDecoder if shape.decoder == "transformer" else RecurrentDecoder
+        self.decoder: Decoder = kind(shape)
 
     def encode(self, source: Sentences | Vectors) -> Vectors:
         """Eq. 9 and 10, for sentences or for the features of regions."""

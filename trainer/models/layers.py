@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.models.dropout import Dropout
-from trainer.models.packing import Layout
+from trainer.models.packing import Layout, Vectors
 
 FEW_QUERIES = 4
 FEW_ROWS = 256
@@ -23,6 +23,10 @@ class Architecture:
     decoder_layers: int
     activation: str
     dropout: float
+    decoder: str = "transformer"
+    lstm_size: int = 512
+    attention_size: int = 512
+    lstm_dropout: float = 0.5
 
 
 class Linear(nn.Linear):
@@ -32,7 +36,7 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """`input` is [items, inputs]."""
-        if not self.training and input.device.type == "cpu" and len(input) <= FEW_ROWS:
+        if not torch.is_grad_enabled() and input.device.type == "cpu" and len(input) <= FEW_ROWS:
             # A CPU's matrix product is faster with the large matrix on the left.
             return torch.addmm(self.bias[:, None], self.weight, input.T).T
         return super().forward(input)
@@ -51,20 +55,24 @@ class _Attention(nn.Module):
         rows, length, _ = x.shape
         return x.view(rows, length, -1, self.heads, self.head_width).permute(2, 0, 3, 1, 4)
 
+    def weights(self, query: Tensor, key: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+        """[rows, heads, queries, keys]."""
+        scores = (query @ key.transpose(2, 3)).mul_(self.head_width**-0.5)
+        if causal:
+            mask = torch.ones_like(scores[0, 0], dtype=torch.bool).tril_()
+        if mask is not None:
+            scores = scores.add_(torch.where(mask, 0.0, -torch.inf))
+        return scores.softmax(3)
+
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False
     ) -> Tensor:
         """Three times [rows, heads, length, head width] to [rows, length, width]."""
-        # In training no shape may decide which modules run: ZeRO 3 would hang if ranks differed.
-        few_queries = not self.training and query.shape[2] <= FEW_QUERIES
+        # With gradients no shape may decide which modules run: ZeRO 3 hangs if ranks differ.
+        few_queries = not torch.is_grad_enabled() and query.shape[2] <= FEW_QUERIES
         if query.device.type == "cpu" and (self.dropout.active or few_queries):
             # torch's fused CPU kernel has no dropout, and is slow for a few queries a row.
-            scores = (query @ key.transpose(2, 3)).mul_(self.head_width**-0.5)
-            if causal:
-                mask = torch.ones(scores.shape[2:], dtype=torch.bool).tril_()
-            if mask is not None:
-                scores = scores.add_(torch.where(mask, 0.0, -torch.inf))
-            mixed = self.dropout(scores.softmax(3)) @ value
+            mixed = self.dropout(self.weights(query, key, mask, causal)) @ value
         else:
             rate = self.dropout.rate if self.training else 0.0
             mixed = nn.functional.scaled_dot_product_attention(
@@ -115,6 +123,14 @@ class CrossAttention(_Attention):
         query = self.split_heads(by_source.pad(self.query(x))).squeeze(0)
         key, value = projected.unbind()
         return self.out(by_source.pack(self.attend(query, key, value, mask)))
+
+    def weights_by_item(self, x: Tensor, by_source: Layout, memory: Vectors) -> Tensor:
+        """[items, heads, keys]."""
+        query = self.split_heads(by_source.pad(self.query(x)))[0]
+        key = self.project(memory.values, memory.layout)[0]
+        return by_source.pack(
+            self.weights(query, key, memory.layout.key_mask, False).transpose(1, 2)
+        )
 
 
 class FeedForward(nn.Module):

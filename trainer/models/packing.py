@@ -81,6 +81,8 @@ class Targets:
     inputs: Sentences  # Each starts with BOS.
     outputs: Tensor  # [items]; each sentence ends with EOS.
     by_source: Layout  # A row holds the tokens of all targets of one source.
+    lengths: list[int]  # Of each sentence, on the host.
+    sources: list[int]
 
     @classmethod
     def of(cls, groups: Sequence[Sequence[Sequence[int]]], bos: int, eos: int) -> "Targets":
@@ -89,6 +91,8 @@ class Targets:
             Sentences.of([[bos, *ids] for ids in sentences]),
             torch.tensor(list(chain.from_iterable([*ids, eos] for ids in sentences))),
             Layout.of([sum(len(ids) + 1 for ids in group) for group in groups]),
+            [len(ids) + 1 for ids in sentences],
+            [number for number, group in enumerate(groups) for _ in group],
         )
 
 

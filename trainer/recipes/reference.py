@@ -4,15 +4,23 @@ import json
 from typing import Literal, get_args, get_origin
 
 from trainer.recipes import keys_of
-from trainer.recipes.schema import Recipe, Tasks, TaskSettings
+from trainer.recipes.schema import LikelihoodSettings, Recipe, Tasks, TaskSettings
 
 
 def key_table() -> str:
     rows: dict[str, str] = {}
     for key, field in keys_of(Recipe).items():
         parent, _, name = key.rpartition(".")
-        if parent.rpartition(".")[2] in Tasks.model_fields and name in TaskSettings.model_fields:
-            key = f"stages.NAME.tasks.TASK.{name}"
+        if (
+            parent.rpartition(".")[2] in Tasks.model_fields
+            and name in LikelihoodSettings.model_fields
+        ):
+            tasks = (
+                "TASK"
+                if name in TaskSettings.model_fields
+                else "{caption,paraphrase,reconstruction}"
+            )
+            key = f"stages.NAME.tasks.{tasks}.{name}"
         default = "required" if field.is_required() else json.dumps(field.default).strip('"')
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""

@@ -8,6 +8,7 @@ VERSION = 1
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -32,12 +33,22 @@ class ModelSettings(Section):
     heads: Count = Field(default=4, description="Attention heads; they must divide the width.")
     feed_forward: Count = Field(default=1024, description="Inner size of the feed-forward layers.")
     encoder_layers: Count = Field(default=2, description="Blocks of the shared encoder.")
-    decoder_layers: Count = Field(default=2, description="Blocks of the shared decoder.")
+    decoder_layers: Count = Field(default=2, description="Blocks of the `transformer` decoder.")
     activation: Literal["gelu", "relu"] = Field(
         default="gelu", description="In the feed-forward layers."
     )
     dropout: Fraction = Field(
         default=0.1, description="Wherever `nn.Transformer` has it, and on inputs."
+    )
+    decoder: Literal["transformer", "att2in", "updown"] = Field(
+        default="transformer", description="The kind of decoder."
+    )
+    lstm_size: Count = Field(default=512, description="`att2in`, `updown`: units of each LSTM.")
+    attention_size: Count = Field(
+        default=512, description="`att2in`, `updown`: inner size of the attention."
+    )
+    lstm_dropout: Fraction = Field(
+        default=0.5, description="`att2in`, `updown`: on the words and the output."
     )
 
     @model_validator(mode="after")
@@ -68,7 +79,7 @@ class DataSettings(Section):
 
 class DecodingSettings(Section):
     beam: Count = Field(default=3, description="The exported model's beam width; 1 is greedy.")
-    length_penalty: Annotated[float, Field(ge=0)] = Field(
+    length_penalty: NotNegative = Field(
         default=1.0, description="Beams are ranked by log-probability / length to this power."
     )
     max_length: Count | None = Field(
@@ -79,10 +90,18 @@ class DecodingSettings(Section):
 
 class TaskSettings(Section):
     batch: Count = Field(
-        default=32,
-        description="Images or paraphrase sets in a step, over all ranks, with all sentences.",
+        default=32, description="Images or sets of sentences in a step, over all ranks."
     )
     weight: Positive = Field(default=1.0, description="The task's factor in the stage's loss.")
+    from_epoch: NotNegative = Field(
+        default=0.0, description="Its loss is only logged until this many epochs have passed."
+    )
+
+    def weight_at(self, epoch: float) -> float:
+        return self.weight if epoch >= self.from_epoch else 0.0
+
+
+class LikelihoodSettings(TaskSettings):
     label_smoothing: Fraction = Field(
         default=0.1, description="Share of each target spread over all words."
     )
@@ -92,12 +111,74 @@ class TaskSettings(Section):
     )
 
 
+class ConstraintSettings(Section):
+    text_encoder: str | None = Field(
+        default=None,
+        description="The stage whose encoder is frozen. By default, the last with a text task.",
+    )
+    alpha: Positive = Field(default=1.0, description="The factor of both losses.")
+    scale: Literal["head", "width"] = Field(
+        default="head", description="Similarities are divided by the square root of this size."
+    )
+    distance: bool = Field(
+        default=True, description="Train on the distance loss. Off, it is only logged."
+    )
+    distance_from_epoch: NotNegative = Field(
+        default=0.0, description="Switch it on after this many epochs."
+    )
+    partial_order: bool = Field(default=True, description="The same for the partial-order loss.")
+    partial_order_from_epoch: NotNegative = Field(
+        default=0.0, description="Switch it on after this many epochs."
+    )
+    penalty: Literal["hinge", "printed"] = Field(
+        default="hinge",
+        description="The form of Wen's eq. 10: `max(0, …)`, or `min(0, …)` as printed.",
+    )
+    margin: float = Field(default=0.0, description="The margin in that equation.")
+    subsets: Count = Field(default=5, description="Random sets of words for each caption.")
+    largest_subset: Annotated[int, Field(ge=2)] = Field(
+        default=4, description="A set has from two to this many words."
+    )
+
+    def factor(self, width: int, heads: int) -> float:
+        return (width // heads if self.scale == "head" else width) ** -0.5
+
+
+class CaptionSettings(LikelihoodSettings):
+    constraint: ConstraintSettings | None = None
+
+
+class SelfCriticalSettings(TaskSettings):
+    samples: Count = Field(default=5, description="Captions sampled for each image.")
+    baseline: Literal["leave_one_out", "greedy"] = Field(
+        default="leave_one_out",
+        description="The mean reward of the image's other samples, or the greedy caption's.",
+    )
+    bleu_weight: NotNegative = Field(
+        default=0.0, description="The reward is CIDEr-D plus this times BLEU-4."
+    )
+
+    @model_validator(mode="after")
+    def _has_others(self) -> Self:
+        if self.baseline == "leave_one_out" and self.samples < 2:
+            raise ValueError(
+                "leave_one_out needs 2 samples or more; raise samples, or take baseline greedy"
+            )
+        return self
+
+
 class Tasks(Section):
-    caption: TaskSettings | None = None
-    paraphrase: TaskSettings | None = None
+    caption: CaptionSettings | None = None
+    self_critical: SelfCriticalSettings | None = None
+    paraphrase: LikelihoodSettings | None = None
+    reconstruction: LikelihoodSettings | None = None
 
     def chosen(self) -> dict[str, TaskSettings]:
         return {name: settings for name, settings in self if settings is not None}
+
+    @property
+    def constraint(self) -> ConstraintSettings | None:
+        return self.caption.constraint if self.caption else None
 
 
 class OptimizerSettings(Section):
@@ -108,7 +189,7 @@ class OptimizerSettings(Section):
     beta1: Fraction = Field(default=0.9, description="Decay of the gradient's mean.")
     beta2: Fraction = Field(default=0.999, description="Decay of its square's mean.")
     epsilon: Positive = Field(default=1e-8, description="Added to the denominator.")
-    weight_decay: Annotated[float, Field(ge=0)] = Field(
+    weight_decay: NotNegative = Field(
         default=0.0, description="On matrices only. Decoupled in `adamw`, an L2 term in the others."
     )
     clip: Positive | None = Field(default=1.0, description="Largest norm of the whole gradient.")
@@ -135,9 +216,9 @@ class ScheduleSettings(Section):
 
 
 class ValidationSettings(Section):
-    monitor: Literal["loss", "CIDEr", "Bleu_4", "ROUGE_L"] = Field(
+    monitor: Literal["loss", "CIDEr", "Bleu_4", "ROUGE_L", "reconstruction"] = Field(
         default="loss",
-        description="Chooses the stage's best weights. Scores need the caption task.",
+        description="Chooses the stage's best weights. `reconstruction` is that task's BLEU-4.",
     )
     patience: Count | None = Field(
         default=None, description="Stop after this many validations without a new best."
@@ -163,8 +244,15 @@ class Stage(Section):
     def _can_be_monitored(self) -> Self:
         if not self.tasks.chosen():
             raise ValueError("give the stage a task, such as tasks: {caption: {}}")
-        if self.validation.monitor != "loss" and self.tasks.caption is None:
-            raise ValueError(f"to monitor {self.validation.monitor}, add the caption task")
+        monitor, tasks = self.validation.monitor, self.tasks
+        if monitor == "loss" and list(tasks.chosen()) == ["self_critical"]:
+            raise ValueError(
+                "self_critical has no validation loss; set validation.monitor to CIDEr"
+            )
+        if monitor == "reconstruction" and not tasks.reconstruction:
+            raise ValueError("to monitor reconstruction, add that task")
+        if monitor not in ("loss", "reconstruction") and not (tasks.caption or tasks.self_critical):
+            raise ValueError(f"to monitor {monitor}, add the caption task")
         return self
 
 
@@ -197,3 +285,25 @@ class Recipe(Section):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two stages are named '{twice[0]}'; rename one")
         return self
+
+    @model_validator(mode="after")
+    def _constraints_have_text_encoders(self) -> Self:
+        for number, stage in enumerate(self.stages):
+            if stage.tasks.constraint and not self.text_stages(number):
+                named = stage.tasks.constraint.text_encoder
+                raise ValueError(
+                    f"the constraint of stage '{stage.name}' has no text encoder; put a stage "
+                    f"{f'named {named} ' if named else ''}with reconstruction or paraphrase before it"
+                )
+        return self
+
+    def text_stages(self, number: int) -> list[str]:
+        """The earlier stages that could give this stage's constraint its text encoder."""
+        constraint = self.stages[number].tasks.constraint
+        named = constraint.text_encoder if constraint else None
+        return [
+            stage.name
+            for stage in self.stages[:number]
+            if (stage.tasks.reconstruction or stage.tasks.paraphrase)
+            and named in (None, stage.name)
+        ]

@@ -1,44 +1,68 @@
 """A task turns samples into named loss sums and their counts. It knows nothing of ranks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from data_shards.records import Regions, Sample
-from data_shards.tokenizers.base import EOS
+from data_shards.tokenizers.base import EOS, Tokenizer
 from trainer.models.joint import JointModel
-from trainer.models.packing import Layout, Sentences, Targets, Vectors
+from trainer.models.packing import Layout, Sentences, Vectors
+
+TEXT_PARTS = ("text_embedding", "encoder", "decoder")
+IMAGE_PARTS = ("image_embedding", "encoder", "decoder")
 
 
 @dataclass(frozen=True)
 class Batch:
-    source: Sentences | Vectors
-    targets: Targets
-    token_weights: Tensor  # [target tokens]
-    counts: dict[str, float]  # What each term's sum is divided by, once added up over the step.
+    counts: dict[str, float]  # What each sum is divided by, once added up over the step.
     tokens: int
+
+
+@dataclass(frozen=True)
+class Material:
+    """What tasks are made from, beside their settings."""
+
+    tokenizer: Tokenizer
+    feature_size: int
+    max_tokens: int | None  # Of a training sentence.
+    max_length: int  # Of a generated one.
+    captions: Callable[[], Iterable[Sequence[str]]]  # Of each training image.
+    text_encoder: Callable[[], JointModel] | None = None  # To be called once it is trained.
 
 
 class Task(Protocol):
     name: str
-    terms: dict[str, float]  # Each loss that it returns, with its factor.
+    terms: tuple[str, ...]  # The sums that it returns: losses, and measures that are only logged.
     parts: tuple[str, ...]  # The parts of the model that it trains.
     reads_pictures: bool
+    generates: bool  # Then it needs whole weights, and has no validation loss.
 
-    def prepare(self, samples: Sequence[Sample]) -> Batch:
+    def factors(self, epoch: float) -> dict[str, float]:
+        """What each loss counts for at this point of the stage. A measure has no factor."""
+
+    def prepare(self, samples: Sequence[Sample], seed: int) -> Batch:
         """Work on the host. With no samples the batch weighs nothing, but runs the same parts."""
 
-    def losses(self, model: JointModel, batch: Batch) -> dict[str, Tensor]: ...
+    def losses(self, model: JointModel, batch: Any, whole: JointModel) -> dict[str, Tensor]:
+        """`whole` has the same weights, but never split by ZeRO, and so can generate."""
 
 
 def pack_regions(images: Sequence[Regions]) -> Vectors:
     features = np.concatenate([regions.features for regions in images])
     layout = Layout.of([len(regions.features) for regions in images])
     return Vectors(torch.from_numpy(features), layout)
+
+
+def pack_pictures(samples: Sequence[Sample], feature_size: int) -> Vectors:
+    """With no samples, one blank region."""
+    if not samples:
+        return Vectors(torch.zeros(1, feature_size), Layout(1, 1))
+    return pack_regions([sample.regions for sample in samples if sample.regions])
 
 
 def pack_sentences(sentences: Sequence[Sequence[int]]) -> Sentences:

@@ -1,29 +1,43 @@
-"""Teacher-forced cross-entropy, which the caption and paraphrase tasks share."""
+"""Teacher-forced cross-entropy, which captioning, paraphrasing and reconstruction share."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from data_shards.records import Sample
-from data_shards.tokenizers.base import BOS, EOS, Tokenizer
+from data_shards.tokenizers.base import BOS, EOS
 from trainer.models.joint import JointModel
 from trainer.models.packing import Sentences, Targets, Vectors
-from trainer.recipes.schema import TaskSettings
-from trainer.tasks.base import Batch
+from trainer.recipes.schema import LikelihoodSettings
+from trainer.tasks.base import TEXT_PARTS, Batch, Material
+
+
+@dataclass(frozen=True)
+class LikelihoodBatch(Batch):
+    source: Sentences | Vectors
+    targets: Targets
+    token_weights: Tensor  # [target tokens]
 
 
 class LikelihoodTask:
     name: str
+    parts: tuple[str, ...] = TEXT_PARTS
+    reads_pictures = False
+    generates = False
 
-    def __init__(
-        self, settings: TaskSettings, tokenizer: Tokenizer, max_tokens: int | None
-    ) -> None:
-        self.settings, self.tokenizer, self.max_tokens = settings, tokenizer, max_tokens
-        self.terms = {self.name: settings.weight}
+    def __init__(self, settings: LikelihoodSettings, material: Material) -> None:
+        self.settings, self.material = settings, material
+        self.terms: tuple[str, ...] = (self.name,)
+
+    def factors(self, epoch: float) -> dict[str, float]:
+        return {self.name: self.settings.weight_at(epoch)}
 
     def sentences_of(self, sample: Sample) -> list[list[int]]:
-        return [self.tokenizer.encode(text)[: self.max_tokens] for text in sample.captions]
+        encode, limit = self.material.tokenizer.encode, self.material.max_tokens
+        return [encode(text)[:limit] for text in sample.captions]
 
     def batch(
         self,
@@ -31,16 +45,21 @@ class LikelihoodTask:
         groups: Sequence[Sequence[Sequence[int]]],
         pairs: Sequence[int],
         samples: int,
-    ) -> Batch:
+    ) -> LikelihoodBatch:
         """`groups[i]` are source i's targets, and `pairs[i]` counts all pairs of its sample."""
+        if not samples:
+            groups, pairs = [[[]]], [1]
         lengths = [sum(len(ids) + 1 for ids in group) for group in groups]
         by_source = self.settings.average == "source"
         weights = torch.tensor([1 / count if by_source else 1.0 for count in pairs])
         token_weights = weights.repeat_interleave(torch.tensor(lengths)) * bool(samples)
         tokens = sum(lengths) if samples else 0
-        counts = {self.name: float(samples if by_source else tokens)}
-        return Batch(source, Targets.of(groups, BOS, EOS), token_weights, counts, tokens)
+        counts = dict.fromkeys(self.terms, float(samples if by_source else tokens))
+        return LikelihoodBatch(counts, tokens, source, Targets.of(groups, BOS, EOS), token_weights)
 
-    def losses(self, model: JointModel, batch: Batch) -> dict[str, Tensor]:
-        memory, smoothing = model.encode(batch.source), self.settings.label_smoothing
-        return {self.name: model.decoder(memory, batch.targets, batch.token_weights, smoothing)}
+    def cross_entropy(self, model: JointModel, memory: Vectors, batch: LikelihoodBatch) -> Tensor:
+        smoothing = self.settings.label_smoothing
+        return model.decoder(memory, batch.targets, batch.token_weights, smoothing)
+
+    def losses(self, model: JointModel, batch: Any, whole: JointModel) -> dict[str, Tensor]:
+        return {self.name: self.cross_entropy(model, model.encode(batch.source), batch)}

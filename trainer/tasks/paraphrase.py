@@ -3,20 +3,16 @@
 from collections.abc import Sequence
 
 from data_shards.records import Sample
-from trainer.tasks.base import Batch, pack_sentences
-from trainer.tasks.likelihood import LikelihoodTask
+from trainer.tasks.base import pack_sentences
+from trainer.tasks.likelihood import LikelihoodBatch, LikelihoodTask
 
 
 class ParaphraseTask(LikelihoodTask):
     name = "paraphrase"
-    parts: tuple[str, ...] = ("text_embedding", "encoder", "decoder")
-    reads_pictures = False
 
-    def prepare(self, samples: Sequence[Sample]) -> Batch:
+    def prepare(self, samples: Sequence[Sample], seed: int) -> LikelihoodBatch:
         sets = [self.sentences_of(sample) for sample in samples if len(sample.captions) > 1]
-        if not sets:
-            return self.batch(pack_sentences([[]]), [[[]]], [1], 0)
-        source = pack_sentences([ids for members in sets for ids in members])
+        source = pack_sentences([ids for members in sets for ids in members] or [[]])
         groups = [members[:k] + members[k + 1 :] for members in sets for k in range(len(members))]
         pairs = [len(members) * (len(members) - 1) for members in sets for _ in members]
         return self.batch(source, groups, pairs, len(sets))

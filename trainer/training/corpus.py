@@ -101,3 +101,10 @@ class Corpus:
             cut_sentences=sum(count for length, count in lengths.items() if length > limit),
             usual_length=min(usual, limit),
         )
+
+
+@dataclass(frozen=True)
+class Text:
+    corpus: Corpus
+    tokenizer: Tokenizer
+    survey: Survey

@@ -1,5 +1,6 @@
 """The DeepSpeed engine of one stage."""
 
+import copy
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
@@ -35,12 +36,12 @@ class _AllTasks(nn.Module):
     Under ZeRO, ranks that use different parts get wrong weights, and an idle part still moves.
     """
 
-    def __init__(self, model: JointModel, tasks: Sequence[Task]) -> None:
+    def __init__(self, model: JointModel, whole: JointModel, tasks: Sequence[Task]) -> None:
         super().__init__()
         for name, part in model.named_children():
             if any(name in task.parts for task in tasks):
                 self.add_module(name, part)
-        self._losses = [partial(task.losses, model) for task in tasks]
+        self._losses = [partial(task.losses, model, whole=whole) for task in tasks]
 
     def forward(self, batches: Sequence[Batch]) -> dict[str, Tensor]:
         sums: dict[str, Tensor] = {}
@@ -77,8 +78,11 @@ class Engine:
         world: World,
     ) -> None:
         self._world = world
-        self.terms = {term: weight for task in tasks for term, weight in task.terms.items()}
-        self._module = _AllTasks(model, tasks).to(world.device).train()
+        self.terms = [term for task in tasks for term in task.terms]
+        # Ranks generate for different numbers of steps, which split weights do not allow.
+        split = settings.zero_stage == 3 and any(task.generates for task in tasks)
+        self._whole = copy.deepcopy(model).to(world.device) if split else None
+        self._module = _AllTasks(model, self._whole or model, tasks).to(world.device).train()
         self._engine: Any = deepspeed.initialize(
             model=self._module,
             optimizer=build_optimizer(self._module.parameters(), optimizer),
@@ -86,16 +90,24 @@ class Engine:
         )[0]
         mend_loss_scaling(self._engine.optimizer, settings.written.get("fp16", {}))
         skip_needless_copies(self._engine.optimizer, world.size)
+        if self._whole is not None:
+            self._whole.to(next(self._module.parameters()).dtype)
 
     def step(
-        self, passes: Sequence[Sequence[Batch]], counts: Mapping[str, float], learning_rate: float
+        self,
+        passes: Sequence[Sequence[Batch]],
+        counts: Mapping[str, float],
+        weights: Mapping[str, float],
+        learning_rate: float,
     ) -> Tensor:
         """One update. `counts` are over all ranks and passes. Returns this rank's sums by term."""
         for group in self._engine.optimizer.param_groups:
             group["lr"] = learning_rate
+        if self._whole is not None:
+            self.copy_weights_to(self._whole, "decoder")
         # DeepSpeed averages over ranks and passes; the counts have done that already.
         undo = self._world.size * len(passes)
-        factors = {term: undo * weight / (counts[term] or 1) for term, weight in self.terms.items()}
+        factors = {term: undo * weight / (counts[term] or 1) for term, weight in weights.items()}
         totals = torch.zeros(len(self.terms), device=self._world.device)
         for batches in passes:
             sums = self._engine([to_device(batch, self._world.device) for batch in batches])
@@ -105,11 +117,12 @@ class Engine:
         return totals
 
     @torch.no_grad()
-    def copy_weights_to(self, plain: JointModel) -> None:
+    def copy_weights_to(self, plain: JointModel, part: str = "") -> None:
         """Whole and in fp32, on every rank. All ranks must call it."""
         for name, parameter in self._module.named_parameters():
-            whole = safe_get_full_fp32_param(parameter)
-            plain.get_parameter(name).copy_(parameter if whole is None else whole)
+            if name.startswith(part):
+                whole = safe_get_full_fp32_param(parameter)
+                plain.get_parameter(name).copy_(parameter if whole is None else whole)
 
     def save(self, folder: Path) -> None:
         self._engine.save_checkpoint(str(folder.parent), tag=folder.name, save_latest=False)

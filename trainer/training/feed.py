@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from data_shards.dataset import Split
 from data_shards.order import share, step_positions, steps_per_epoch
+from data_shards.seeds import derive_seed
 from trainer.tasks.base import Batch, Task
 from trainer.training.world import World
 
@@ -27,7 +28,8 @@ class Stream:
         epoch, positions = step_positions(step, len(self.split), self.batch)
         ours = share(positions, rank, ranks)
         samples = self.split.shuffled(self.seed, epoch, ours, self.task.reads_pictures)
-        return [self.task.prepare(share(samples, part, passes)) for part in range(passes)]
+        seed = derive_seed(self.seed, step)
+        return [self.task.prepare(share(samples, part, passes), seed) for part in range(passes)]
 
 
 class Feed:

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
-from data_shards.dataset import Split
+from data_shards.dataset import Dataset
 from data_shards.errors import SharedError, UserError
 from data_shards.progress import Progress
 from data_shards.seeds import derive_seed
+from trainer.inference.locations import can_do
 from trainer.inference.model_folder import TrainedModel, save_model
 from trainer.recipes.schema import Recipe
 from trainer.training.checkpoints import Checkpoints
@@ -23,12 +24,15 @@ from trainer.training.feed import Feed, Passes
 from trainer.training.meter import Meter
 from trainer.training.optimizers import schedule_factor
 from trainer.training.plan import StagePlan
+from trainer.training.previews import draw_previews
 from trainer.training.run_folder import RunFolder
 from trainer.training.stopping import EarlyStopping, StopSignals
 from trainer.training.validation import validate
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
+
+SHOWN = ("loss", "reward", "reconstruction", "Bleu_4", "CIDEr")
 
 
 class StoppedError(SharedError):
@@ -40,6 +44,7 @@ class Surroundings:
     """What all stages of a run share."""
 
     recipe: Recipe
+    dataset: Dataset
     run: RunFolder
     deepspeed: DeepSpeedSettings
     checkpoints: Checkpoints
@@ -56,17 +61,21 @@ class _Agreement:
     save: bool
 
 
+def _shown(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {values[key]:.3f}" for key in SHOWN if key in values)
+
+
 class StageLoop:
     def __init__(
         self,
         plan: StagePlan,
         model: TrainedModel,
-        val: Split,
         steps_before: int,
         around: Surroundings,
     ) -> None:
         """`model` has the first weights. It stays a plain copy, for validation and export."""
-        self._plan, self._model, self._val, self._around = plan, model, val, around
+        self._plan, self._model, self._around = plan, model, around
+        self._val = around.dataset.split("val", stop=plan.stage.validation.images)
         self._steps_before, self._world = steps_before, around.world
         largest = max(stream.batch for stream in plan.streams)
         self._passes = around.deepspeed.micro_batches(largest, self._world.size)
@@ -117,7 +126,7 @@ class StageLoop:
         self._world.seed(seed)
         factor = schedule_factor(stage.schedule, self._step, plan.steps, plan.epoch_steps)
         learning_rate = stage.optimizer.learning_rate * factor
-        sums = self._engine.step(passes, agreed.counts, learning_rate)
+        sums = self._engine.step(passes, agreed.counts, plan.factors(self._step), learning_rate)
         self._meter.add(sums, agreed.counts, agreed.tokens)
         self._step += 1
         every = stage.validation.every_steps or plan.epoch_steps
@@ -151,12 +160,12 @@ class StageLoop:
             "stage": name,
             "step": self._steps_before + self._step,
             "epoch": self._step / self._plan.epoch_steps,
-            **self._meter.read(),
+            **self._meter.read(self._plan.factors(self._step - 1)),
             "learning_rate": learning_rate,
             "time": time.time(),
         }
         self._require_finite(line["loss"])
-        self._summary = f"loss {line['loss']:.3f}, {line['tokens_per_second']:,.0f} tokens/s"
+        self._summary = f"{_shown(line)}, {line['steps_per_second']:.3g} steps/s"
         if validating:
             line |= self._validate()
         self._world.on_main(lambda: self._around.run.log_metrics(line))
@@ -176,18 +185,20 @@ class StageLoop:
         stage, run = self._plan.stage, self._around.run
         self._engine.copy_weights_to(self._model.network)
         scores, samples = validate(self._model, self._plan, self._val, self._passes, self._world)
-        self._require_finite(scores["loss"])
+        self._require_finite(scores.get("loss", 0.0))
         monitor = stage.validation.monitor
         best = self._stopping.improves(-scores[monitor] if monitor == "loss" else scores[monitor])
-        self._world.on_main(lambda: run.write_samples(f"{stage.name}-{self._step:07d}", samples))
+        name = f"{stage.name}-{self._step:07d}"
+        self._world.on_main(lambda: run.write_samples(name, samples))
+        if can_do(self._model.tasks, "caption"):
+            self._world.on_main(lambda: draw_previews(self._model, self._around.dataset, run, name))
         if best:
             facts = {"stage": stage.name, "step": self._step, "validation": scores}
             exported = replace(self._model, training=facts)
             self._world.on_main(lambda: save_model(exported, self._plan.folder))
-        shown = [f"{key} {scores[key]:.3f}" for key in ("loss", "Bleu_4", "CIDEr") if key in scores]
         log.info(
             f"{stage.name}: epoch {self._step / self._plan.epoch_steps:.4g}, {self._summary}; "
-            f"validation {', '.join(shown)}{' (best)' if best else ''}"
+            f"validation {_shown(scores)}{' (best)' if best else ''}"
         )
         return {f"val/{key}": value for key, value in scores.items()}
 

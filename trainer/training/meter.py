@@ -1,7 +1,7 @@
 """The losses and the throughput since the last logged step."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from trainer.training.world import World
 
 
 class Meter:
-    def __init__(self, terms: Mapping[str, float], world: World) -> None:
+    def __init__(self, terms: Sequence[str], world: World) -> None:
         self._terms, self._world = terms, world
         self.restart()
 
@@ -27,19 +27,17 @@ class Meter:
         self._steps += 1
         self._tokens += tokens
 
-    def read(self) -> dict[str, float]:
+    def read(self, factors: Mapping[str, float]) -> dict[str, float]:
         """All ranks must call it."""
         sums = dict(zip(self._terms, self._world.sum(self._sums.cpu()).tolist(), strict=True))
         seconds = time.perf_counter() - self._start
         means = {term: sums[term] / count for term, count in self._counts.items() if count}
-        return {
-            **weigh(means, self._terms, "loss"),
-            "steps_per_second": self._steps / seconds,
-            "tokens_per_second": self._tokens / seconds,
-        }
+        tokens = {"tokens_per_second": self._tokens / seconds} if self._tokens else {}
+        return {**weigh(means, factors), "steps_per_second": self._steps / seconds, **tokens}
 
 
-def weigh(means: Mapping[str, float], terms: Mapping[str, float], key: str) -> dict[str, float]:
-    """The weighted loss under `key`, and each term's own mean under key/term."""
-    total = sum(terms[term] * mean for term, mean in means.items())
-    return {key: float(total), **{f"{key}/{term}": mean for term, mean in means.items()}}
+def weigh(means: Mapping[str, float], factors: Mapping[str, float]) -> dict[str, float]:
+    """The whole loss, each loss as loss/TERM, and each measure under its own name."""
+    total = sum(factors.get(term, 0) * mean for term, mean in means.items())
+    named = {f"loss/{term}" if term in factors else term: mean for term, mean in means.items()}
+    return {"loss": float(total), **named}

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from data_shards.files import read_versioned, write_json
+from data_shards.files import PARTIAL, read_versioned, write_json
 from trainer.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -126,8 +126,9 @@ class Tracker:
             self._client.log_batch(self._sent["run_id"], metrics=points)
             self._remember(step=lines[-1]["step"])
         self._send_file(self._run.recipe, None)
-        for path in sorted(self._run.samples.glob("*.txt")):
-            self._send_file(path, "samples")
+        for path in sorted(self._run.samples.glob("*")):
+            if path.suffix != PARTIAL:
+                self._send_file(path, "samples")
 
     def _send_file(self, path: Path, folder: str | None) -> None:
         if path.name not in self._sent["files"]:

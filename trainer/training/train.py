@@ -1,47 +1,37 @@
 """A whole training: set up the run, take its stages in turn, export and score."""
 
 import logging
-import shutil
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from data_shards.dataset import Dataset
-from data_shards.files import PARTIAL, claim_folder, sync
-from data_shards.seeds import derive_seed
+from data_shards.files import claim_folder
 from data_shards.tokenizers import load_tokenizer, save_tokenizer, train_tokenizer
-from data_shards.tokenizers.base import Normalizer, Tokenizer
+from data_shards.tokenizers.base import Normalizer
 from trainer.inference.evaluation import free_results_path, score_captioned, write_results
-from trainer.inference.locations import PARAPHRASER, RUN_RECORD, read_config
-from trainer.inference.model_folder import TrainedModel, load_model
-from trainer.inference.options import Decoding
-from trainer.models.joint import TRANSFERS, JointModel
-from trainer.models.layers import Architecture
+from trainer.inference.locations import RUN_RECORD, can_do
+from trainer.inference.model_folder import load_model
 from trainer.recipes.documents import flatten
 from trainer.recipes.schema import Recipe
 from trainer.training.checkpoints import Checkpoints
-from trainer.training.corpus import Corpus, Survey
+from trainer.training.corpus import Corpus, Survey, Text
 from trainer.training.ds_config import DeepSpeedSettings, load_settings
 from trainer.training.embedded import scene_shards
 from trainer.training.engine import prepare_deepspeed
-from trainer.training.loop import StageLoop, StoppedError, Surroundings
-from trainer.training.plan import StagePlan, plan_stages
+from trainer.training.export import export
+from trainer.training.loop import StoppedError, Surroundings
+from trainer.training.plan import plan_stages
 from trainer.training.run_folder import RunFolder
+from trainer.training.stages import run_stages
 from trainer.training.tracking import Tracker
 from trainer.training.validation import SAMPLES_SHOWN, caption_on_all_ranks
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Text:
-    corpus: Corpus
-    tokenizer: Tokenizer
-    survey: Survey
 
 
 def train(
@@ -55,20 +45,18 @@ def train(
     with ExitStack() as held:
         data = world.on_main(lambda: _open_run(run, recipe, data, held))
         text = _prepare_text(recipe, data, run, world)
-        plans = world.locally(
-            lambda: plan_stages(recipe, text.corpus, text.survey, text.tokenizer, out)
-        )
+        plans = world.locally(lambda: plan_stages(recipe, text, out, world.device))
         checkpoints = Checkpoints(run.checkpoints, recipe.running.keep_checkpoints, machine, world)
-        around = Surroundings(recipe, run, settings, checkpoints, world)
+        around = Surroundings(recipe, text.corpus.dataset, run, settings, checkpoints, world)
         parameters = flatten(recipe.model_dump(exclude={"running"}))
         parameters |= flatten(text.corpus.dataset.manifest.extractor, "extractor.")
         tags = {**machine, "data": data.resolve(), "folder": out.resolve()}
         tracker = world.locally(lambda: Tracker(run, parameters, tags) if world.is_main else None)
         status, scores = "FAILED", {}
         try:
-            _run_stages(plans, text, around)
-            world.on_main(lambda: _export(plans, run))
-            report = _report(text.corpus.dataset, around)
+            run_stages(plans, text, around)
+            world.on_main(lambda: export(plans, run.model))
+            report = _report(around)
             status = "FINISHED"
             scores = {f"final/{report['split']}/{k}": v for k, v in report["scores"].items()}
         except (StoppedError, KeyboardInterrupt):
@@ -107,7 +95,7 @@ def _open_run(run: RunFolder, recipe: Recipe, data: Path | None, held: ExitStack
     return data
 
 
-def _prepare_text(recipe: Recipe, data: Path, run: RunFolder, world: World) -> _Text:
+def _prepare_text(recipe: Recipe, data: Path, run: RunFolder, world: World) -> Text:
     corpus = world.locally(lambda: Corpus(Dataset(data), recipe.data))
 
     def settle() -> Survey:
@@ -124,69 +112,15 @@ def _prepare_text(recipe: Recipe, data: Path, run: RunFolder, world: World) -> _
     survey = world.on_main(settle)
     tokenizer = world.locally(lambda: load_tokenizer(run.tokenizer))
     survey.report(tokenizer)
-    return _Text(corpus, tokenizer, survey)
+    return Text(corpus, tokenizer, survey)
 
 
-def _run_stages(plans: list[StagePlan], text: _Text, around: Surroundings) -> None:
-    finished: dict[str, int] = around.world.on_main(lambda: around.run.record()["stages"])
-    for previous, plan in zip([None, *plans], plans, strict=False):
-        name = plan.stage.name
-        if name in finished:
-            log.info(f"Stage {name} is finished already.")
-            continue
-        model = _first_weights(plan, previous, text, around)
-        mix = " + ".join(f"{stream.task.name} (batch {stream.batch})" for stream in plan.streams)
-        transfer = f", transfer {plan.stage.transfer}" if previous else ""
-        log.info(f"Stage {name}: {mix}, {plan.steps:,} steps{transfer}.")
-        val = text.corpus.dataset.split("val", stop=plan.stage.validation.images)
-        finished[name] = StageLoop(plan, model, val, sum(finished.values()), around).run()
-        around.world.on_main(lambda: around.run.note(stages=finished))
-
-
-def _first_weights(
-    plan: StagePlan, previous: StagePlan | None, text: _Text, around: Surroundings
-) -> TrainedModel:
-    """Fresh weights, but for what the stage takes over from the best of the previous one."""
-    recipe, world = around.recipe, around.world
-    extractor = text.corpus.dataset.manifest.extractor
-    shape = Architecture(
-        len(text.tokenizer), extractor["feature_size"], **recipe.model.model_dump()
-    )
-    world.seed(derive_seed(recipe.seed, "weights", plan.stage.name))
-    network = JointModel(shape).eval()
-    if previous is not None:
-        earlier = world.locally(lambda: load_model(previous.folder, "cpu")).network
-        for part in TRANSFERS[plan.stage.transfer]:
-            network.get_submodule(part).load_state_dict(earlier.get_submodule(part).state_dict())
-    wanted = recipe.decoding
-    decoding = Decoding(
-        wanted.beam, wanted.length_penalty, wanted.max_length or text.survey.usual_length
-    )
-    tasks = tuple(stream.task.name for stream in plan.streams)
-    return TrainedModel(network.to(world.device), text.tokenizer, extractor, decoding, tasks, {})
-
-
-def _export(plans: list[StagePlan], run: RunFolder) -> None:
-    if run.model.exists():
-        return
-    temporary = run.model.with_name(run.model.name + PARTIAL)
-    shutil.rmtree(temporary, ignore_errors=True)
-    leftovers = shutil.ignore_patterns(f"*{PARTIAL}")
-    shutil.copytree(plans[-1].folder, temporary, ignore=leftovers)
-    # Training on captions alone undoes paraphrasing, so the last weights that could are kept too.
-    able = [plan for plan in plans if "paraphrase" in read_config(plan.folder)["tasks"]]
-    if able and able[-1] is not plans[-1]:
-        shutil.copytree(able[-1].folder, temporary / PARAPHRASER, ignore=leftovers)
-    for path in temporary.rglob("*"):
-        sync(path)
-    temporary.rename(run.model)
-
-
-def _report(dataset: Dataset, around: Surroundings) -> dict[str, Any]:
+def _report(around: Surroundings) -> dict[str, Any]:
     run, world, name = around.run, around.world, around.recipe.running.report_split
+    dataset = around.dataset
     model = world.locally(lambda: load_model(run.model, world.device))
     report = {"run": str(run.path), "data": str(dataset.folder), "split": name}
-    if "caption" not in model.tasks:
+    if not can_do(model.tasks, "caption"):
         return {**report, "scores": {}, "samples": []}
     images = caption_on_all_ranks(model, dataset.split(name), model.decoding, world)
     scores = world.on_main(lambda: score_captioned(images).values)

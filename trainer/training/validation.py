@@ -12,6 +12,7 @@ from trainer.inference.evaluation import Captioned, caption_split, score_caption
 from trainer.inference.generation import batched, from_sentences
 from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
+from trainer.metrics.scoring import score_captions
 from trainer.models.packing import to_device
 from trainer.training.feed import Stream
 from trainer.training.meter import weigh
@@ -26,21 +27,50 @@ Samples = list[tuple[str, str, str]]  # A source, what the model made of it, and
 def validate(
     model: TrainedModel, plan: StagePlan, split: Split, passes: int, world: World
 ) -> tuple[dict[str, float], Samples]:
-    """The losses, the captions' scores if the stage sees pictures, and some output to look at."""
-    terms = {term: weight for s in plan.streams for term, weight in s.task.terms.items()}
-    scores = weigh(_losses(model, plan.streams, split, passes, world), terms, "loss")
+    """The losses, the scores of what the stage generates, and some of that to look at."""
+    scores: dict[str, float] = {}
+    samples: Samples = []
+    if streams := [stream for stream in plan.streams if not stream.task.generates]:
+        # With the factors of the stage's end, so that a loss switched on midway causes no jump.
+        scores |= weigh(_losses(model, streams, split, passes, world), plan.factors(plan.steps - 1))
     decoding = model.decoding.changed(beam=plan.stage.validation.beam)
-    if not any(stream.task.reads_pictures for stream in plan.streams):
-        return scores, world.on_main(lambda: _paraphrases(model, split, decoding))
-    images = caption_on_all_ranks(model, split, decoding, world)
-    scores |= world.on_main(lambda: score_captioned(images).values)
-    return scores, [(i.file, i.caption, i.references[0]) for i in images[:SAMPLES_SHOWN]]
+    if any(stream.task.reads_pictures for stream in plan.streams):
+        images = caption_on_all_ranks(model, split, decoding, world)
+        scores |= world.on_main(lambda: score_captioned(images).values)
+        samples += [(i.file, i.caption, i.references[0]) for i in images[:SAMPLES_SHOWN]]
+    if "paraphrase" in model.tasks:
+        samples += world.on_main(lambda: _paraphrases(model, split, decoding))
+    if "reconstruction" in model.tasks:
+        by_rank = world.gather(
+            lambda: _reconstructions(model, split, decoding, plan.max_tokens, world)
+        )
+        rebuilt = list(chain.from_iterable(by_rank))
+        made, inputs = [row[1] for row in rebuilt], [[row[2]] for row in rebuilt]
+        scores["reconstruction"] = world.on_main(
+            lambda: score_captions(made, inputs).values["Bleu_4"]
+        )
+        samples += rebuilt[:SAMPLES_SHOWN]
+    return scores, samples
 
 
 def _paraphrases(model: TrainedModel, split: Split, decoding: Decoding) -> Samples:
     sets = [sample.captions for sample in islice(split.texts(), SAMPLES_SHOWN)]
-    made = from_sentences(model, [members[0] for members in sets], decoding)
+    made = from_sentences(model, [model.tokenizer.encode(members[0]) for members in sets], decoding)
     return [(one[0], found[0].text, one[-1]) for one, found in zip(sets, made, strict=True)]
+
+
+def _reconstructions(
+    model: TrainedModel, split: Split, decoding: Decoding, max_tokens: int | None, world: World
+) -> Samples:
+    """The reference is the input as the model saw it: cut, and with its unknown words unknown."""
+    positions = share(range(len(split)), world.rank, world.size)
+    texts = [text for sample in split.stored(positions, False) for text in sample.captions]
+    inputs = [model.tokenizer.encode(text)[:max_tokens] for text in texts]
+    made = from_sentences(model, inputs, decoding, allow_unknown=True)
+    return [
+        (text, found[0].text, model.tokenizer.decode(ids))
+        for text, found, ids in zip(texts, made, inputs, strict=True)
+    ]
 
 
 def _losses(
@@ -48,7 +78,7 @@ def _losses(
 ) -> dict[str, float]:
     """Each term's mean as in training, but without dropout. Terms with no data are left out."""
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def sums_and_counts() -> tuple[dict[str, float], dict[str, float]]:
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, float] = defaultdict(float)
@@ -56,8 +86,8 @@ def _losses(
         for stream in streams:
             task, at_once = stream.task, -(-stream.batch // (world.size * passes))
             for samples in batched(split.stored(positions, task.reads_pictures), at_once):
-                batch = to_device(task.prepare(samples), world.device)
-                for term, value in task.losses(model.network, batch).items():
+                batch = to_device(task.prepare(samples, stream.seed), world.device)
+                for term, value in task.losses(model.network, batch, model.network).items():
                     sums[term] += value.item()
                     counts[term] += batch.counts[term]
         return sums, counts
@@ -76,5 +106,5 @@ def caption_on_all_ranks(
     model: TrainedModel, split: Split, decoding: Decoding, world: World
 ) -> list[Captioned]:
     positions = share(range(len(split)), world.rank, world.size)
-    by_rank = world.gather(lambda: list(caption_split(model, split, positions, decoding)))
+    by_rank = world.gather(lambda: list(caption_split([model], split, positions, decoding)))
     return list(chain.from_iterable(by_rank))

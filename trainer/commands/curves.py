@@ -1,0 +1,26 @@
+"""Plot the partial-order loss and validation CIDEr-D of runs against the epoch."""
+
+import argparse
+from pathlib import Path
+
+from data_shards.errors import UserError
+from trainer.commands.common import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="RUN", type=Path, nargs="+")
+    parser.add_argument("--out", metavar="PICTURE", type=Path, required=True)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from trainer.studies.plots import constraint_curves, plot_curves
+    from trainer.training.run_folder import RunFolder
+
+    curves = {
+        str(path): constraint_curves(RunFolder(path).metric_lines()) for path in arguments.runs
+    }
+    for name, found in curves.items():
+        if not found:
+            raise UserError(f"{name} has logged no step with the constraint. Name a run that has.")
+    plot_curves(curves, arguments.out)
+    return Report(curves, f"The curves are in {arguments.out}.")

@@ -1,0 +1,46 @@
+"""Draw the regions that a model ties to each word of a caption."""
+
+import argparse
+from pathlib import Path
+
+from data_shards.errors import UserError
+from data_shards.extractors import restore_extractor
+from data_shards.pictures import open_picture
+from trainer.commands.common import Report, add_device, add_extractor_copy
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a run, or a model folder")
+    parser.add_argument("photo", metavar="PHOTO", type=Path)
+    parser.add_argument("--out", metavar="PICTURE", type=Path, required=True)
+    parser.add_argument("--caption", help="default: the model's own")
+    add_extractor_copy(parser)
+    add_device(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from trainer.inference.aligner import Aligner
+    from trainer.inference.generation import from_regions
+    from trainer.inference.masks import best_regions, draw_words, picture_format, save_picture
+
+    picture_format(arguments.out)
+    if arguments.out.resolve() == arguments.photo.resolve():
+        raise UserError(f"--out is the photo itself, {arguments.photo}. Choose another.")
+    aligner, photo = Aligner.load(arguments.model, arguments.device), open_picture(arguments.photo)
+    model = aligner.model
+    extractor = restore_extractor(model.extractor, str(model.device), arguments.extractor)
+    (regions,) = extractor.extract([extractor.prepare(photo)])
+    caption = arguments.caption
+    if caption is None:
+        caption = next(from_regions([model], [[regions]], model.decoding))[0].text
+    words, weights = aligner.by_word(regions, caption)
+    title = f"Regions by {aligner.method}"
+    save_picture(
+        draw_words(photo, regions.unit_boxes(photo.size), words, weights, title), arguments.out
+    )
+    rows = [
+        {"word": word, "boxes": regions.boxes[best].tolist(), "weights": shares.tolist()}
+        for word, (best, shares) in zip(words, map(best_regions, weights), strict=True)
+    ]
+    document = {"caption": caption, "method": aligner.method, "words": rows}
+    return Report(document, f"{caption}\n{title} are in {arguments.out}.")

@@ -1,0 +1,176 @@
+"""The self-critical reward: CIDEr-D with the training set's document frequencies, and BLEU-4.
+
+Words and n-grams are 64-bit hashes, so a batch is scored with one sort and a few array operations.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_shards.tokenizers.words import split_unspaced
+from trainer.metrics.bleu import DENOMINATOR_GUARD, NUMERATOR_GUARD
+from trainer.metrics.cider import SCALE, SIGMA
+from trainer.metrics.ngrams import MAX_ORDER, Floats, Integers
+from trainer.metrics.tokenization import tokenize
+
+Hashes = NDArray[np.uint64]
+Words = list[int]  # A sentence's hashed words.
+
+END_MARK = 1
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_GROUP_BITS = 20  # The top bits of a sort key name the image and the n-gram's order.
+_IMAGES_AT_ONCE = 5000
+
+
+@lru_cache(maxsize=1 << 18)
+def _hash(word: str) -> int:
+    return int.from_bytes(hashlib.blake2b(word.encode(), digest_size=8).digest())
+
+
+def hashed_words(text: str, ended: bool = True) -> Words:
+    """The words that the scores see. Without the end mark, models learn to stop on "with a"."""
+    words = tokenize(text) if text.isascii() else split_unspaced(tokenize(text))
+    return [*map(_hash, words), END_MARK] if ended else list(map(_hash, words))
+
+
+def _ngrams(sentences: Sequence[Words]) -> tuple[Hashes, Integers, Integers, Integers]:
+    """Every n-gram's hash, order from 0 and sentence; and each sentence's length."""
+    lengths = np.fromiter(map(len, sentences), np.int64, len(sentences))
+    total = int(lengths.sum())
+    words = np.fromiter(chain(*sentences, [0] * MAX_ORDER), np.uint64, total + MAX_ORDER)
+    hashes = np.empty((MAX_ORDER, total), np.uint64)
+    hashes[0] = words[:total]
+    for order in range(1, MAX_ORDER):
+        hashes[order] = hashes[order - 1] * _MULTIPLIER + words[order : order + total]
+    sentence = np.repeat(np.arange(len(sentences)), lengths)
+    fits = np.arange(MAX_ORDER)[:, None] < lengths.cumsum()[sentence] - np.arange(total)
+    orders, starts = fits.nonzero()
+    return hashes[fits] * _MULTIPLIER, orders, sentence[starts], lengths
+
+
+def _sort_keys(groups: Integers, hashes: Hashes) -> Hashes:
+    return groups.astype(np.uint64) << np.uint64(64 - _GROUP_BITS) | hashes >> np.uint64(
+        _GROUP_BITS
+    )
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """In how many images' captions each n-gram is. Those in one weigh as unseen ones do."""
+
+    images: int
+    hashes: Hashes  # Sorted. The last is no n-gram, and gives every search a place to land.
+    counts: Integers
+
+    @classmethod
+    def of(cls, captions: Iterable[Sequence[str]]) -> "Frequencies":
+        remaining, images, once_an_image = iter(captions), 0, []
+        while chunk := list(islice(remaining, _IMAGES_AT_ONCE)):
+            hashes, _, sentence, _ = _ngrams([hashed_words(text) for text in chain(*chunk)])
+            image = np.repeat(np.arange(len(chunk)), [len(texts) for texts in chunk])[sentence]
+            once_an_image.append(hashes[np.unique(_sort_keys(image, hashes), return_index=True)[1]])
+            images += len(chunk)
+        hashes, counts = np.unique(np.concatenate(once_an_image), return_counts=True)
+        shared = counts > 1
+        return cls(images, np.append(hashes[shared], ~np.uint64(0)), np.append(counts[shared], 1))
+
+    def idf(self, hashes: Hashes) -> Floats:
+        rows = np.searchsorted(self.hashes, hashes)
+        return np.log(self.images / np.where(self.hashes[rows] == hashes, self.counts[rows], 1))
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """A row for each n-gram of each image, and a column for each sentence of that image."""
+
+    hashes: Hashes  # [rows]
+    groups: Integers  # [rows]: image * MAX_ORDER + order
+    candidates: Integers  # [rows, candidates]
+    references: Integers  # [rows, most references]
+    candidate_lengths: Integers  # [images, candidates]
+    reference_lengths: Integers  # [images, most references], or -1 where there are fewer
+
+    def sum_by_group(self, values: Floats | Integers, rows: Integers | slice) -> Floats:
+        """[rows, ...] to [images, orders, ...]."""
+        images, width = len(self.candidate_lengths), int(np.prod(values.shape[1:]))
+        cells = self.groups[rows, None] * width + np.arange(width)
+        sums = np.bincount(cells.ravel(), values.ravel(), images * MAX_ORDER * width)
+        return sums.astype(np.float64).reshape(images, MAX_ORDER, *values.shape[1:])
+
+
+def _count(candidates: Sequence[Sequence[Words]], references: Sequence[Sequence[Words]]) -> _Counts:
+    tries, most = len(candidates[0]), max(map(len, references))
+    columns = tries + most
+    grid = [
+        words
+        for made, true in zip(candidates, references, strict=True)
+        for words in (*made, *true, *[[]] * (most - len(true)))
+    ]
+    hashes, orders, sentence, lengths = _ngrams(grid)
+    image, column = np.divmod(sentence, columns)
+    groups = image * MAX_ORDER + orders
+    keys = _sort_keys(groups, hashes)
+    by_key = keys.argsort()
+    keys = keys[by_key]
+    new = np.concatenate([[True], keys[1:] != keys[:-1]])
+    first = by_key[new]
+    cells = (new.cumsum() - 1) * columns + column[by_key]
+    counts = np.bincount(cells, minlength=len(first) * columns).reshape(-1, columns)
+    lengths = lengths.reshape(-1, columns)
+    present = np.arange(most) < np.array([len(true) for true in references])[:, None]
+    reference_lengths = np.where(present, lengths[:, tries:], -1)
+    return _Counts(
+        hashes[first],
+        groups[first],
+        counts[:, :tries],
+        counts[:, tries:],
+        lengths[:, :tries],
+        reference_lengths,
+    )
+
+
+def _cider_d(counts: _Counts, frequencies: Frequencies) -> Floats:
+    squared_idf = frequencies.idf(counts.hashes)[:, None] ** 2
+    made, true = counts.candidates, counts.references
+    made_norms = counts.sum_by_group(made * made * squared_idf, slice(None))
+    true_norms = counts.sum_by_group(true * true * squared_idf, slice(None))
+    shared = np.flatnonzero(
+        (made @ np.ones(made.shape[1], np.int64)) * (true @ np.ones(true.shape[1], np.int64))
+    )
+    clipped = np.minimum(made[shared, :, None], true[shared, None])
+    products = counts.sum_by_group(clipped * (true[shared] * squared_idf[shared])[:, None], shared)
+    norms = np.sqrt(made_norms[..., None] * true_norms[:, :, None])
+    cosines = (products / np.where(norms > 0, norms, 1)).mean(1)  # [images, candidates, references]
+    gaps = np.maximum(counts.candidate_lengths, 1)[..., None] - counts.reference_lengths[:, None]
+    totals = (cosines * np.exp(-(gaps**2) / (2 * SIGMA**2))).sum(2)
+    return SCALE * totals / (counts.reference_lengths >= 0).sum(1, keepdims=True)
+
+
+def _bleu_4(counts: _Counts) -> Floats:
+    clipped = np.minimum(counts.candidates, counts.references.max(1, keepdims=True))
+    matches = counts.sum_by_group(clipped, slice(None))
+    made, true = counts.candidate_lengths, counts.reference_lengths[:, None]
+    tries = np.maximum(made[:, None] - np.arange(MAX_ORDER)[:, None], 0)
+    precision = ((matches + NUMERATOR_GUARD) / (tries + DENOMINATOR_GUARD)).prod(1)
+    # Of two references equally close, the shorter counts.
+    distances = np.where(true < 0, np.inf, np.abs(true - made[..., None] + 0.25))
+    closest = np.take_along_axis(counts.reference_lengths, distances.argmin(2), 1)
+    ratio = (made + NUMERATOR_GUARD) / (closest + DENOMINATOR_GUARD)
+    return precision ** (1 / MAX_ORDER) * np.exp(np.minimum(1 - 1 / ratio, 0))
+
+
+def reward(
+    candidates: Sequence[Sequence[Words]],
+    references: Sequence[Sequence[Words]],
+    frequencies: Frequencies,
+    bleu_weight: float = 0.0,
+) -> Floats:
+    """[images, candidates]. Every image has the same number of candidates."""
+    counts = _count(candidates, references)
+    cider = _cider_d(counts, frequencies)
+    return cider + bleu_weight * _bleu_4(counts) if bleu_weight else cider

@@ -1,0 +1,26 @@
+"""Alignment pictures of the first validation images, whose previews lie beside the shards."""
+
+from data_shards.dataset import Dataset
+from data_shards.manifest import PREVIEWS, preview_path
+from data_shards.pictures import open_picture
+from trainer.inference.aligner import Aligner
+from trainer.inference.generation import from_regions
+from trainer.inference.masks import draw_words, save_picture
+from trainer.inference.model_folder import TrainedModel
+from trainer.training.run_folder import RunFolder
+
+
+def draw_previews(model: TrainedModel, dataset: Dataset, run: RunFolder, name: str) -> None:
+    split, aligner = dataset.split("val", stop=PREVIEWS), Aligner.within(run.path, model)
+    for number, sample in enumerate(split.stored(range(len(split)), True)):
+        path, regions = preview_path(dataset.folder, sample.id), sample.regions
+        if regions is None or not path.is_file():
+            continue
+        caption = next(from_regions([model], [[regions]], model.decoding.changed(beam=1)))[0].text
+        if model.tokenizer.encode(caption):
+            words, weights = aligner.by_word(regions, caption)
+            title = f"{sample.file}, by {aligner.method}"
+            picture = draw_words(
+                open_picture(path), regions.unit_boxes(sample.size), words, weights, title
+            )
+            save_picture(picture, run.samples / f"{name}-{number + 1}.jpg")

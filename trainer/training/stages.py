@@ -1,0 +1,65 @@
+"""Taking the stages in turn, each from the best weights of the one before."""
+
+import logging
+from dataclasses import replace
+
+from data_shards.seeds import derive_seed
+from trainer.inference.model_folder import TrainedModel, load_model
+from trainer.inference.options import Decoding
+from trainer.models.joint import TRANSFERS, JointModel
+from trainer.models.layers import Architecture
+from trainer.training.corpus import Text
+from trainer.training.loop import StageLoop, Surroundings
+from trainer.training.plan import StagePlan
+
+log = logging.getLogger(__name__)
+
+
+def run_stages(plans: list[StagePlan], text: Text, around: Surroundings) -> None:
+    finished: dict[str, int] = around.world.on_main(lambda: around.run.record()["stages"])
+    for previous, plan in zip([None, *plans], plans, strict=False):
+        name = plan.stage.name
+        if name in finished:
+            log.info(f"Stage {name} is finished already.")
+            continue
+        model = _fresh_model(plan, text, around)
+        if previous is not None:
+            model = _take_over(model, plan, previous, around)
+        mix = " + ".join(f"{stream.task.name} (batch {stream.batch})" for stream in plan.streams)
+        frozen = f", constrained by {plan.text_encoder.name}" if plan.text_encoder else ""
+        transfer = f", transfer {plan.stage.transfer}" if previous else ""
+        log.info(f"Stage {name}: {mix}{frozen}, {plan.steps:,} steps{transfer}.")
+        finished[name] = StageLoop(plan, model, sum(finished.values()), around).run()
+        around.world.on_main(lambda: around.run.note(stages=finished))
+
+
+def _fresh_model(plan: StagePlan, text: Text, around: Surroundings) -> TrainedModel:
+    recipe, extractor = around.recipe, around.dataset.manifest.extractor
+    shape = Architecture(
+        len(text.tokenizer), extractor["feature_size"], **recipe.model.model_dump()
+    )
+    around.world.seed(derive_seed(recipe.seed, "weights", plan.stage.name))
+    network = JointModel(shape).eval().to(around.world.device)
+    wanted = recipe.decoding
+    decoding = Decoding(
+        wanted.beam, wanted.length_penalty, wanted.max_length or text.survey.usual_length
+    )
+    tasks = tuple(stream.task.name for stream in plan.streams)
+    constraint = None
+    if plan.text_encoder and (settings := plan.stage.tasks.constraint):
+        scale = settings.factor(shape.width, shape.heads)
+        constraint = {"text_encoder": plan.text_encoder.name, "scale": scale}
+    return TrainedModel(network, text.tokenizer, extractor, decoding, tasks, constraint, {})
+
+
+def _take_over(
+    model: TrainedModel, plan: StagePlan, previous: StagePlan, around: Surroundings
+) -> TrainedModel:
+    earlier = around.world.locally(lambda: load_model(previous.folder, "cpu"))
+    parts = TRANSFERS[plan.stage.transfer]
+    for part in parts:
+        weights = earlier.network.get_submodule(part).state_dict()
+        model.network.get_submodule(part).load_state_dict(weights)
+    # An encoder that was trained against a text encoder can still be explained by it.
+    inherited = earlier.constraint if "encoder" in parts else None
+    return replace(model, constraint=model.constraint or inherited)
