@@ -5,6 +5,7 @@ from itertools import permutations
 import torch
 
 from data_shards.tokenizers.base import BOS, EOS
+from trainer.models.packing import Layout, Sentences, Vectors
 from trainer.studies.baseline import PlainModel
 
 
@@ -56,14 +57,75 @@ class _OnePair(PlainModel):
         return self.output(self.decode(*self.encode(source[None]), inputs))[0].log_softmax(1)
 
 
+def encode_one(model, source):
+    """[items, width] for one source, alone in its batch."""
+    if source.is_floating_point():
+        return model.encode(Vectors(source, Layout.of([len(source)]))).values
+    return model.encode(Sentences.of([source.tolist()])).values
+
+
+def recurrent_steps(decoder, kind, regions, ids):
+    """The LSTM decoders word by word. Yields each step's log-probabilities and attention."""
+    w, size = decoder.cell, decoder.cell.size
+
+    def attend(hidden):
+        keys = [w.key_weight @ region + w.key_bias for region in regions]
+        scores = [w.score_weight[0] @ torch.tanh(key + w.query_weight @ hidden) for key in keys]
+        weights = torch.stack(scores).softmax(0)
+        return weights @ regions, weights
+
+    def lstm(inputs, state, input_weights, state_weights, bias):
+        """torch's own cell."""
+        weights = {
+            "weight_ih": input_weights,
+            "weight_hh": state_weights,
+            "bias_ih": bias,
+            "bias_hh": bias * 0,
+        }
+        cell = torch.nn.LSTMCell(sum(map(len, inputs)), size)
+        return torch.func.functional_call(cell, weights, (torch.cat(inputs), state))
+
+    hidden = cell = torch.zeros(size)
+    first = (hidden, cell)
+    for token in [BOS, *ids]:
+        word = decoder.embedding.weight[token]
+        if kind == "att2in":
+            context, weights = attend(hidden)
+            enter, keep, show, *halves = (
+                w.word_weight @ word + w.word_bias + w.hidden_weight @ hidden
+            ).split(size)
+            candidates = torch.stack(halves) + (w.context_weight @ context).view(2, size)
+            cell = keep.sigmoid() * cell + enter.sigmoid() * candidates.max(0).values
+            hidden = show.sigmoid() * cell.tanh()
+        else:
+            reads = torch.cat([w.first_weight[:, :size], w.mean_weight, w.word_weight], 1)
+            first = lstm(
+                [hidden, regions.mean(0), word], first, reads, w.first_weight[:, size:], w.word_bias
+            )
+            context, weights = attend(first[0])
+            own = (w.second_weight[:, :-size], w.second_weight[:, -size:], w.second_bias)
+            hidden, cell = lstm([context, first[0]], (hidden, cell), *own)
+        yield (decoder.softmax.weight @ hidden + decoder.softmax.bias).log_softmax(0), weights
+
+
 def pair_scorer(model):
     """A function from one source and one sentence to log-probabilities [len(ids) + 1, words]."""
+    kind = model.shape.decoder
+    if kind != "transformer":
+        return lambda source, ids: torch.stack(
+            [
+                log_p
+                for log_p, _ in recurrent_steps(model.decoder, kind, encode_one(model, source), ids)
+            ]
+        )
     plain, weights = _OnePair(model.shape), plain_weights(model)
     return lambda *pair: torch.func.functional_call(plain, weights, pair, strict=True)
 
 
 def pairs_of(task, sample, tokenizer):
     sentences = [tokenizer.encode(text) for text in sample.captions]
+    if task == "reconstruction":
+        return [(torch.tensor([*ids, EOS]), ids) for ids in sentences]
     if task == "caption":
         return [(torch.tensor(sample.regions.features).float(), ids) for ids in sentences]
     return [(torch.tensor([*first, EOS]), second) for first, second in permutations(sentences, 2)]

@@ -22,12 +22,14 @@ from data_shards.writer import ShardOptions, write_shards
 from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
 from trainer.recipes import load_recipe
+from trainer.tasks.base import Material
 
 ROOT = Path(__file__).parent.parent
 TINY_RECIPE = str(ROOT / "tests" / "tiny.yaml")
 WORDS = [f" w{number}" for number in range(9)]
 TOKENIZER = WordTokenizer(WORDS, Normalizer())
-SHAPE = Architecture(len(TOKENIZER), 6, 16, 2, 24, 2, 2, "gelu", 0.0)
+SHAPE = Architecture(len(TOKENIZER), 6, 16, 2, 24, 2, 2, "gelu", 0.0, "transformer", 10, 7, 0.0)
+DECODERS = ["transformer", "att2in", "updown"]
 
 
 def make_scene_shards(folder, train=43, val=5, test=4):
@@ -67,6 +69,24 @@ def random_samples(caption_counts=(3, 1, 4, 2), seed=0):
         regions = Regions(features, np.zeros((len(features), 4), np.float32))
         samples.append(Sample(number, f"{number}.png", (9, 9), captions, regions))
     return samples
+
+
+def material(samples=(), tokenizer=TOKENIZER, max_tokens=None, max_length=6, text_encoder=None):
+    captions = [sample.captions for sample in samples]
+    return Material(
+        tokenizer,
+        SHAPE.feature_size,
+        max_tokens,
+        max_length,
+        lambda: captions,
+        lambda: text_encoder,
+    )
+
+
+def gradients(loss, model):
+    return torch.autograd.grad(
+        loss, list(model.parameters()), materialize_grads=True, retain_graph=True
+    )
 
 
 def snapshot(folder):

@@ -12,6 +12,7 @@ from dataclasses import replace
 import pytest
 from mlflow import MlflowClient
 from PIL import Image
+from safetensors.torch import load_file
 
 from data_shards.dataset import Dataset
 from data_shards.scenes import COLOURS, SHAPES, make_scene
@@ -60,8 +61,8 @@ def test_captions_are_right_about_new_scenes(run):
 
 def test_shuffled_pictures_make_the_captions_much_worse(run):
     model, split = load_model(run / "model"), Dataset(run / "scenes/shards").split("test")
-    right = list(caption_split(model, split, range(200), model.decoding))
-    others = caption_split(model, split, random.Random(0).sample(range(200), 200), model.decoding)
+    right = list(caption_split([model], split, range(200), model.decoding))
+    others = caption_split([model], split, random.Random(0).sample(range(200), 200), model.decoding)
     wrong = [
         replace(image, caption=other.caption) for image, other in zip(right, others, strict=True)
     ]
@@ -99,18 +100,31 @@ def test_mlflow_has_one_run_with_everything(home):
         for name in ("model", "samples")
         for f in client.list_artifacts(run.info.run_id, name)
     }
-    assert {"model/model.safetensors", "samples/caption-0000125.txt"} <= files
+    assert {
+        "model/model.safetensors",
+        "samples/caption-0000125.txt",
+        "samples/caption-0000125-1.jpg",
+    } <= files
 
 
 def test_evaluate_writes_results_that_score_reads(run, paracap, tmp_path):
     data, out = run / "scenes/shards", tmp_path / "results.json"
     flags = ["--no-meteor", "--json"]
     scores = paracap("evaluate", run, "--data", data, "--beam", 20, "--out", out, *flags).json
-    assert list(scores) == ["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"]
+    assert list(scores) == [
+        "Bleu_1",
+        "Bleu_2",
+        "Bleu_3",
+        "Bleu_4",
+        "ROUGE_L",
+        "CIDEr",
+        "length",
+        "bad_endings",
+    ]
     results = json.loads(out.read_text())
     assert {row["image_id"] for row in results} == set(range(3200, 3400))
     for references in (data, run / "scenes/pictures/captions.json"):
-        assert paracap("score", out, references, *flags).json == scores
+        assert paracap("score", out, references, *flags).json == dict(list(scores.items())[:6])
     out.write_text(json.dumps([*results, {"image_id": -1, "caption": "a"}]))
     assert "such as -1" in paracap("score", out, data).err
     out.write_text("my notes")
@@ -169,7 +183,7 @@ def test_inspect_describes_a_run_and_a_model(run, paracap):
     facts = paracap("inspect", run, "--json").json
     assert facts["finished"]
     assert list(facts["finished_stages"]) == ["paraphrase", "caption"]
-    size = sum(weight.numel() for weight in load_model(run / "model").network.parameters())
+    size = sum(weight.numel() for weight in load_file(run / "model/model.safetensors").values())
     assert f"parameters: {size}" in paracap("inspect", run / "model").out
 
 

@@ -4,43 +4,51 @@ import pytest
 import torch
 
 from tests.reference import literal_loss, pairs_of, plain_copy
-from tests.support import SHAPE, TOKENIZER, random_model, random_samples
+from tests.support import (
+    DECODERS,
+    SHAPE,
+    TOKENIZER,
+    gradients,
+    material,
+    random_model,
+    random_samples,
+)
 from trainer.models import softmax
-from trainer.recipes.schema import TaskSettings
+from trainer.recipes.schema import LikelihoodSettings
 from trainer.studies.baseline import padded
 from trainer.tasks import build_task
 
-BOTH_TASKS = pytest.mark.parametrize("name", ["caption", "paraphrase"])
+EVERY_TASK = pytest.mark.parametrize("name", ["caption", "paraphrase", "reconstruction"])
 
 
 def make_task(name, max_tokens=None, **settings):
-    return build_task(name, TaskSettings(**settings), TOKENIZER, max_tokens, SHAPE.feature_size)
+    return build_task(name, LikelihoodSettings(**settings), material(max_tokens=max_tokens))
 
 
 def mean_loss(model, task, samples):
-    batch = task.prepare(samples)
-    return task.losses(model, batch)[task.name] / batch.counts[task.name]
+    batch = task.prepare(samples, 0)
+    return task.losses(model, batch, model)[task.name] / batch.counts[task.name]
 
 
-def gradients(loss, model):
-    return torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
-
-
-@BOTH_TASKS
+@EVERY_TASK
+@pytest.mark.parametrize("decoder", DECODERS)
 @pytest.mark.parametrize("average", ["token", "source"])
 @pytest.mark.parametrize(("smoothing", "activation"), [(0.0, "relu"), (0.1, "gelu")])
 def test_loss_and_gradients_equal_a_loop_over_the_pairs(
-    name, average, smoothing, activation, monkeypatch
+    name, decoder, average, smoothing, activation, monkeypatch
 ):
     monkeypatch.setitem(softmax._PIECE_ELEMENTS, "cpu", 200)
-    model, samples = random_model(replace(SHAPE, activation=activation)).train(), random_samples()
+    model, samples = (
+        random_model(replace(SHAPE, activation=activation, decoder=decoder)).train(),
+        random_samples(),
+    )
     fast = mean_loss(model, make_task(name, average=average, label_smoothing=smoothing), samples)
     slow = literal_loss(model, name, samples, TOKENIZER, smoothing, average)
     torch.testing.assert_close(fast, slow)
     torch.testing.assert_close(gradients(fast, model), gradients(slow, model), atol=2e-5, rtol=1e-4)
 
 
-@BOTH_TASKS
+@EVERY_TASK
 def test_the_attention_used_with_dropout_is_the_same_function(name):
     shape = replace(SHAPE, dropout=2**-16)  # On, but with this seed it drops nothing.
     model, task, samples = random_model(shape), make_task(name), random_samples((3, 2))
@@ -48,7 +56,7 @@ def test_the_attention_used_with_dropout_is_the_same_function(name):
     torch.testing.assert_close(mean_loss(model.train(), task, samples), expected, atol=1e-3, rtol=0)
 
 
-@BOTH_TASKS
+@EVERY_TASK
 def test_a_task_trains_exactly_the_parts_that_it_names(name):
     model, task = random_model(), make_task(name)
     mean_loss(model, task, random_samples()).backward()
@@ -56,18 +64,18 @@ def test_a_task_trains_exactly_the_parts_that_it_names(name):
         assert (parameter.grad is not None) == (key.split(".")[0] in task.parts), key
 
 
-@BOTH_TASKS
+@EVERY_TASK
 def test_an_empty_share_weighs_nothing_but_runs_every_part(name):
     model, task = random_model(), make_task(name)
-    batch = task.prepare([])
-    task.losses(model, batch)[name].backward()
+    batch = task.prepare([], 0)
+    task.losses(model, batch, model)[name].backward()
     assert batch.counts == {name: 0}
     for part in task.parts:
         assert all(not p.grad.any() for p in model.get_submodule(part).parameters())
 
 
 def test_all_ordered_pairs_come_from_one_encoding_a_sentence():
-    batch = make_task("paraphrase", average="source").prepare(random_samples((5, 1, 2)))
+    batch = make_task("paraphrase", average="source").prepare(random_samples((5, 1, 2)), 0)
     assert batch.source.layout.rows == 5 + 2
     assert batch.targets.inputs.layout.rows == 5 * 4 + 2 * 1
     assert batch.counts == {"paraphrase": 2}
@@ -75,7 +83,7 @@ def test_all_ordered_pairs_come_from_one_encoding_a_sentence():
 
 def test_sentences_are_cut_at_max_tokens():
     sample = replace(random_samples()[0], captions=["w1 w2 w3 w4", "w1"])
-    assert make_task("caption", max_tokens=2).prepare([sample]).tokens == 3 + 2
+    assert make_task("caption", max_tokens=2).prepare([sample], 0).tokens == 3 + 2
 
 
 def test_the_benchmarks_baseline_computes_the_same_loss():

@@ -41,6 +41,7 @@ def parts(folder):
     return {
         name: torch.cat([v.flatten() for key, v in weights.items() if key.startswith(name)])
         for name in names
+        if any(key.startswith(name) for key in weights)
     }
 
 
@@ -63,7 +64,7 @@ def test_each_transfer_keeps_its_parts_and_the_rest_is_fresh(run):
 
 def test_nothing_is_frozen_after_transfer_and_an_idle_part_stands_still(run):
     folder = run("stages.pictures.optimizer.weight_decay=0.1")
-    before, after = parts(folder.path / "stages/01-text"), parts(folder.model)
+    before, after = (parts(folder.path / "stages" / name) for name in ("01-text", "02-pictures"))
     assert [name for name in before if torch.equal(before[name], after[name])] == ["text_embedding"]
 
 
@@ -127,7 +128,9 @@ def test_a_subword_model_needs_nothing_beside_its_folder(run, small_data, tmp_pa
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_every_shipped_recipe_runs(name, world, small_data, tmp_path):
     short = [f"stages.{stage.name}.max_steps=1" for stage in load_recipe(name).stages]
-    recipe = load_recipe(name, [*short, "model.width=16", "model.feed_forward=16"])
+    recipe = load_recipe(
+        name, [*short, "model.width=16", "model.feed_forward=16", "model.lstm_size=16"]
+    )
     assert "CIDEr" in train(recipe, small_data, tmp_path / "run", "zero2", world)["scores"]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from trainer.studies.overheads import TWO_CORES, constraint, reward
 from trainer.studies.workloads import BASE, SMALL, Work, beam_search, training_step
 from trainer.training.world import World
 
@@ -23,6 +24,9 @@ CASES: dict[str, Case] = {
     "paraphrase-step": partial(training_step, "paraphrase", SMALL, 3),
     "beam-2": partial(beam_search, 2, BASE, 50),
     "beam-20": partial(beam_search, 20, SMALL, 10),
+    "reward": partial(reward, "pycocoevalcap", TWO_CORES, 32),
+    "reward-in-step": partial(reward, "step", TWO_CORES, 32),
+    "constraint-in-step": partial(constraint, "hinge", TWO_CORES, 32),
 }
 
 

@@ -1,0 +1,75 @@
+"""What the reward and the constraint cost, each beside a baseline or beside its whole step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from pycocoevalcap.cider.cider import Cider
+
+from data_shards.tokenizers.base import EOS, SPECIAL_IDS
+from trainer.models.joint import JointModel
+from trainer.models.layers import Architecture
+from trainer.models.packing import to_device
+from trainer.recipes.schema import CaptionSettings, ConstraintSettings, SelfCriticalSettings
+from trainer.studies.workloads import Work, engine_step, random_data, zipf_shares
+from trainer.tasks.caption import CaptionTask
+from trainer.tasks.constraint import ConstrainedCaptionTask, encode_targets
+from trainer.tasks.self_critical import SelfCriticalTask
+from trainer.training.world import World
+
+# Recipe wen-small on Flickr8k. The smaller the model, the larger the share of these costs.
+TWO_CORES = Architecture(2543, 768, 128, 4, 512, 2, 2, "gelu", 0.1)
+GRID_REGIONS = 17
+TRAINING_IMAGES = 200  # For each image in a step; they fill the table of frequencies.
+
+
+@contextmanager
+def reward(against: str, shape: Architecture, images: int, world: World) -> Iterator[Work]:
+    """From token ids and raw references, beside "pycocoevalcap" on ready words or the "step"."""
+    corpus, material = random_data(shape, images * TRAINING_IMAGES, regions=1)
+    samples, _ = random_data(shape, images, GRID_REGIONS)
+    task, encode = SelfCriticalTask(SelfCriticalSettings(), material), material.tokenizer.encode
+    drafts = [[encode(text) for text in other.captions] for other in corpus[-images:]]
+    references = [sample.captions for sample in samples]
+
+    def ours() -> object:
+        return task.rewards(drafts, references)
+
+    if against == "pycocoevalcap":
+        pairs = [
+            ([material.tokenizer.decode(ids) + " end"], [text + " end" for text in texts])
+            for some, texts in zip(drafts, references, strict=True)
+            for ids in some
+        ]
+        made, true = (dict(enumerate(side)) for side in zip(*pairs, strict=True))
+        yield ours, lambda: Cider().compute_score(true, made)
+        return
+    # An untrained model would sample to the limit, and make the step longer than a real one.
+    model = JointModel(shape)
+    bias = model.get_parameter("decoder.softmax.bias").data
+    bias[len(SPECIAL_IDS) :] = torch.from_numpy(zipf_shares(len(bias) - len(SPECIAL_IDS))).log()
+    bias[EOS] = -2.7
+    with engine_step(model, task, samples, world) as step:
+        yield ours, step
+
+
+@contextmanager
+def constraint(penalty: str, shape: Architecture, images: int, world: World) -> Iterator[Work]:
+    """All that it adds, but for the text encoder's pass, beside a caption step without it."""
+    samples, material = random_data(shape, images, GRID_REGIONS)
+    settings = CaptionSettings(constraint=ConstraintSettings.model_validate({"penalty": penalty}))
+    task, plain_task = ConstrainedCaptionTask(settings, material), CaptionTask(settings, material)
+    model, batch = JointModel(shape).to(world.device), plain_task.prepare(samples, 0)
+    words = encode_targets(
+        task.text_encoder.to(world.device), to_device(batch.targets, world.device)
+    )
+    memory = model.encode(to_device(batch.source, world.device))
+    memory = replace(memory, values=memory.values.detach().requires_grad_())
+
+    def ours() -> None:
+        extended = to_device(task.add_constraint(batch, samples, 0), world.device)
+        torch.stack([*task.constraint_losses(words, memory, extended).values()]).sum().backward()
+
+    with engine_step(model, plain_task, samples, world) as step:
+        yield ours, step
