@@ -40,6 +40,35 @@ def test_masumura_has_the_papers_settings():
         )
 
 
+@pytest.mark.parametrize(
+    ("decoder", "layers", "epochs", "peak"),
+    [
+        ("transformer", 6, 15, (512 * 20_000) ** -0.5),
+        ("updown", 2, 20, 5e-4),
+        ("att2in", 2, 20, 5e-4),
+    ],
+)
+def test_wen_has_the_papers_settings(decoder, layers, epochs, peak):
+    recipe = load_recipe(f"wen-{decoder}")
+    assert (recipe.model.decoder, recipe.model.encoder_layers, recipe.model.width) == (
+        decoder,
+        layers,
+        512,
+    )
+    assert (recipe.tokenizer.min_count, recipe.data.max_tokens, recipe.decoding.beam) == (5, 16, 2)
+    assert [stage.epochs for stage in recipe.stages] == [epochs, epochs, 20]
+    assert [stage.optimizer.learning_rate for stage in recipe.stages] == pytest.approx(
+        [peak, peak, 1e-5]
+    )
+    _, caption, last = recipe.stages
+    assert (caption.transfer, caption.tasks.constraint.alpha, caption.tasks.constraint.margin) == (
+        "decoder",
+        1,
+        0,
+    )
+    assert (last.tasks.self_critical.batch, last.tasks.self_critical.baseline) == (10, "greedy")
+
+
 def test_settings_go_by_a_stages_name_or_number():
     settings = [
         "stages.caption.optimizer.learning_rate=1e-4",
@@ -71,6 +100,9 @@ def test_a_setting_changes_one_user_of_a_yaml_alias(tmp_path):
         ("  - {name: b, tasks: {paraphrase: {}}, validation: {monitor: CIDEr}}", "caption task"),
         ("seed: 1\nseed: 2", "line 5: .*'seed' comes twice"),
         ("model: [", "not valid YAML"),
+        ("  - {name: b, tasks: {caption: {constraint: {}}}}", "stage 'b' has no text encoder"),
+        ("  - {name: b, tasks: {self_critical: {samples: 1}}}", "line 4: .*2 samples or more"),
+        ("  - {name: b, tasks: {self_critical: {}}}", "set validation.monitor to CIDEr"),
         ("version: 2", "Upgrade Paracap"),
     ],
 )

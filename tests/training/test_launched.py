@@ -1,6 +1,7 @@
 """Trainings through the real `deepspeed` launcher, on one rank and on two."""
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -20,6 +21,7 @@ from data_shards.seeds import derive_seed
 from data_shards.tokenizers import load_tokenizer
 from tests.reference import literal_loss
 from tests.support import (
+    DECODERS,
     ROOT,
     TINY_RECIPE,
     clean_environment,
@@ -41,6 +43,12 @@ CLIPPED = "stages.0.optimizer.clip=0.05"
 LEARNING = """stages=[{name: caption, epochs: 10, tasks: {caption: {batch: 8}},
     optimizer: {learning_rate: 1e-2}, validation: {every_steps: 100}}]"""
 WITH_DROPOUT = ["model.dropout=0.2", "stages.text.epochs=8", "stages.pictures.epochs=8"]
+EVERY_TASK = """stages=[
+    {name: text, max_steps: 2, optimizer: &plain {name: radam, learning_rate: 0.05},
+     tasks: {reconstruction: {batch: 5}, paraphrase: {batch: 3}}},
+    {name: caption, max_steps: 3, optimizer: *plain, tasks: {caption: {batch: 21, constraint: {}}}},
+    {name: reward, max_steps: 3, optimizer: *plain, validation: {monitor: CIDEr},
+     tasks: {self_critical: {batch: 21, samples: 2, baseline: greedy}}}]"""
 LAYOUTS = [
     (name, passes)
     for name in ("zero0", "zero1", "zero2", "zero3", "zero3_offload")
@@ -83,7 +91,14 @@ def launch(folder, ranks, data):
         add(f"{base}-{passes}", base, [MIXED_STAGE], gradient_accumulation_steps=passes)
     for base in ("zero1", "zero2", "zero3"):
         add(f"{base}-clipped", base, [MIXED_STAGE, CLIPPED])
+    for decoder in DECODERS:
+        for base in ("zero1", "zero2", "zero3") if ranks == 2 else ("zero3_offload",):
+            settings = [EVERY_TASK, f"model.decoder={decoder}"]
+            add(f"{decoder}-{base}", base, settings, gradient_accumulation_steps=3 - ranks)
     if ranks == 2:
+        for decoder, name in zip(DECODERS, list(PRECISIONS)[1:], strict=True):
+            base, changes = PRECISIONS[name]
+            add(f"{decoder}-mixed", base, [EVERY_TASK, f"model.decoder={decoder}"], **changes)
         add("fp16-clipped", "zero2", [MIXED_STAGE, CLIPPED], **FP16)
         add("fp32", "zero2", [LEARNING])
         for name, (base, changes) in PRECISIONS.items():
@@ -182,6 +197,25 @@ def test_forced_mixed_precision_is_used_and_learns(two_ranks, name):
     assert lines[0]["loss"] == pytest.approx(exact[0]["loss"], rel=0.02)
     assert lines[-1]["val/loss"] < 0.6 * lines[0]["loss"]
     assert {value.dtype for value in weights(two_ranks / name).values()} == {torch.float32}
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_every_task_and_decoder_works_under_every_zero_stage(one_rank, two_ranks, decoder):
+    def stage(run, name):
+        return load_file(run / "stages" / name / "model.safetensors")
+
+    first, *others = (two_ranks / f"{decoder}-zero{number}" for number in (1, 2, 3))
+    alone = one_rank / f"{decoder}-zero3_offload"
+    for run in (*others, alone):
+        assert distance(stage(run, "02-caption"), stage(first, "02-caption")) < 1e-5, run
+    # Samples depend on the rank, so only equal layouts end alike.
+    for run in others:
+        assert distance(weights(run), weights(first)) < 1e-5, run
+    for run in (first, alone, two_ranks / f"{decoder}-mixed"):
+        lines = RunFolder(run).metric_lines()
+        assert all(math.isfinite(line["loss"]) for line in lines)
+        assert lines[-1]["sample_length"] > 1
+    assert distance(weights(first), stage(first, "02-caption")) > 1e-4
 
 
 def test_damage_that_one_rank_reads_is_an_error_on_all(two_ranks):

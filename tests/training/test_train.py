@@ -134,6 +134,45 @@ def test_every_shipped_recipe_runs(name, world, small_data, tmp_path):
     assert "CIDEr" in train(recipe, small_data, tmp_path / "run", "zero2", world)["scores"]
 
 
+def test_a_loss_switched_on_partway_is_only_logged_until_then(run):
+    def losses(out, constraint):
+        setting = f"stages.pictures.tasks.caption.constraint={constraint}"
+        lines = run(setting, "stages.pictures.epochs=2", out=out).metric_lines()
+        return [line for line in lines if line["stage"] == "pictures"]
+
+    plain = [line["loss/caption"] for line in losses("plain", "null")]
+    late = losses("late", "{distance: false, partial_order_from_epoch: 1, margin: 0.1}")
+    assert [line["loss/caption"] for line in late[:8]] == pytest.approx(plain[:8], rel=1e-6)
+    assert late[-1]["loss/caption"] != pytest.approx(plain[-1], rel=1e-6)
+    for number, line in enumerate(late):
+        assert line["loss/distance"] > 0
+        assert line["loss"] == pytest.approx(
+            line["loss/caption"] + (number >= 7) * line["loss/partial_order"]
+        )
+
+
+def test_joint_runs_on_one_caption_an_image_and_a_lost_text_encoder_is_refused(
+    run, world, small_data, tmp_path
+):
+    short = [f"stages.{number}.max_steps=2" for number in range(3)]
+    recipe = load_recipe("joint", [*short, "model.width=16", "data.captions_per_image=1"])
+    train(recipe, small_data, tmp_path / "joint", "zero2", world)
+    logged = {key for line in RunFolder(tmp_path / "joint").metric_lines() for key in line}
+    terms = ("reconstruction", "caption", "distance", "partial_order", "self_critical")
+    assert {key for key in logged if key.startswith("loss/")} == {f"loss/{term}" for term in terms}
+    with pytest.raises(UserError, match="has no text encoder"):
+        run("data.captions_per_image=1", "stages.pictures.tasks.caption.constraint={}")
+    assert not RunFolder(tmp_path / "run").metric_lines()
+
+
+def test_self_critical_training_raises_the_reward(run):
+    stages = """stages=[{name: c, epochs: 2, tasks: {caption: {batch: 8}}, optimizer: {learning_rate: 0.01}},
+        {name: s, epochs: 12, tasks: {self_critical: {batch: 22}}, optimizer: {learning_rate: 0.01},
+         validation: {monitor: CIDEr, every_steps: 99}}]"""
+    rewards = [line["reward"] for line in run(stages).metric_lines() if "reward" in line]
+    assert sum(rewards[-4:]) > 1.3 * sum(rewards[:4])
+
+
 def test_a_used_folder_is_never_overwritten(run, tmp_path):
     folder = run()
     before = snapshot(folder.path)
