@@ -43,7 +43,7 @@ class Regions:
 
     def unit_boxes(self, size: tuple[int, int]) -> NDArray[np.float32]:
         """The boxes in shares of the picture's width and height."""
-        return self.boxes / np.array(size * 2, np.float32)
+        return np.divide(self.boxes, size * 2, dtype=np.float32)
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,7 +98,8 @@ def test_a_scenes_phrases_have_its_objects_boxes():
 def test_entities_boxes_are_scaled_and_shared(tmp_path):
     box = "<bndbox><xmin>{}</xmin><ymin>10</ymin><xmax>100</xmax><ymax>50</ymax></bndbox>"
     files = {
-        "Sentences/7.txt": "[/EN#1/people Two men] on [/EN#2/scene a road] by [/EN#3/other/x a car] .\r\n",
+        "Sentences/7.txt": "[/EN#1/people Two men] on [/EN#2/scene a road] by "
+        "[/EN#3/other/x a car] .\r\n",
         "Annotations/7.xml": "<annotation><size><width>200</width><height>100</height></size>"
         f"<object><name>1</name><name>3</name>{box.format(20)}</object>"
         f"<object><name>1</name>{box.format(50)}</object><object><name>2</name></object></annotation>",

@@ -166,7 +166,8 @@ def test_joint_runs_on_one_caption_an_image_and_a_lost_text_encoder_is_refused(
 
 
 def test_self_critical_training_raises_the_reward(run):
-    stages = """stages=[{name: c, epochs: 2, tasks: {caption: {batch: 8}}, optimizer: {learning_rate: 0.01}},
+    stages = """stages=[
+        {name: c, epochs: 2, tasks: {caption: {batch: 8}}, optimizer: {learning_rate: 0.01}},
         {name: s, epochs: 12, tasks: {self_critical: {batch: 22}}, optimizer: {learning_rate: 0.01},
          validation: {monitor: CIDEr, every_steps: 99}}]"""
     rewards = [line["reward"] for line in run(stages).metric_lines() if "reward" in line]

@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> Report:
         found = measure_pointing(aligner, split, ground)
         if not found.phrases:
             raise UserError(
-                f"{arguments.entities} annotates no {arguments.split} image. Choose another --split."
+                f"{arguments.entities} annotates no {arguments.split} image. Try another --split."
             )
         shares = {
             key: getattr(found, key) / found.phrases

@@ -112,7 +112,7 @@ def load_captioners(paths: Sequence[Path], device: str | None) -> list[TrainedMo
             first.normalize,
         ):
             raise UserError(
-                f"{path} and {paths[0]} have different tokenizers, so they cannot form an ensemble. "
+                f"{path} and {paths[0]} have different tokenizers, and so form no ensemble. "
                 "Train its members on the same data, with the same tokenizer and data keys."
             )
     return models

@@ -32,7 +32,8 @@ class Pointing:
         """`weights` is [regions], and `regions` their boxes in shares of the picture."""
         points = np.vstack([(regions[:, :2] + regions[:, 2:]) / 2, [0.5, 0.5]])[:, None]
         true = np.array(boxes)
-        hits = ((true[:, :2] <= points) & (points <= true[:, 2:])).all(2).any(1)
+        inside = (true[:, :2] <= points) & (points <= true[:, 2:])
+        hits = np.asarray(np.any(np.all(inside, 2), 1))
         self.phrases += 1
         self.best_region += float(hits[weights.argmax()])
         self.random_region += float(hits[:-1].mean())

@@ -69,7 +69,7 @@ def section_of(annotation: Any) -> type[Section] | None:
 
 def keys_of(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
     """The dotted keys of all values below a section. A stage's begin with stages.NAME."""
-    keys = {}
+    keys: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         inner = section_of(field.annotation)
         below = f"{prefix}{name}.NAME." if inner is Stage else f"{prefix}{name}."

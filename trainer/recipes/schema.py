@@ -293,7 +293,7 @@ class Recipe(Section):
                 named = stage.tasks.constraint.text_encoder
                 raise ValueError(
                     f"the constraint of stage '{stage.name}' has no text encoder; put a stage "
-                    f"{f'named {named} ' if named else ''}with reconstruction or paraphrase before it"
+                    f"{f'named {named} ' if named else ''}that reconstructs or paraphrases first"
                 )
         return self
 

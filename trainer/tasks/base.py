@@ -13,8 +13,8 @@ from data_shards.tokenizers.base import EOS, Tokenizer
 from trainer.models.joint import JointModel
 from trainer.models.packing import Layout, Sentences, Vectors
 
-TEXT_PARTS = ("text_embedding", "encoder", "decoder")
-IMAGE_PARTS = ("image_embedding", "encoder", "decoder")
+TEXT_PARTS: tuple[str, ...] = ("text_embedding", "encoder", "decoder")
+IMAGE_PARTS: tuple[str, ...] = ("image_embedding", "encoder", "decoder")
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class LikelihoodBatch(Batch):
 
 class LikelihoodTask:
     name: str
-    parts: tuple[str, ...] = TEXT_PARTS
+    parts = TEXT_PARTS
     reads_pictures = False
     generates = False
 

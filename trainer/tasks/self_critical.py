@@ -44,7 +44,7 @@ def _without_dropout(decoder: Decoder) -> Iterator[None]:
 class SelfCriticalTask:
     name = "self_critical"
     terms: tuple[str, ...] = (name, "reward", "sample_length")
-    parts: tuple[str, ...] = IMAGE_PARTS
+    parts = IMAGE_PARTS
     reads_pictures = True
     generates = True
 

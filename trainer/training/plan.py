@@ -94,8 +94,8 @@ def _text_encoder(recipe: Recipe, number: int, earlier: list[StagePlan]) -> Path
         if reads_text and plan.stage.name in recipe.text_stages(number):
             return plan.folder
     raise UserError(
-        f"The constraint of stage {recipe.stages[number].name} has no text encoder, since this data "
-        "gives the stages before it no text task. Add reconstruction to one of them."
+        f"The constraint of stage {recipe.stages[number].name} has no text encoder, since this "
+        "data gives the stages before it no text task. Add reconstruction to one of them."
     )
 
 
