@@ -30,7 +30,9 @@ class Flickr8kReader:
     def read(self, file: TextFile) -> CaptionSet:
         found = CaptionSet()
         images: dict[str, CaptionedImage] = {}
-        for number, line in enumerate(file.text.split("\n"), 1):
+        lines = file.text.split("\n")
+        _require_two_columns(lines, file.path)
+        for number, line in enumerate(lines, 1):
             place = f"{file.path}, line {number}"
             if not line.strip(' \t,;|"\xa0'):
                 continue
@@ -47,6 +49,17 @@ class Flickr8kReader:
         found.images = list(images.values())
         _apply_lists(file.path.parent, images, found)
         return found
+
+
+def _require_two_columns(lines: list[str], path: Path) -> None:
+    """A caption may hold a tab, but when all do, a spreadsheet has added or moved a column."""
+    rows = [match for match in map(_LINE.match, lines) if match]
+    moved = all("\t" in row[1] for row in rows)
+    if rows and (moved or (len(rows) > 1 and all("\t" in row[2].strip() for row in rows))):
+        raise UserError(
+            f"{path} has other columns than name.jpg#0<TAB>caption, or has them in another order. "
+            "Keep just those two."
+        )
 
 
 def _entries(line: str) -> list[tuple[str, str]]:

@@ -15,17 +15,22 @@ _PUNCTUATION = regex.compile(
     r"(?:(?<=[\p{L}\p{M}\d])['\u2019-](?=[\p{L}\d])|(?<=\d)[.,:](?=\d)|'(?=s\b)|[&%])(*SKIP)(*F)"
     r"|[\p{P}`]"
 )
+_CONTROL = regex.compile(r"\p{Cc}")
 
 
 @dataclass(frozen=True)
 class Normalizer:
-    """Composes accents and collapses white space; on request it also does as the papers do."""
+    """Composes accents and makes one space of white space and control codes.
+
+    On request it also does as the papers do."""
 
     lowercase: bool = False
     strip_punctuation: bool = False
 
     def __call__(self, text: str) -> str:
         text = text.lower() if self.lowercase else text
+        if not text.isprintable():
+            text = _CONTROL.sub(" ", text)
         if self.strip_punctuation:
             text = _PUNCTUATION.sub(" ", text)
         return " ".join(unicodedata.normalize("NFC", text).split())

@@ -102,6 +102,8 @@ def test_karpathy_json(tmp_path):
         ("", "not a caption file"),
         ("just words\n", "not a caption file"),
         ('{"images": [\n{"id": 1', "line 2, column 9: not valid JSON"),
+        ("A dog\ta.jpg#0\n", "another order"),
+        ("a.jpg#0\tA dog\tseen\na.jpg#1\tA cat\tseen\n", "other columns"),
         ("[" * 100_000, "nested too deeply"),
         (TOKENS.encode() + b"a.jpg#2\t\xff", "line 4: not utf-8"),
         ({"images": []}, "names no pictures"),

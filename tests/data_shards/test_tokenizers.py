@@ -55,6 +55,7 @@ def test_words_carry_any_text_that_they_saw(text, normalize):
 
 def test_the_papers_clean_up_keeps_letters_and_marks_within_words():
     assert AS_THE_PAPERS('A man\'s "T-shirt", 3.5 m.') == "a man's t-shirt 3.5 m"
+    assert AS_IT_IS("A\xa0dog\x00\n") == "A dog"
     assert AS_THE_PAPERS("The dog 's ball .") == "the dog 's ball"
     assert AS_THE_PAPERS("कुत्ता दौड़ रहा है।") == "कुत्ता दौड़ रहा है"
 

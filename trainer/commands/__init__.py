@@ -1,6 +1,7 @@
 """The command line. Each command imports its heavy libraries only when it runs."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -79,6 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         logger.handlers, logger.propagate = [_Messages()], False
         logger.setLevel(logging.INFO)
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a caption's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # Whatever a library prints must not end up in the report.
         with redirect_stdout(sys.stderr):

@@ -100,6 +100,8 @@ def _explain(fault: Mapping[str, Any], document: Mapping[str, Any]) -> str:
         return f"'{key}' is missing. Add it."
     if fault["type"] == "value_error":
         return f"in {key}, {fault['ctx']['error']}."
+    if fault["type"] == "string_pattern_mismatch":
+        return f"'{key}' is {fault['input']!r}. Use a letter, and then letters, digits, _ or -."
     if fault["type"] == "model_type":
         return f"'{key}' is {fault['input']!r}, but must hold keys. Write {{}} for the defaults."
     return f"'{key}' is {fault['input']!r}. {fault['msg'].replace('Input should', 'It must')}."
