@@ -53,9 +53,9 @@ class Flickr8kReader:
 
 def _require_two_columns(lines: list[str], path: Path) -> None:
     """A caption may hold a tab, but when all do, a spreadsheet has added or moved a column."""
-    rows = [match for match in map(_LINE.match, lines) if match]
-    moved = all("\t" in row[1] for row in rows)
-    if rows and (moved or (len(rows) > 1 and all("\t" in row[2].strip() for row in rows))):
+    rows = [entry for line in lines[:1000] if _LINE.match(line) for entry in _entries(line)]
+    moved = all("\t" in name for name, _ in rows)
+    if rows and (moved or (len(rows) > 1 and all("\t" in caption for _, caption in rows))):
         raise UserError(
             f"{path} has other columns than name.jpg#0<TAB>caption, or has them in another order. "
             "Keep just those two."
