@@ -39,5 +39,7 @@ def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> Non
         return
     if unsplit:
         log.info(f"{len(unsplit):,} images have no split, and join train.")
+    if not any(image.split == "train" for image in images):
+        log.warning("There is no train split. To train on these images, stop and add --new-splits.")
     if not any(image.split == "val" for image in images) and (val := _hold_out(images, "val")):
         log.info(f"There was no validation split, so {val:,} training images became val.")

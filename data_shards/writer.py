@@ -2,10 +2,12 @@
 
 import json
 import logging
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +103,7 @@ def write_shards(
         with Progress("Extracting", to_do, "pictures") as progress:
             for stem, members in plan.items():
                 if (shard := kept[stem]) is None:
-                    origin: dict[str, Any] = {"sizes": _sizes(members), "damaged": {}}
+                    origin: dict[str, Any] = {"pictures": _checksums(members), "damaged": {}}
                     samples = _extract(members, extractor, origin["damaged"], faults, progress)
                     shard = write_shard(out, stem, samples, origin)
                 else:
@@ -135,8 +137,23 @@ def _plan(
             plan.setdefault(stem, []).append(picture)
         except BadPictureError as error:
             unusable.append(LeftOut("picture", image.file, error.reason))
-    faults.add(unusable)
+    faults.add(unusable + _drop_stand_ins(plan))
     return dict(sorted(plan.items()))
+
+
+def _drop_stand_ins(plan: dict[str, list[_Picture]]) -> list[LeftOut]:
+    """A file found by its name alone cannot be the picture of two different paths."""
+    claims: dict[Path, set[str]] = {}
+    for member in chain.from_iterable(plan.values()):
+        claims.setdefault(member.path, set()).add(member.image.file)
+    dropped = []
+    for members in plan.values():
+        for member in [member for member in members if len(claims[member.path]) > 1]:
+            if not member.path.as_posix().endswith(member.image.file):
+                members.remove(member)
+                reason = f"the picture is missing, and {member.path} may be another of that name"
+                dropped.append(LeftOut("picture", member.image.file, reason))
+    return dropped
 
 
 def _require_same_settings(earlier: Manifest, wanted: Manifest, out: Path) -> None:
@@ -151,8 +168,12 @@ def _require_same_settings(earlier: Manifest, wanted: Manifest, out: Path) -> No
     raise UserError(f"{out} holds shards made with {cause}. Choose another --out, or delete it.")
 
 
-def _sizes(members: Sequence[_Picture]) -> dict[str, int]:
-    return {member.image.file: member.path.stat().st_size for member in members}
+def _checksums(members: Sequence[_Picture]) -> dict[str, int]:
+    checksums = dict.fromkeys((member.image.file for member in members), 0)
+    for member in members:
+        with suppress(OSError):  # Opening the picture reports it.
+            checksums[member.image.file] = zlib.crc32(member.path.read_bytes())
+    return checksums
 
 
 def _finished_shard(out: Path, stem: str, members: Sequence[_Picture]) -> Shard | None:
@@ -163,14 +184,14 @@ def _finished_shard(out: Path, stem: str, members: Sequence[_Picture]) -> Shard 
         intact = file_sha256(out / shard.file) == shard.sha256
     except (UserError, FileNotFoundError):
         return None
-    sizes = _sizes(members)
-    for file, size in origin["sizes"].items():
-        if file not in origin["damaged"] and sizes.get(file) != size:
+    checksums = _checksums(members)
+    for file, checksum in origin["pictures"].items():
+        if file not in origin["damaged"] and checksums.get(file) != checksum:
             raise UserError(
                 f"{out} holds shards made with other pictures: {file} has changed or gone. "
                 "Choose another --out, or delete it."
             )
-    return shard if intact and sizes == origin["sizes"] else None
+    return shard if intact and checksums == origin["pictures"] else None
 
 
 def _extract(

@@ -15,6 +15,9 @@ set -euo pipefail
 export PATH="$PWD/.venv/bin:$PATH"
 
 MASTER_ADDR="$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)"
+if [[ "$SLURM_JOB_NUM_NODES" == 1 ]]; then
+    MASTER_ADDR=127.0.0.1 # Then the ranks listen on loopback alone.
+fi
 export MASTER_ADDR
 export MASTER_PORT="${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}"
 

@@ -166,6 +166,9 @@ def test_n_best_and_sampling(run, paracap, photos):
     )
     assert first == again != other
     assert captioner.caption([Image.new("L", (1, 1))])[0]
+    for options in ({"length_penalty": 1000}, {"sample": True, "temperature": float("inf")}):
+        with pytest.raises(UserError, match="It must be from"):
+            captioner.caption(photos[0], **options)
     with pytest.raises(UserError, match="Did you mean 'beam'"):
         captioner.caption(photos[0], beams=2)
 

@@ -55,7 +55,8 @@ def _reader(file: TextFile, format_name: str | None) -> Reader:
 
 
 def _merge(earlier: CaptionedImage, image: CaptionedImage, path: Path) -> None:
-    if Path(earlier.file).name != Path(image.file).name:
+    shorter, longer = sorted((Path(earlier.file).parts, Path(image.file).parts), key=len)
+    if longer[-len(shorter) :] != shorter:
         raise UserError(
             f"{path}: id {image.id} names both {earlier.file} and {image.file}. "
             "Give each picture its own id."

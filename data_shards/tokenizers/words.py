@@ -24,9 +24,9 @@ def split_words(text: str) -> list[str]:
     return list(_TOKEN.findall(" " + text))
 
 
-def split_unspaced(words: Iterable[str]) -> list[str]:
-    """The words, with those of scripts without spaces taken apart into characters."""
-    return [part for word in words for part in _UNSPACED_CHARACTER.split(word) if part]
+def space_out(text: str) -> str:
+    """With spaces around each character of the scripts that have none."""
+    return text if text.isascii() else _UNSPACED_CHARACTER.sub(r" \1 ", text)
 
 
 class WordTokenizer:

@@ -103,3 +103,20 @@ def test_coco_json_without_splits_gets_some(paracap, pictures, tmp_path):
     assert "Made splits by image id" in done.err
     (sample,) = Dataset(tmp_path / "data").split("val").stored([0], True)
     assert (sample.captions, sample.regions.features.shape) == ([f"形 {sample.id}"], (5, 16))
+
+
+def test_no_picture_stands_in_for_a_missing_one_and_a_lone_val_file_is_pointed_out(
+    paracap, pictures, tmp_path
+):
+    files = ["train/00001.png", "gone/00001.png"]
+    coco = {
+        "images": [{"id": number, "file_name": name} for number, name in enumerate(files)],
+        "annotations": [{"image_id": number, "caption": "a"} for number in range(2)],
+    }
+    (tmp_path / "val.json").write_text(json.dumps(coco))
+    flags = ["--images", pictures / "train", "--extractor", "scenes", "--max-left-out", 0.5]
+    done = paracap("shards", tmp_path / "val.json", "--out", tmp_path / "data", *flags)
+    assert "gone/00001.png: the picture is missing" in done.err
+    assert "add --new-splits" in done.err
+    assert "images: 1" in done.out
+    assert "Next: paracap evaluate" in done.out

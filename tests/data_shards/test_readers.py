@@ -139,3 +139,12 @@ def test_real_files(reference_data):
     assert {len(image.captions) for image in flickr.images} == {5}
     coco = read_captions([reference_data / "samples" / "captions_val2017.json"])
     assert (len(coco.images), sum(len(image.captions) for image in coco.images)) == (5000, 25_014)
+
+
+def test_one_id_for_two_pictures_is_refused(tmp_path):
+    for name in ("cats", "dogs"):
+        (tmp_path / name).write_text(
+            json.dumps({"images": [{"id": 1, "file_name": f"{name}/1.jpg"}]})
+        )
+    with pytest.raises(UserError, match=r"names both cats/1\.jpg and dogs/1\.jpg"):
+        read_captions([tmp_path / "cats", tmp_path / "dogs"])

@@ -1,6 +1,7 @@
 """Many trainings in one launch, since a launch costs more than they do. Run by `deepspeed`."""
 
 import json
+import resource
 import sys
 from pathlib import Path
 
@@ -15,6 +16,8 @@ def main():
     with join_world() as world:
         for name, case in cases.items():
             recipe = load_recipe(case["recipe"], case["settings"])
+            if name == "disk-full" and world.rank == 1:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (2000, resource.RLIM_INFINITY))
             try:
                 train(recipe, Path(case["data"]), Path(name), case["config"], world)
             except UserError as error:

@@ -110,6 +110,7 @@ def launch(folder, ranks, data):
             ["stages.pictures.tasks.caption.batch=2"],
             damaged_copy(data, folder),
         )
+        add("disk-full", "zero2", [])  # Last, since the second rank can write little after it.
     (folder / "cases.json").write_text(json.dumps(cases))
     run_to_end(deepspeed_command(ranks, ROOT / "tests/training/cases.py", "cases.json"), folder)
     return folder
@@ -218,10 +219,11 @@ def test_every_task_and_decoder_works_under_every_zero_stage(one_rank, two_ranks
     assert distance(weights(first), stage(first, "02-caption")) > 1e-4
 
 
-def test_damage_that_one_rank_reads_is_an_error_on_all(two_ranks):
+def test_damage_or_a_full_disk_on_one_rank_is_an_error_on_all(two_ranks):
     for rank in (0, 1):
         assert "train-000001.tar is damaged" in (two_ranks / f"damaged.error{rank}").read_text()
-    assert len(list(two_ranks.glob("*.error*"))) == 2
+        assert "Free some space" in (two_ranks / f"disk-full.error{rank}").read_text()
+    assert len(list(two_ranks.glob("*.error*"))) == 4
 
 
 def mlflow_runs(folder):
@@ -267,7 +269,7 @@ def test_a_killed_run_resumes_to_the_same_weights(two_ranks, small_data, tmp_pat
         return (tmp_path / "log").read_text()
 
     ours = [program("paracap"), "train", "--ranks", "2", *flags]
-    said = interrupt(ours, 9, lambda process: process.send_signal(signal.SIGTERM))
+    said = interrupt(ours, 9, lambda process: process.send_signal(signal.SIGUSR1))
     assert said.count("Stopped by a signal, and saved") == 1
     assert "Traceback" not in said
 

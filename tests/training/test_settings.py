@@ -10,6 +10,7 @@ from trainer.training.ds_config import load_settings
 from trainer.training.engine import prepare_deepspeed
 from trainer.training.launch import was_launched
 from trainer.training.optimizers import build_optimizer, schedule_factor
+from trainer.training.stopping import EarlyStopping
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
@@ -108,6 +109,12 @@ def test_optimizers_decay_matrices_only(kind):
     assert type(optimizer) is kind
     decays = {group["params"][0].ndim: group["weight_decay"] for group in optimizer.param_groups}
     assert (decays, optimizer.defaults["betas"]) == ({2: 0.1, 1: 0}, (0.9, 0.9))
+
+
+def test_with_nothing_to_go_by_the_newest_weights_win():
+    stopping = EarlyStopping()
+    assert [stopping.improves({}, "loss", step) for step in (1, 2)] == [True, True]
+    assert [stopping.improves({"CIDEr": 1}, "CIDEr", step) for step in (3, 4)] == [True, False]
 
 
 def test_sruns_variables_become_the_usual_ones(monkeypatch):

@@ -82,6 +82,14 @@ def test_early_stopping_exports_the_best_weights_and_not_the_last(run):
     assert len(list(folder.checkpoints.glob("stage*"))) == 2
 
 
+def test_a_score_that_cannot_move_leaves_the_choice_to_the_loss(run, caplog):
+    folder = run(
+        "stages.pictures.validation={monitor: CIDEr, images: 1, every_steps: 2, patience: 1}"
+    )
+    assert json.loads((folder.model / "config.json").read_text())["training"]["step"] == 7
+    assert "no CIDEr above 0, so the validation loss chooses" in caplog.text
+
+
 def test_the_schedule_reaches_the_optimizer(run):
     half = ["stages.text.max_steps=1", "stages.text.optimizer.learning_rate=0.005"]
     warming = ["stages.text.max_steps=1", "stages.text.schedule.warmup_steps=2"]

@@ -94,8 +94,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
-        if not isinstance(error, SharedError) or os.environ.get("RANK", "0") == "0":
-            print(f"paracap: {describe_error(error)}", file=sys.stderr, flush=True)
+        if isinstance(error, SharedError) and os.environ.get("RANK", "0") != "0":
+            return 0  # Rank 0 fails for all. A launcher would kill it before it has said why.
+        print(f"paracap: {describe_error(error)}", file=sys.stderr, flush=True)
         return 1
     except KeyboardInterrupt:
         print("paracap: interrupted.", file=sys.stderr)

@@ -50,7 +50,12 @@ def decoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name, None) for name in _DECODING}
 
 
-def add_meteor(parser: argparse.ArgumentParser) -> None:
+def add_scoring(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by-character",
+        action="store_true",
+        help="split Chinese, Japanese and Thai, as training does",
+    )
     parser.add_argument(
         "--no-meteor", dest="meteor", action="store_false", help="skip METEOR, which starts Java"
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 from pathlib import Path
 
 from data_shards.dataset import Dataset
@@ -11,7 +12,7 @@ from data_shards.readers.results import read_results
 from trainer.commands.common import (
     Report,
     add_decoding,
-    add_meteor,
+    add_scoring,
     decoding_options,
     scores_report,
 )
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="default: results-SPLIT.json in MODEL, with a number if other results have that name",
     )
-    add_meteor(parser)
+    add_scoring(parser)
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -42,6 +43,11 @@ def run(arguments: argparse.Namespace) -> Report:
         extractor = read_config(find_model(path, "caption"))["extractor"]
         require_same(extractor, dataset.manifest.extractor, arguments.data)
     dataset.check_files([arguments.split])
+    place = arguments.out.parent if arguments.out else arguments.models[0]
+    if place.exists() and not os.access(place, os.W_OK):
+        raise UserError(
+            f"The results cannot be written into {place}. Name another file with --out."
+        )
     if arguments.out and arguments.out.exists():
         try:
             read_results(arguments.out)
@@ -67,5 +73,5 @@ def run(arguments: argparse.Namespace) -> Report:
     out = arguments.out or free_results_path(images, arguments.models[0], arguments.split)
     write_results(images, out)
     log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
-    scores = score_captioned(images, arguments.meteor)
+    scores = score_captioned(images, arguments.meteor, arguments.by_character)
     return scores_report(scores.values, scores.missing)

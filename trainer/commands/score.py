@@ -10,7 +10,7 @@ from data_shards.manifest import MANIFEST
 from data_shards.readers import read_captions
 from data_shards.readers.base import id_key
 from data_shards.readers.results import read_results
-from trainer.commands.common import Report, add_meteor, scores_report
+from trainer.commands.common import Report, add_scoring, scores_report
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "references", metavar="REFERENCES", type=Path, help="a caption file, or DATA"
     )
-    add_meteor(parser)
+    add_scoring(parser)
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -36,7 +36,9 @@ def run(arguments: argparse.Namespace) -> Report:
     if len(results) == 1:
         log.warning("CIDEr-D weighs words by the images being scored, so one image alone scores 0.")
     truths = [references[key] for key in results]
-    scores = score_captions(list(results.values()), truths, meteor=arguments.meteor)
+    scores = score_captions(
+        list(results.values()), truths, meteor=arguments.meteor, by_character=arguments.by_character
+    )
     return scores_report(scores.values, scores.missing)
 
 

@@ -70,5 +70,6 @@ def run(arguments: argparse.Namespace) -> Report:
         captions, arguments.images, lambda: build_extractor(*extractor), arguments.out, options
     )
     facts = describe_data(arguments.out)
-    following = f"Next: paracap train --data {shlex.quote(str(arguments.out))}"
-    return Report(facts, f"{outline(facts)}\n\n{following}")
+    data, splits = shlex.quote(str(arguments.out)), facts["splits"]
+    following = "train" if "train" in splits else f"evaluate MODEL --split {min(splits)}"
+    return Report(facts, f"{outline(facts)}\n\nNext: paracap {following} --data {data}")

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Report | None:
     if not was_launched():
         load_recipe(name, arguments.set)  # A misspelt key should not cost a launch.
         if (ranks := count_ranks(arguments.ranks)) > 1:
-            launch_ranks(ranks, arguments.words[1:])
+            sys.exit(launch_ranks(ranks, arguments.words[1:]))
     elif arguments.ranks not in (None, int(os.environ["WORLD_SIZE"])):
         raise UserError("The launcher sets the number of ranks here. Leave --ranks out.")
 

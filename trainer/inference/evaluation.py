@@ -37,11 +37,15 @@ def caption_split(
             yield Captioned(sample.id, sample.file, found[0].text, sample.captions)
 
 
-def score_captioned(images: Sequence[Captioned], meteor: bool = False) -> Scores:
+def score_captioned(
+    images: Sequence[Captioned], meteor: bool = False, by_character: bool = False
+) -> Scores:
     if not all(image.references for image in images):
         return Scores({}, {"Every score": "the split has no captions to score against."})
     captions = [image.caption for image in images]
-    scores = score_captions(captions, [image.references for image in images], meteor=meteor)
+    scores = score_captions(
+        captions, [image.references for image in images], meteor=meteor, by_character=by_character
+    )
     return Scores(scores.values | style_of(captions), scores.missing)
 
 

@@ -5,6 +5,15 @@ from typing import Any
 
 from data_shards.errors import UserError, suggest
 
+_RANGES = {
+    "beam": (1, 1000),
+    "length_penalty": (0, 10),
+    "max_length": (1, 10_000),
+    "n_best": (1, 10_000),
+    "temperature": (0.001, 1000),
+    "seed": (0, 2**63),
+}
+
 
 @dataclass(frozen=True)
 class Decoding:
@@ -17,11 +26,10 @@ class Decoding:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("beam", "max_length", "n_best", "temperature"):
-            if not getattr(self, name) > 0:
-                raise UserError(f"{name} is {getattr(self, name)}. It must be above 0.")
-        if not self.length_penalty >= 0:
-            raise UserError(f"length_penalty is {self.length_penalty}. It must be at least 0.")
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not least <= value <= most:
+                raise UserError(f"{name} is {value}. It must be from {least:,} to {most:,}.")
         if self.n_best > self.beam and not self.sample:
             raise UserError(f"n_best {self.n_best} needs a beam at least as wide, not {self.beam}.")
 

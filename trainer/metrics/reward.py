@@ -12,7 +12,7 @@ from itertools import chain, islice
 import numpy as np
 from numpy.typing import NDArray
 
-from data_shards.tokenizers.words import split_unspaced
+from data_shards.tokenizers.words import space_out
 from trainer.metrics.bleu import DENOMINATOR_GUARD, NUMERATOR_GUARD
 from trainer.metrics.cider import SCALE, SIGMA
 from trainer.metrics.ngrams import MAX_ORDER, Floats, Integers
@@ -34,7 +34,7 @@ def _hash(word: str) -> int:
 
 def hashed_words(text: str, ended: bool = True) -> Words:
     """The words that the scores see. Without the end mark, models learn to stop on "with a"."""
-    words = tokenize(text) if text.isascii() else split_unspaced(tokenize(text))
+    words = tokenize(space_out(text))
     return [*map(_hash, words), END_MARK] if ended else list(map(_hash, words))
 
 

@@ -1,17 +1,21 @@
 """All the metrics, from raw captions."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import fmean
 
 from data_shards.errors import UserError
+from data_shards.tokenizers.words import space_out
 from trainer.metrics.bleu import bleu
 from trainer.metrics.cider import cider_d
 from trainer.metrics.meteor import MeteorUnavailableError, meteor_score
 from trainer.metrics.ngrams import count_corpus
 from trainer.metrics.rouge import rouge_l
 from trainer.metrics.tokenization import tokenize_captions
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,19 @@ class Scores:
 
 
 def score_captions(
-    candidates: Sequence[str], references: Sequence[Sequence[str]], *, meteor: bool = False
+    candidates: Sequence[str],
+    references: Sequence[Sequence[str]],
+    *,
+    meteor: bool = False,
+    by_character: bool = False,
 ) -> Scores:
     """Score one candidate for each image against that image's references."""
     _check(candidates, references)
+    if by_character:
+        candidates = list(map(space_out, candidates))
+        references = [list(map(space_out, group)) for group in references]
+    elif any(space_out(group[0]) != group[0] for group in references):
+        log.warning("Chinese, Japanese and Thai score near 0 as whole words. Add --by-character.")
     candidate_tokens = tokenize_captions(candidates)
     all_references = iter(tokenize_captions(list(chain.from_iterable(references))))
     reference_tokens = [list(islice(all_references, len(group))) for group in references]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from data_shards.tokenizers.words import space_out
 from trainer.metrics.tokenization import tokenize
 
 _WORDS = "a an the in for at of with before after on upon near to is are am"
@@ -9,7 +10,7 @@ BAD_ENDINGS = frozenset(_WORDS.split())
 
 
 def style_of(captions: Sequence[str]) -> dict[str, float]:
-    sentences = [tokenize(caption) for caption in captions]
+    sentences = [tokenize(space_out(caption)) for caption in captions]
     bad = sum(words[-1] in BAD_ENDINGS for words in sentences if words)
     return {
         "length": sum(map(len, sentences)) / len(sentences),

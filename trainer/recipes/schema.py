@@ -137,7 +137,7 @@ class ConstraintSettings(Section):
     margin: float = Field(default=0.0, description="The margin in that equation.")
     subsets: Count = Field(default=5, description="Random sets of words for each caption.")
     largest_subset: Annotated[int, Field(ge=2)] = Field(
-        default=4, description="A set has from two to this many words."
+        default=4, description="A set has from two to this many tokens."
     )
 
     def factor(self, width: int, heads: int) -> float:

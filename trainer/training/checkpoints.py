@@ -26,7 +26,7 @@ class Checkpoints:
         """All ranks `write`. Then rank 0 adds the record, renames, and only then prunes."""
         final = self._folder / f"stage{stage + 1:02d}-step{step:09d}"
         temporary = final.with_name(final.name + PARTIAL)
-        self._world.on_main(self._clear_partial)
+        self._world.on_main(lambda: self._make_room(temporary))
         self._world.gather(lambda: _write_whole(write, temporary))
         self._world.on_main(lambda: self._publish(temporary, final, state))
 
@@ -37,9 +37,10 @@ class Checkpoints:
     def _published(self, pattern: str = "stage*") -> list[Path]:
         return sorted(path for path in self._folder.glob(pattern) if path.suffix != PARTIAL)
 
-    def _clear_partial(self) -> None:
+    def _make_room(self, temporary: Path) -> None:
         for path in self._folder.glob(f"*{PARTIAL}"):
             shutil.rmtree(path)
+        temporary.mkdir(parents=True)
 
     def _publish(self, temporary: Path, final: Path, state: Any) -> None:
         files = {path.name: path.stat().st_size for path in temporary.iterdir()}

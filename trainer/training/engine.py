@@ -26,6 +26,7 @@ from trainer.training.world import World
 from trainer.training.zero_internals import (
     disable_shared_memory_op,
     mend_loss_scaling,
+    save_without_hanging,
     skip_needless_copies,
 )
 
@@ -125,7 +126,7 @@ class Engine:
                 plain.get_parameter(name).copy_(parameter if whole is None else whole)
 
     def save(self, folder: Path) -> None:
-        self._engine.save_checkpoint(str(folder.parent), tag=folder.name, save_latest=False)
+        save_without_hanging(self._engine, folder)
 
     def load(self, folder: Path) -> None:
         self._engine.load_checkpoint(str(folder.parent), tag=folder.name)

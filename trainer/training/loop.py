@@ -187,7 +187,12 @@ class StageLoop:
         scores, samples = validate(self._model, self._plan, self._val, self._passes, self._world)
         self._require_finite(scores.get("loss", 0.0))
         monitor = stage.validation.monitor
-        best = self._stopping.improves(-scores[monitor] if monitor == "loss" else scores[monitor])
+        if not scores.get(monitor):
+            instead = (
+                "the validation loss chooses" if "loss" in scores else "the newest weights win"
+            )
+            log.warning(f"Validation gives no {monitor} above 0, so {instead} for now.")
+        best = self._stopping.improves(scores, monitor, self._step)
         name = f"{stage.name}-{self._step:07d}"
         self._world.on_main(lambda: run.write_samples(name, samples))
         if can_do(self._model.tasks, "caption"):
@@ -204,6 +209,7 @@ class StageLoop:
 
     def _save(self) -> None:
         if self._step > self._saved_step:
+            self._require_finite(self._meter.read(self._plan.factors(self._step - 1))["loss"])
             state = {"step": self._step, "stopping": asdict(self._stopping)}
             self._around.checkpoints.save(self._plan.number, self._step, self._engine.save, state)
         self._saved_step, self._saved_at = self._step, time.monotonic()

@@ -29,7 +29,9 @@ class Meter:
 
     def read(self, factors: Mapping[str, float]) -> dict[str, float]:
         """All ranks must call it."""
-        sums = dict(zip(self._terms, self._world.sum(self._sums.cpu()).tolist(), strict=True))
+        sums = dict(
+            zip(self._terms, self._world.sum(self._sums.to("cpu", copy=True)).tolist(), strict=True)
+        )
         seconds = time.perf_counter() - self._start
         means = {term: sums[term] / count for term, count in self._counts.items() if count}
         tokens = {"tokens_per_second": self._tokens / seconds} if self._tokens else {}

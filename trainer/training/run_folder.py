@@ -42,7 +42,7 @@ class RunFolder:
         """Start a run, or check that this is the same one. Without `data` it is the scenes."""
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
-        if self.checkpoints.exists() or record.get("stages") or self.metric_lines():
+        if any(self.checkpoints.glob("stage*[0-9]")) or record.get("stages") or self.metric_lines():
             self._require_same_recipe(recipe)
             if record["data_fingerprint"] != fingerprint:
                 raise UserError(
@@ -70,7 +70,8 @@ class RunFolder:
             listing = "\n".join(changes[:8])
             raise UserError(
                 f"{self.path} holds a run with other settings:\n{listing}\n"
-                f"Choose another --out, or resume it with --recipe {self.recipe}"
+                f"Choose another --out, or resume it, without any --set: "
+                f"--recipe {self.recipe} --out {self.path}"
             )
 
     def metric_lines(self, after: int = 0) -> list[dict[str, Any]]:

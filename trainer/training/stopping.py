@@ -1,18 +1,22 @@
 """The two reasons to stop before the last step: no more gain, and a signal."""
 
 import signal
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import FrameType, TracebackType
 
 
 @dataclass
 class EarlyStopping:
-    best: float | None = None  # Higher is better.
+    best: list[float] | None = None
     since_best: int = 0
 
-    def improves(self, score: float) -> bool:
-        if self.best is None or score > self.best:
-            self.best, self.since_best = score, 0
+    def improves(self, scores: Mapping[str, float], monitor: str, step: int) -> bool:
+        """A tie goes to the lower loss. With nothing to go by, the newest weights are the best."""
+        score = 0.0 if monitor == "loss" else scores[monitor]
+        merit = [score, -scores["loss"] if "loss" in scores else (0 if score else step)]
+        if self.best is None or merit > self.best:
+            self.best, self.since_best = merit, 0
             return True
         self.since_best += 1
         return False

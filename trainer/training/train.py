@@ -123,7 +123,7 @@ def _report(around: Surroundings) -> dict[str, Any]:
     if not can_do(model.tasks, "caption"):
         return {**report, "scores": {}, "samples": []}
     images = caption_on_all_ranks(model, dataset.split(name), model.decoding, world)
-    scores = world.on_main(lambda: score_captioned(images).values)
+    scores = world.on_main(lambda: score_captioned(images, by_character=True).values)
     world.on_main(lambda: write_results(images, free_results_path(images, run.path, name)))
     samples = [asdict(image) for image in images[:SAMPLES_SHOWN]]
     return {**report, "images": len(images), "scores": scores, "samples": samples}

@@ -30,13 +30,14 @@ def validate(
     """The losses, the scores of what the stage generates, and some of that to look at."""
     scores: dict[str, float] = {}
     samples: Samples = []
-    if streams := [stream for stream in plan.streams if not stream.task.generates]:
+    streams = [stream for stream in plan.streams if not stream.task.generates]
+    if means := _losses(model, streams, split, passes, world):
         # With the factors of the stage's end, so that a loss switched on midway causes no jump.
-        scores |= weigh(_losses(model, streams, split, passes, world), plan.factors(plan.steps - 1))
+        scores |= weigh(means, plan.factors(plan.steps - 1))
     decoding = model.decoding.changed(beam=plan.stage.validation.beam)
     if any(stream.task.reads_pictures for stream in plan.streams):
         images = caption_on_all_ranks(model, split, decoding, world)
-        scores |= world.on_main(lambda: score_captioned(images).values)
+        scores |= world.on_main(lambda: score_captioned(images, by_character=True).values)
         samples += [(i.file, i.caption, i.references[0]) for i in images[:SAMPLES_SHOWN]]
     if "paraphrase" in model.tasks:
         samples += world.on_main(lambda: _paraphrases(model, split, decoding))
@@ -47,7 +48,7 @@ def validate(
         rebuilt = list(chain.from_iterable(by_rank))
         made, inputs = [row[1] for row in rebuilt], [[row[2]] for row in rebuilt]
         scores["reconstruction"] = world.on_main(
-            lambda: score_captions(made, inputs).values["Bleu_4"]
+            lambda: score_captions(made, inputs, by_character=True).values["Bleu_4"]
         )
         samples += rebuilt[:SAMPLES_SHOWN]
     return scores, samples

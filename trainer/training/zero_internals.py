@@ -1,6 +1,7 @@
 """Every change that we make to DeepSpeed's internals. pyproject.toml pins its version for them."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import deepspeed
@@ -48,3 +49,23 @@ def skip_needless_copies(optimizer: Any, ranks: int) -> None:
     if ranks == 1:  # One rank's mean gradient is its own.
         optimizer.contiguous_gradients = False
         optimizer.buffered_reduce_fallback = lambda *arguments, **options: None
+
+
+def save_without_hanging(engine: Any, folder: Path) -> None:
+    """A rank whose write fails still passes DeepSpeed's barriers, where the others wait for it."""
+    write, faults = engine.checkpoint_engine.save, []
+
+    def write_or_note(*arguments: Any) -> None:
+        try:
+            write(*arguments)
+        except (OSError, RuntimeError) as error:
+            faults.append(error)
+
+    engine._copy_recovery_script = lambda *arguments: None  # Our exports make it needless.
+    engine.checkpoint_engine.save = write_or_note
+    try:
+        engine.save_checkpoint(str(folder.parent), tag=folder.name, save_latest=False)
+    finally:
+        engine.checkpoint_engine.save = write
+    if faults:
+        raise faults[0]
