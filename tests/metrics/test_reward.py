@@ -46,3 +46,9 @@ def test_the_end_mark_makes_a_broken_ending_cost():
 
 def test_bad_endings_are_counted():
     assert style_of(["A dog with a.", "a dog", "", "one is"]) == {"length": 2, "bad_endings": 0.5}
+
+
+def test_a_batch_that_matches_nothing_earns_nothing():
+    references = [["a dog"], ["two cats"]]
+    made = hashed([["bird", ""], ["fish", "..."]], ended=False)
+    assert not reward(made, hashed(references), Frequencies.of(references)).any()

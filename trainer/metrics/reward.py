@@ -4,6 +4,7 @@ Words and n-grams are 64-bit hashes, so a batch is scored with one sort and a fe
 """
 
 import hashlib
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,8 +35,10 @@ def _hash(word: str) -> int:
 
 def hashed_words(text: str, ended: bool = True) -> Words:
     """The words that the scores see. Without the end mark, models learn to stop on "with a"."""
-    words = tokenize(space_out(text))
-    return [*map(_hash, words), END_MARK] if ended else list(map(_hash, words))
+    hashes = list(map(_hash, tokenize(space_out(text))))
+    if ended:
+        hashes.append(END_MARK)
+    return hashes
 
 
 def _ngrams(sentences: Sequence[Words]) -> tuple[Hashes, Integers, Integers, Integers]:
@@ -61,11 +64,11 @@ def _sort_keys(groups: Integers, hashes: Hashes) -> Hashes:
 
 @dataclass(frozen=True)
 class Frequencies:
-    """In how many images' captions each n-gram is. Those in one weigh as unseen ones do."""
+    """The n-grams of more than one image. The others weigh as unseen ones do."""
 
     images: int
     hashes: Hashes  # Sorted. The last is no n-gram, and gives every search a place to land.
-    counts: Integers
+    weights: Floats  # log(images / images that have it)
 
     @classmethod
     def of(cls, captions: Iterable[Sequence[str]]) -> "Frequencies":
@@ -77,11 +80,18 @@ class Frequencies:
             images += len(chunk)
         hashes, counts = np.unique(np.concatenate(once_an_image), return_counts=True)
         shared = counts > 1
-        return cls(images, np.append(hashes[shared], ~np.uint64(0)), np.append(counts[shared], 1))
+        weights = np.log(images / np.append(counts[shared], 1))
+        return cls(images, np.append(hashes[shared], ~np.uint64(0)), weights)
 
     def idf(self, hashes: Hashes) -> Floats:
-        rows = np.searchsorted(self.hashes, hashes)
-        return np.log(self.images / np.where(self.hashes[rows] == hashes, self.counts[rows], 1))
+        # A binary search is several times as fast when it is asked in order.
+        order, idf = hashes.argsort(), np.empty(len(hashes))
+        wanted = hashes[order]
+        rows = np.searchsorted(self.hashes, wanted)
+        idf[order] = np.where(
+            self.hashes[rows] == wanted, self.weights[rows], math.log(self.images)
+        )
+        return idf
 
 
 @dataclass(frozen=True)
@@ -90,17 +100,18 @@ class _Counts:
 
     hashes: Hashes  # [rows]
     groups: Integers  # [rows]: image * MAX_ORDER + order
-    candidates: Integers  # [rows, candidates]
-    references: Integers  # [rows, most references]
+    candidates: Floats  # [rows, candidates]
+    references: Floats  # [rows, most references]
     candidate_lengths: Integers  # [images, candidates]
     reference_lengths: Integers  # [images, most references], or -1 where there are fewer
 
-    def sum_by_group(self, values: Floats | Integers, rows: Integers | slice) -> Floats:
-        """[rows, ...] to [images, orders, ...]."""
-        images, width = len(self.candidate_lengths), int(np.prod(values.shape[1:]))
-        cells = self.groups[rows, None] * width + np.arange(width)
-        sums = np.bincount(cells.ravel(), values.ravel(), images * MAX_ORDER * width)
-        return sums.astype(np.float64).reshape(images, MAX_ORDER, *values.shape[1:])
+    def sum_by_group(self, values: Floats, rows: Integers | slice) -> Floats:
+        """[rows, ...] to [images, orders, ...]. A group's rows lie together."""
+        groups, images = self.groups[rows], len(self.candidate_lengths)
+        starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        sums = np.zeros((images * MAX_ORDER, *values.shape[1:]))
+        sums[groups[starts]] = np.add.reduceat(values, starts)
+        return sums.reshape(images, MAX_ORDER, *values.shape[1:])
 
 
 def _count(candidates: Sequence[Sequence[Words]], references: Sequence[Sequence[Words]]) -> _Counts:
@@ -119,8 +130,10 @@ def _count(candidates: Sequence[Sequence[Words]], references: Sequence[Sequence[
     keys = keys[by_key]
     new = np.concatenate([[True], keys[1:] != keys[:-1]])
     first = by_key[new]
-    cells = (new.cumsum() - 1) * columns + column[by_key]
-    counts = np.bincount(cells, minlength=len(first) * columns).reshape(-1, columns)
+    # Stored column by column, so that sums over the rows read memory in order.
+    cells = column[by_key] * len(first) + (new.cumsum() - 1)
+    counts = np.bincount(cells, np.ones(len(cells)), columns * len(first))
+    counts = counts.reshape(columns, -1).T
     lengths = lengths.reshape(-1, columns)
     present = np.arange(most) < np.array([len(true) for true in references])[:, None]
     reference_lengths = np.where(present, lengths[:, tries:], -1)
@@ -139,9 +152,7 @@ def _cider_d(counts: _Counts, frequencies: Frequencies) -> Floats:
     made, true = counts.candidates, counts.references
     made_norms = counts.sum_by_group(made * made * squared_idf, slice(None))
     true_norms = counts.sum_by_group(true * true * squared_idf, slice(None))
-    shared = np.flatnonzero(
-        (made @ np.ones(made.shape[1], np.int64)) * (true @ np.ones(true.shape[1], np.int64))
-    )
+    shared = np.flatnonzero(made.sum(1) * true.sum(1))
     clipped = np.minimum(made[shared, :, None], true[shared, None])
     products = counts.sum_by_group(clipped * (true[shared] * squared_idf[shared])[:, None], shared)
     norms = np.sqrt(made_norms[..., None] * true_norms[:, :, None])
