@@ -55,9 +55,9 @@ def save_without_hanging(engine: Any, folder: Path) -> None:
     """A rank whose write fails still passes DeepSpeed's barriers, where the others wait for it."""
     write, faults = engine.checkpoint_engine.save, []
 
-    def write_or_note(*arguments: Any) -> None:
+    def write_or_note(*arguments: Any, **options: Any) -> None:
         try:
-            write(*arguments)
+            write(*arguments, **options)
         except (OSError, RuntimeError) as error:
             faults.append(error)
 
