@@ -9,7 +9,8 @@ stages:
     optimizer: {learning_rate: 3e-3}
     validation: {monitor: reconstruction}
   - name: caption
-    transfer: decoder
+    # The first stage's decoder would align the regions by itself, and hide a broken constraint.
+    transfer: none
     tasks:
       caption: {batch: 24, constraint: {}}
     epochs: 3

@@ -41,7 +41,7 @@ def test_pointing_is_far_above_both_baselines(run, data, paracap, tmp_path):
         "the constraint's alignment",
         "the decoder's attention",
     )
-    assert constraint["best_region"] > 0.85
+    assert constraint["best_region"] > 0.65  # With both losses off it is near 0.4.
     assert max(constraint["random_region"], constraint["picture_centre"]) < 0.4
     assert len(constraint["pixels"]) == 20
     assert Image.open(tmp_path / "pixels.png").width > 500

@@ -1,4 +1,5 @@
-# The three stages of Wen et al., sized for Flickr8k on two cores. model.decoder picks the decoder.
+# The three stages of Wen et al., sized for Flickr8k on two cores.
+# With model.decoder att2in or updown, give reconstruction 5 epochs.
 version: 1
 tokenizer: {kind: word, min_count: 5, lowercase: true, strip_punctuation: true}
 model:
