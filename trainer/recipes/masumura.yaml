@@ -20,7 +20,7 @@ stages:
       # The paper's 64 pairs: 3 sets of 20.
       paraphrase: {batch: 3, label_smoothing: 0.1, average: source}
     epochs: 100
-    optimizer: {name: radam, learning_rate: 5e-4, clip: null}
+    optimizer: {name: radam, learning_rate: 1e-3, clip: null}
     validation: {monitor: loss, patience: 3}
   - name: caption
     transfer: both
@@ -28,5 +28,5 @@ stages:
       # The paper's 64 pairs: 13 images of 5 captions. Take 32 at two captions, and 64 at one.
       caption: {batch: 13, label_smoothing: 0.1, average: source}
     epochs: 100
-    optimizer: {name: radam, learning_rate: 5e-4, clip: null}
+    optimizer: {name: radam, learning_rate: 1e-3, clip: null}
     validation: {monitor: loss, patience: 3}
