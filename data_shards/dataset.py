@@ -10,7 +10,7 @@ from pathlib import Path
 from data_shards.manifest import Shard, read_manifest
 from data_shards.order import LANES, EpochOrder
 from data_shards.records import Sample
-from data_shards.shard_file import ShardReader, check_size
+from data_shards.shard_reader import ShardReader, check_size
 
 OPEN_SHARDS = 4 * LANES
 

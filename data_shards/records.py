@@ -1,6 +1,7 @@
 """The plain values that pass between readers, extractors, shards and training."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,14 +9,24 @@ from numpy.typing import NDArray
 ImageId = int | str
 
 
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where a picture's bytes are: a file, or with `size` a part of one, such as a tar's member."""
+
+    path: Path
+    offset: int = 0
+    size: int | None = None
+
+
 @dataclass(slots=True)
 class CaptionedImage:
-    """One picture as a caption file describes it."""
+    """One picture as a caption file describes it, or a set of paraphrases without one."""
 
     id: ImageId
     file: str  # Relative to the folder of pictures.
     captions: list[str] = field(default_factory=list)
     split: str | None = None
+    location: Location | None = None  # Where the format itself says where the picture is.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +45,7 @@ class LeftOut:
 class CaptionSet:
     images: list[CaptionedImage] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
+    text_only: bool = False  # A paraphrase corpus, which names no pictures.
 
 
 @dataclass(frozen=True, slots=True)
