@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import torch
 
-from data_shards.extractors import build_extractor
+from data_shards.extractors import ExtractorOptions, build_extractor
 from data_shards.readers import read_captions
 from data_shards.records import Regions, Sample
 from data_shards.scenes import write_scenes
@@ -41,7 +41,11 @@ def make_scene_shards(folder, train=43, val=5, test=4):
         del image.captions[1 + number % 5 :]
     options = ShardOptions(shard_size=16)
     write_shards(
-        captions, folder / "pictures", lambda: build_extractor("scenes"), folder / "data", options
+        captions,
+        folder / "pictures",
+        lambda: build_extractor(ExtractorOptions("scenes")),
+        folder / "data",
+        options,
     )
     return folder / "data"
 

@@ -16,9 +16,10 @@ Identity = dict[str, Any]
 
 class Extractor(Protocol):
     identity: Identity
+    batch: int  # Pictures for each call of `extract`.
 
     def prepare(self, picture: Image.Image) -> Any:
-        """The work on one RGB picture that needs no batch, such as resizing."""
+        """The work on one RGB picture that needs no batch, such as resizing. Thread-safe."""
 
     def extract(self, prepared: Sequence[Any]) -> list[Regions]: ...
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
+from data_shards.extractors.base import EXTRACTION_BATCH
 from data_shards.records import Regions
 
 MOST_BLOBS = 8
@@ -24,6 +25,8 @@ class BlobExtractor:
 
     A region's features are its coarse outline, its colour, and its place and size.
     """
+
+    batch = EXTRACTION_BATCH
 
     def __init__(self) -> None:
         self.identity = {"kind": "blobs", "name": "scenes", "feature_size": OUTLINE_SIDE**2 + 9}

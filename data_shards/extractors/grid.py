@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from data_shards.devices import choose_device
 from data_shards.errors import UserError
 from data_shards.extractors.backbones import load_backbone
+from data_shards.extractors.base import EXTRACTION_BATCH
 from data_shards.records import Regions
 
 _Prepared = tuple[NDArray[np.uint8], tuple[int, int]]
 
 
 class GridExtractor:
+    batch = EXTRACTION_BATCH
+
     def __init__(self, name: str, resolution: int | None, grid: int, device: str | None) -> None:
         self._backbone = backbone = load_backbone(name, resolution)
         if backbone.resolution % backbone.stride:

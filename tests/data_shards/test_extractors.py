@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from data_shards.errors import UserError
-from data_shards.extractors import build_extractor, restore_extractor
+from data_shards.extractors import ExtractorOptions, build_extractor, restore_extractor
 from tests.backbones import MEAN, STD, save_backbone
 
 FAMILIES = ["resnet", "vit", "dinov2", "siglip", "timm-test_resnet", "timm-test_vit"]
@@ -16,6 +16,10 @@ def noise(width, height):
     return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
 
 
+def build(name, *options, device="cpu", **named):
+    return build_extractor(ExtractorOptions(str(name), *options, **named), device)
+
+
 def regions_of(extractor, picture):
     return extractor.extract([extractor.prepare(picture)])[0]
 
@@ -23,7 +27,7 @@ def regions_of(extractor, picture):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_works_at_another_resolution_and_is_restored(family, tmp_path):
     save_backbone(family, tmp_path)
-    extractor = build_extractor(str(tmp_path), 64, 2, "cpu")
+    extractor = build(tmp_path, 64, 2)
     regions = regions_of(extractor, noise(200, 100))
     assert regions.features.shape == (5, extractor.identity["feature_size"])
     assert len(np.unique(regions.features, axis=0)) == 5
@@ -39,14 +43,14 @@ def test_features_are_the_librarys_own_row_by_row(family, tmp_path):
     pixels = (torch.tensor(np.array(picture)) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
     output = getattr(model, "vision_model", model)(pixels.permute(2, 0, 1)[None])
     expected = torch.cat([output.pooler_output, output.last_hidden_state[0, -16:]])
-    features = regions_of(build_extractor(str(tmp_path), device="cpu"), picture).features
+    features = regions_of(build(tmp_path), picture).features
     np.testing.assert_allclose(features, expected, atol=3e-3)
 
 
 def test_weights_are_known_by_their_content_and_not_their_place(tmp_path):
     save_backbone("vit", tmp_path / "first")
     save_backbone("vit", tmp_path / "other", seed=1)
-    identity = build_extractor(str(tmp_path / "first")).identity
+    identity = build(tmp_path / "first").identity
     shutil.move(tmp_path / "first", tmp_path / "moved")
     assert restore_extractor(identity, name=str(tmp_path / "moved")).identity["grid"] == 4
     with pytest.raises(UserError, match=r"not the extractor .* weights"):
@@ -56,11 +60,24 @@ def test_weights_are_known_by_their_content_and_not_their_place(tmp_path):
 def test_impossible_choices_are_refused(tmp_path):
     save_backbone("vit", tmp_path)
     with pytest.raises(UserError, match="Take 32 or 40"):
-        build_extractor(str(tmp_path), 36)
+        build(tmp_path, 36)
     with pytest.raises(UserError, match="4 cells a side, fewer than --grid 5"):
-        build_extractor(str(tmp_path), 32, 5)
+        build(tmp_path, 32, 5)
     with pytest.raises(UserError, match="Cannot use device 'gpu'"):
-        build_extractor(str(tmp_path), device="gpu")
+        build(tmp_path, device="gpu")
     (tmp_path / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(UserError, match="Cannot load extractor"):
-        build_extractor(str(tmp_path))
+        build(tmp_path)
+
+
+def test_flags_of_another_kind_of_extractor_are_refused(tmp_path):
+    save_backbone("vit", tmp_path)
+    with pytest.raises(UserError, match="--regions does not apply"):
+        build(tmp_path, regions=(36, 36))
+    with pytest.raises(UserError, match="--grid does not apply to extractor scenes"):
+        build("scenes", grid=2)
+
+
+def test_features_that_users_brought_cannot_be_made_from_a_photo():
+    with pytest.raises(UserError, match="paracap evaluate"):
+        restore_extractor({"kind": "given", "name": "given", "feature_size": 8})

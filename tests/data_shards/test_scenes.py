@@ -1,9 +1,9 @@
-from data_shards.extractors import build_extractor
+from data_shards.extractors import ExtractorOptions, build_extractor
 from data_shards.scenes import make_scene
 
 
 def test_regions_are_the_known_boxes_and_some_others():
-    extractor = build_extractor("scenes")
+    extractor = build_extractor(ExtractorOptions("scenes"))
     for scene in map(make_scene, range(200)):
         boxes = {tuple(box) for box in extractor.prepare(scene.draw()).boxes.tolist()}
         assert boxes > {thing.box for thing in scene.things}

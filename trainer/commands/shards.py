@@ -5,16 +5,12 @@ import shlex
 from pathlib import Path
 
 from data_shards.errors import UserError
-from data_shards.extractors import (
-    DEFAULT_EXTRACTOR,
-    DEFAULT_GRID,
-    DEFAULT_RESOLUTION,
-    build_extractor,
-)
+from data_shards.extractors import build_extractor
 from data_shards.readers import READERS, read_captions
 from data_shards.splits import complete_splits
 from data_shards.writer import ShardOptions, write_shards
 from trainer.commands.common import Report, add_device, count
+from trainer.commands.extractor_flags import add_extractor_flags, extractor_options
 from trainer.commands.inspect import describe_data, outline
 
 
@@ -29,18 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--images", metavar="DIR", type=Path, required=True, help="the pictures, at any depth")
     add("--out", metavar="DATA", type=Path, required=True, help="the folder for the shards")
-    add(
-        "--extractor",
-        metavar="NAME",
-        default=DEFAULT_EXTRACTOR,
-        help="a timm or transformers backbone, by hub name or folder (default: %(default)s)",
-    )
-    add(
-        "--resolution",
-        type=count,
-        help=f"pixels a side (default: {DEFAULT_RESOLUTION}; for other extractors, their own)",
-    )
-    add("--grid", type=count, help=f"regions a side (default: {DEFAULT_GRID})")
+    add_extractor_flags(parser)
     add_device(parser)
     add("--format", choices=[reader.name for reader in READERS], help="default: by the content")
     add("--new-splits", action="store_true", help="ignore the files' splits, and make new ones")
@@ -64,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Report:
         raise UserError("--max-left-out is a share: at least 0 and below 1, such as 0.2.")
     captions = read_captions(arguments.captions, arguments.format)
     complete_splits(captions.images, arguments.new_splits)
-    extractor = (arguments.extractor, arguments.resolution, arguments.grid, arguments.device)
+    extractor = (extractor_options(arguments), arguments.device)
     options = ShardOptions(arguments.shard_size, arguments.max_left_out)
     write_shards(
         captions, arguments.images, lambda: build_extractor(*extractor), arguments.out, options

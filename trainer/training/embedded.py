@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from data_shards.extractors import SCENE_EXTRACTOR, build_extractor
+from data_shards.extractors import SCENE_EXTRACTOR, ExtractorOptions, build_extractor
 from data_shards.manifest import MANIFEST, read_manifest
 from data_shards.readers import read_captions
 from data_shards.scenes import write_scenes
@@ -18,6 +18,10 @@ def scene_shards(folder: Path) -> Path:
         log.info(f"No --data was given, so scenes are generated in {folder}.")
         captions = read_captions([write_scenes(pictures)])
         write_shards(
-            captions, pictures, lambda: build_extractor(SCENE_EXTRACTOR), shards, ShardOptions()
+            captions,
+            pictures,
+            lambda: build_extractor(ExtractorOptions(SCENE_EXTRACTOR)),
+            shards,
+            ShardOptions(),
         )
     return shards

@@ -1,0 +1,55 @@
+"""The flags that choose an extractor."""
+
+import argparse
+from pathlib import Path
+
+from data_shards.extractors import (
+    DEFAULT_EXTRACTOR,
+    DEFAULT_GRID,
+    DEFAULT_RESOLUTION,
+    ExtractorOptions,
+)
+from trainer.commands.common import count
+
+
+def add_extractor_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("extractor").add_argument
+    add(
+        "--extractor",
+        metavar="NAME",
+        default=DEFAULT_EXTRACTOR,
+        help="a backbone or DETR, by hub name or folder, or a detectron2 config "
+        "(default: %(default)s)",
+    )
+    add(
+        "--resolution",
+        type=count,
+        help=f"pixels a side; a detector's short side (default: {DEFAULT_RESOLUTION}; "
+        "for other extractors, their own)",
+    )
+    add("--grid", type=count, help=f"a backbone's regions a side (default: {DEFAULT_GRID})")
+    add(
+        "--regions",
+        metavar="N|MIN-MAX",
+        type=_count_or_range,
+        help="a detector's boxes for each picture, such as 36 (default: 10-100)",
+    )
+    add("--weights", metavar="FILE", type=Path, help="the checkpoint of a detectron2 config")
+
+
+def extractor_options(arguments: argparse.Namespace) -> ExtractorOptions:
+    """Equal to `ExtractorOptions()` if no flag was given."""
+    return ExtractorOptions(
+        arguments.extractor,
+        arguments.resolution,
+        arguments.grid,
+        arguments.regions,
+        arguments.weights,
+    )
+
+
+def _count_or_range(text: str) -> tuple[int, int]:
+    ends = text.split("-")
+    if len(ends) > 2 or not all(map(str.isdecimal, ends)) or not 0 < int(ends[0]) <= int(ends[-1]):
+        raise argparse.ArgumentTypeError(f"'{text}' is no count or range, like 36 or 10-100")
+    return int(ends[0]), int(ends[-1])
