@@ -28,7 +28,7 @@ class Shard:
 
 @dataclass
 class Manifest:
-    extractor: Identity
+    extractor: Identity | None  # None where the samples are text alone.
     source: str  # A hash of the captions, ids and splits.
     shard_size: int
     complete: bool = False
@@ -41,6 +41,15 @@ class Manifest:
 
     def save(self, folder: Path) -> None:
         write_json(folder / MANIFEST, {"format": FORMAT, "version": VERSION, **asdict(self)})
+
+    def extractor_of(self, folder: object) -> Identity:
+        """For work that needs regions."""
+        if self.extractor is None:
+            raise UserError(
+                f"{folder} holds text alone, and no pictures. Name shards that were made with "
+                "--images or --features."
+            )
+        return self.extractor
 
     def shards_of(self, split: str, folder: Path) -> list[Shard]:
         if split not in self.splits:

@@ -118,6 +118,34 @@ def write_shards(
     return manifest
 
 
+def write_text_shards(captions: CaptionSet, out: Path, options: ShardOptions) -> Manifest:
+    """Shards of the sentences alone. Every image needs a split."""
+    faults = _Faults(captions, options.max_left_out)
+    faults.add(captions.left_out)
+    faults.add(
+        [LeftOut("picture", i.file, "it has no caption") for i in captions.images if not i.captions]
+    )
+    source = fingerprint([(i.id, i.file, i.split, i.captions) for i in captions.images])
+    manifest = Manifest(None, source, options.shard_size)
+    splits: dict[str, list[Sample]] = {}
+    for i in sorted(captions.images, key=lambda image: derive_seed("place", str(image.id))):
+        if i.captions:
+            splits.setdefault(str(i.split), []).append(Sample(i.id, i.file, (0, 0), i.captions))
+    with claim_folder(out, MANIFEST):
+        if (out / MANIFEST).exists():
+            _require_same_settings(read_manifest(out, unfinished=True), manifest, out)
+        manifest.save(out)
+        for split, samples in sorted(splits.items()):
+            for number, start in enumerate(range(0, len(samples), options.shard_size)):
+                members = samples[start : start + options.shard_size]
+                shard = write_shard(out, f"{split}-{number:06d}", members)
+                manifest.splits.setdefault(split, []).append(shard)
+        _report(faults, out)
+        manifest.left_out, manifest.complete = faults.counts(), True
+        manifest.save(out)
+    return manifest
+
+
 def _plan(
     images: Sequence[CaptionedImage], folder: PictureFolder, shard_size: int, faults: _Faults
 ) -> dict[str, list[_Picture]]:
@@ -157,8 +185,10 @@ def _drop_stand_ins(plan: dict[str, list[_Picture]]) -> list[LeftOut]:
 
 
 def _require_same_settings(earlier: Manifest, wanted: Manifest, out: Path) -> None:
-    if differences(earlier.extractor, wanted.extractor):
-        cause = f"another extractor ({describe(earlier.extractor)})"
+    if differences(earlier.extractor or {}, wanted.extractor or {}):
+        cause = (
+            f"another extractor ({describe(earlier.extractor)})" if earlier.extractor else "--text"
+        )
     elif earlier.source != wanted.source:
         cause = "other captions or splits"
     elif earlier.shard_size != wanted.shard_size:

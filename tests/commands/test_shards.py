@@ -1,9 +1,13 @@
 import json
 import os
+import shutil
+import tarfile
 
 import pytest
 
 from data_shards.dataset import Dataset
+from data_shards.errors import UserError
+from data_shards.readers import read_captions
 from data_shards.scenes import write_scenes
 from tests.backbones import save_backbone
 from tests.support import snapshot
@@ -120,3 +124,20 @@ def test_no_picture_stands_in_for_a_missing_one_and_a_lone_val_file_is_pointed_o
     assert "add --new-splits" in done.err
     assert "images: 1" in done.out
     assert "Next: paracap evaluate" in done.out
+
+
+def test_text_shards_need_no_pictures_and_hold_the_sentences_alone(paracap, pictures, tmp_path):
+    captions = (pictures / "captions.json").rename(tmp_path / "captions.json")
+    shutil.rmtree(pictures)
+    made = paracap("shards", captions, "--text", "--out", tmp_path / "text", "--json").json
+    assert (made["images"], made["captions"], made["extractor"]) == (25, 125, None)
+    with tarfile.open(tmp_path / "text/train-000000.tar") as tar:
+        assert [name.split(".", 1)[1] for name in tar.getnames()] == ["json"] * 20
+    dataset = Dataset(tmp_path / "text")
+    assert {sample.file: sample.captions for sample in dataset.split("val").texts()} == {
+        image.file: image.captions
+        for image in read_captions([captions]).images
+        if image.split == "val"
+    }
+    with pytest.raises(UserError, match="text alone"):
+        dataset.manifest.extractor_of(dataset.folder)

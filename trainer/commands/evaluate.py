@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> Report:
     dataset = Dataset(arguments.data)
     for path in arguments.models:
         extractor = read_config(find_model(path, "caption"))["extractor"]
-        require_same(extractor, dataset.manifest.extractor, arguments.data)
+        require_same(extractor, dataset.manifest.extractor_of(arguments.data), arguments.data)
     dataset.check_files([arguments.split])
     place = arguments.out.parent if arguments.out else arguments.models[0]
     if place.exists() and not os.access(place, os.W_OK):

@@ -36,7 +36,9 @@ def run(arguments: argparse.Namespace) -> Report:
     ground = Entities(arguments.entities).phrases if arguments.entities else scene_phrases
     aligners = {str(path): Aligner.load(path, arguments.device) for path in arguments.models}
     for aligner in aligners.values():
-        require_same(aligner.model.extractor, dataset.manifest.extractor, arguments.data)
+        require_same(
+            aligner.model.extractor, dataset.manifest.extractor_of(arguments.data), arguments.data
+        )
     rows, lines = [], []
     for name, aligner in aligners.items():
         found = measure_pointing(aligner, split, ground)

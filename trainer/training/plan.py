@@ -48,7 +48,7 @@ class StagePlan:
 def plan_stages(recipe: Recipe, text: Text, run: Path, device: torch.device) -> list[StagePlan]:
     material = Material(
         text.tokenizer,
-        text.corpus.dataset.manifest.extractor["feature_size"],
+        text.corpus.dataset.manifest.extractor_of(text.corpus.dataset.folder)["feature_size"],
         recipe.data.max_tokens,
         recipe.decoding.max_length or text.survey.usual_length,
         lambda: (sample.captions for sample in text.corpus.pictured.texts()),

@@ -49,7 +49,7 @@ def train(
         checkpoints = Checkpoints(run.checkpoints, recipe.running.keep_checkpoints, machine, world)
         around = Surroundings(recipe, text.corpus.dataset, run, settings, checkpoints, world)
         parameters = flatten(recipe.model_dump(exclude={"running"}))
-        parameters |= flatten(text.corpus.dataset.manifest.extractor, "extractor.")
+        parameters |= flatten(text.corpus.dataset.manifest.extractor_of(data), "extractor.")
         tags = {**machine, "data": data.resolve(), "folder": out.resolve()}
         tracker = world.locally(lambda: Tracker(run, parameters, tags) if world.is_main else None)
         status, scores = "FAILED", {}
