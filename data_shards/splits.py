@@ -1,7 +1,8 @@
-"""Stable splits by image, for captions that come without."""
+"""The names of splits, and stable splits by image for captions that come without."""
 
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 from data_shards.records import CaptionedImage
 from data_shards.seeds import derive_seed
@@ -9,6 +10,30 @@ from data_shards.seeds import derive_seed
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.05
+UNLISTED = "unlisted"  # Flickr8k's pictures that are in none of its lists.
+UNCAPTIONED = "uncaptioned"  # Pictures that are there to be captioned.
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def split_in_name(name: str) -> str | None:
+    """The one split that a name such as captions_train2017 speaks of."""
+    words = re.findall("[a-z]+", name.lower().replace("test-dev", "test"))
+    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_in_path(file: str) -> str | None:
+    """The split of the outermost folder that is named as one, such as train or val2017."""
+    names = (folder.lower().rstrip("0123456789_-") for folder in file.split("/")[:-1])
+    return next((SPLIT_WORDS[name] for name in names if name in SPLIT_WORDS), None)
+
+
+def held_out_most(splits: Iterable[str]) -> str:
+    return max(splits, key=(UNCAPTIONED, UNLISTED, "train", "val", "test").index)
 
 
 def _lot(image: CaptionedImage, split: str) -> float:
@@ -17,7 +42,9 @@ def _lot(image: CaptionedImage, split: str) -> float:
 
 def _hold_out(images: Sequence[CaptionedImage], split: str) -> int:
     """Move a share of the training images to `split`: at least one, and never the last."""
-    training = sorted((i for i in images if i.split == "train"), key=lambda i: _lot(i, split))
+    training = [image for image in images if image.split == "train"]
+    training = [image for image in training if image.captions] or training
+    training.sort(key=lambda image: _lot(image, split))
     drawn = sum(_lot(image, split) < HELD_OUT_SHARE for image in training)
     count = max(min(max(drawn, 1), len(training) - 1), 0)
     for image in training[:count]:
@@ -27,6 +54,13 @@ def _hold_out(images: Sequence[CaptionedImage], split: str) -> int:
 
 def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> None:
     """Give every image a split, and see that training has something to validate on."""
+    captioned = {image.split for image in images if image.captions}
+    if captioned and anew:
+        for image in images:
+            if image.split not in captioned:
+                image.split = UNCAPTIONED
+    if captioned:
+        images = [image for image in images if image.split != UNCAPTIONED]
     unsplit = [image for image in images if anew or image.split is None]
     for image in unsplit:
         image.split = "train"

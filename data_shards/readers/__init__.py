@@ -1,69 +1,117 @@
-"""Caption files, recognised by their content."""
+"""Caption and paraphrase files, recognised by their content."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from data_shards.errors import UserError, suggest
-from data_shards.readers.base import Reader, id_key
+from data_shards.readers.base import Reader
 from data_shards.readers.coco import CocoReader
 from data_shards.readers.flickr8k import Flickr8kReader
+from data_shards.readers.folders import ImageFolderReader, SideFileReader
+from data_shards.readers.inputs import find_sources
+from data_shards.readers.json_text import starts_as_json
 from data_shards.readers.karpathy import KarpathyReader
-from data_shards.readers.text import TextFile
-from data_shards.records import CaptionedImage, CaptionSet
+from data_shards.readers.merging import Merger
+from data_shards.readers.paraphrases import ParaphraseReader
+from data_shards.readers.reading import Reading, shown
+from data_shards.readers.results import ResultsReader
+from data_shards.readers.rows import RowReader
+from data_shards.readers.source import Source
+from data_shards.readers.tars import TarReader
+from data_shards.splits import SPLIT_WORDS, split_in_name
 
-# Asked in this order: Karpathy's files would also pass COCO's looser test.
-READERS: tuple[Reader, ...] = (KarpathyReader(), CocoReader(), Flickr8kReader())
-
-
-def read_captions(paths: Sequence[Path], format_name: str | None = None) -> CaptionSet:
-    """Read and merge caption files. A picture named twice gets the captions of both."""
-    merged = CaptionSet()
-    by_id: dict[str, CaptionedImage] = {}
-    for path in dict.fromkeys(map(_caption_file, paths)):
-        file = TextFile(path)
-        found = _reader(file, format_name).read(file)
-        if not found.images:
-            raise UserError(f"{path} names no pictures. Check that it is the right file.")
-        merged.left_out += found.left_out
-        for image in found.images:
-            earlier = by_id.setdefault(id_key(image.id), image)
-            if earlier is not image:
-                _merge(earlier, image, path)
-    merged.images = list(by_id.values())
-    return merged
-
-
-def _caption_file(path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    if (path / "Flickr8k.token.txt").is_file():
-        return path / "Flickr8k.token.txt"
-    raise UserError(f"{path} is a folder. Name the caption file inside it.")
+# Asked in this order, since a later one's test is looser: Karpathy's files also pass COCO's.
+READERS: tuple[Reader, ...] = (
+    TarReader(),
+    KarpathyReader(),
+    CocoReader(),
+    ImageFolderReader(),
+    SideFileReader(),
+    ResultsReader(),
+    Flickr8kReader(),
+    RowReader(),
+    ParaphraseReader(),
+)
+_KINDS = {"text": "a text file", "folder": "a folder", "tars": "tars"}
 
 
-def _reader(file: TextFile, format_name: str | None) -> Reader:
+def read_captions(paths: Sequence[Path], format_name: str | None = None) -> Reading:
+    """Read and merge files, folders and tars. A picture named twice gets the captions of both."""
+    sources, merger = find_sources(paths), Merger()
+    several = len(sources) > 1
+    with _no_cycle_collection():
+        while sources:
+            source = sources.pop(0)  # Its text is freed before the next is read.
+            found = _read(source, format_name)
+            if several and not any(image.split for image in found.images):
+                _split_by_name(found, source.path)
+            merger.add(found, source.path)
+        return merger.finish()
+
+
+@contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, so the collector would only cost time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _read(source: Source, format_name: str | None) -> Reading:
+    reader = _named_reader(source, format_name) if format_name else _recognise(source)
+    found = reader.read(source)
+    found.formats = [reader.name]
+    if not found.images:
+        cause = "Check that it is the right file."
+        if found.left_out:
+            cause = f"Mend its entries, such as {found.left_out[0]}."
+        elif found.not_paraphrases:
+            cause = "All its pairs are labelled 0."
+        lack = "holds no paraphrases" if found.text_only else "names no pictures"
+        raise UserError(f"{source.path} {lack} that can be used. {cause}")
+    return found
+
+
+def _split_by_name(found: Reading, path: Path) -> None:
+    """Beside other inputs, train.csv or val/captions.csv names its split."""
+    split = split_in_name(path.stem) or SPLIT_WORDS.get(path.parent.name.lower())
+    for image in found.images:
+        image.split = split
+
+
+def _named_reader(source: Source, name: str) -> Reader:
+    readers = {reader.name: reader for reader in READERS}
+    if name not in readers:
+        raise UserError(f"Unknown caption format '{name}'. {suggest(name, readers)}")
+    if source.kind not in readers[name].takes:
+        raise UserError(
+            f"{source.path}: --format {name} reads {_KINDS[readers[name].takes[0]]}, not "
+            f"{_KINDS[source.kind]}. Leave out --format."
+        )
+    return readers[name]
+
+
+def _recognise(source: Source) -> Reader:
     for reader in READERS:
-        if reader.name == format_name or (format_name is None and reader.recognises(file)):
+        if source.kind in reader.takes and reader.recognises(source):
             return reader
-    if format_name is not None:
-        choices = suggest(format_name, (reader.name for reader in READERS))
-        raise UserError(f"Unknown caption format '{format_name}'. {choices}")
+    if source.kind == "folder":
+        raise UserError(
+            f"{source.path} is a folder without metadata.jsonl, metadata.csv, tars, or pictures "
+            "with .txt files of the same name. Name the caption file itself."
+        )
+    lines = [line for line in source.text[:10_000].split("\n") if line.strip()]
+    if not source.is_json and any(map(starts_as_json, lines[1:10])):
+        raise UserError(f"{source.path} has text above its JSON: {shown(lines[0])}. Delete it.")
+    start = f"It starts with {shown(lines[0])}" if lines else "It is empty"
     raise UserError(
-        f"{file.path} is not a caption file that Paracap knows. Give Flickr8k's token file "
-        "(name.jpg#0<TAB>caption), COCO captions JSON or Karpathy JSON."
+        f"{source.path} is not a caption file that Paracap knows. {start}. Give a table or JSON "
+        "Lines with image and caption, or with sentence1, sentence2 and label; COCO or Karpathy "
+        "JSON; Flickr8k's token file; or a JSON list of paraphrases a line."
     )
-
-
-def _merge(earlier: CaptionedImage, image: CaptionedImage, path: Path) -> None:
-    shorter, longer = sorted((Path(earlier.file).parts, Path(image.file).parts), key=len)
-    if longer[-len(shorter) :] != shorter:
-        raise UserError(
-            f"{path}: id {image.id} names both {earlier.file} and {image.file}. "
-            "Give each picture its own id."
-        )
-    if earlier.split and image.split and earlier.split != image.split:
-        raise UserError(
-            f"{path}: {image.file} is in both {earlier.split} and {image.split}. Keep it in one."
-        )
-    earlier.split = earlier.split or image.split
-    earlier.captions += [text for text in image.captions if text not in earlier.captions]

@@ -1,49 +1,69 @@
 """COCO's captions JSON. The split is in the file's name, as in captions_train2017.json."""
 
-import re
 from types import NoneType
+from typing import Any
 
 from data_shards.errors import UserError
-from data_shards.readers.base import add_caption, id_key, json_field
-from data_shards.readers.text import TextFile
-from data_shards.records import CaptionedImage, CaptionSet, LeftOut
-
-_SPLIT_IN_NAME = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
+from data_shards.readers.reading import (
+    BrokenEntryError,
+    Reading,
+    checked_id,
+    checked_name,
+    id_key,
+    json_field,
+)
+from data_shards.readers.source import Source
+from data_shards.records import CaptionedImage
+from data_shards.splits import split_in_name
 
 
 class CocoReader:
     name = "coco"
+    takes = ("text",)
 
-    def recognises(self, file: TextFile) -> bool:
-        return isinstance(file.json, dict) and bool({"images", "annotations"} & file.json.keys())
+    def recognises(self, source: Source) -> bool:
+        document = source.json
+        return isinstance(document, dict) and bool({"images", "annotations"} & document.keys())
 
-    def read(self, file: TextFile) -> CaptionSet:
-        named = _SPLIT_IN_NAME.search(file.path.stem.lower())
-        images: dict[str, CaptionedImage] = {}
-        for number, entry in enumerate(json_field(file.json, "images", (list,), str(file.path))):
-            place = f"{file.path}, images[{number}]"
-            image_id = json_field(entry, "id", (int, str), place)
-            # References that are only scored against often have no file names.
-            name = json_field(entry, "file_name", (str, NoneType), place) or str(image_id)
-            image = CaptionedImage(image_id, name.strip(), split=named[1] if named else None)
-            earlier = images.setdefault(id_key(image_id), image)
-            if earlier.file != image.file:
-                raise UserError(
-                    f"{place}: id {image_id} is also that of {earlier.file}. Give each its own."
-                )
-        found = CaptionSet(list(images.values()))
-        annotations = json_field(file.json, "annotations", (list, NoneType), str(file.path))
-        for number, entry in enumerate(annotations or []):
-            place = f"{file.path}, annotations[{number}]"
-            image_id = json_field(entry, "image_id", (int, str), place)
-            if "caption" not in entry:
-                raise UserError(
-                    f"{place} has no 'caption'. Give COCO's captions_*.json, not instances_*.json."
-                )
-            caption = json_field(entry, "caption", (str, NoneType), place)
-            if id_key(image_id) in images:
-                add_caption(found, images[id_key(image_id)], caption, place)
+    def read(self, source: Source) -> Reading:
+        found, path = Reading(), str(source.path)
+        images = _images(json_field(source.json, "images", (list,), path), source, found)
+        found.images = list(images.values())
+        annotations = json_field(source.json, "annotations", (list, NoneType), path) or []
+        if annotations and not any(isinstance(a, dict) and "caption" in a for a in annotations):
+            raise UserError(
+                f"{path}: no annotation has a 'caption'. "
+                "Give COCO's captions_*.json, not instances_*.json."
+            )
+        for number, entry in enumerate(annotations):
+            place = f"{path}, annotations[{number}]"
+            try:
+                image_id = checked_id(entry, "image_id", place)
+            except BrokenEntryError as error:
+                found.leave_out("caption", place, error.reason)
+                continue
+            if image := images.get(id_key(image_id)):
+                found.add_caption(image, entry.get("caption"), place)
             else:
-                reason = f"image_id {image_id} is not among 'images'"
-                found.left_out.append(LeftOut("caption", place, reason))
+                found.leave_out("caption", place, f"image_id {image_id} is not among 'images'")
         return found
+
+
+def _images(entries: list[Any], source: Source, found: Reading) -> dict[str, CaptionedImage]:
+    images: dict[str, CaptionedImage] = {}
+    split = split_in_name(source.path.stem)
+    for number, entry in enumerate(entries):
+        place = f"{source.path}, images[{number}]"
+        try:
+            image_id = checked_id(entry, "id", place)
+            # References that are only scored against often have no file names.
+            name = checked_name(entry.get("file_name") or str(image_id), place)
+        except BrokenEntryError as error:
+            found.leave_out("picture", place, error.reason)
+            continue
+        earlier = images.setdefault(id_key(image_id), CaptionedImage(image_id, name, split=split))
+        if earlier.file != name:
+            raise UserError(
+                f"{place}: id {image_id} is also that of {earlier.file}. Give each its own."
+            )
+    return images

@@ -2,58 +2,84 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from data_shards.errors import UserError
-from data_shards.readers.base import add_caption
-from data_shards.readers.text import TextFile, read_text
-from data_shards.records import CaptionedImage, CaptionSet, LeftOut
+from data_shards.readers.cells import unquote
+from data_shards.readers.limits import ROW_CHARACTERS
+from data_shards.readers.reading import BrokenEntryError, Reading, checked_name, id_key
+from data_shards.readers.source import Source
+from data_shards.readers.text import read_text
+from data_shards.records import CaptionedImage
+from data_shards.splits import UNLISTED
 
 log = logging.getLogger(__name__)
 
-_EXTENSION = r"\.(?:jpe?g|png|webp|bmp|gif|tiff?)"
+_EXTENSION = r"\.(?:jpe?g|png|webp|bmp|gif|tiff?|avif)"
 # One picture is also spelt with ".1" after its extension.
-_NUMBER = r"(?:\.\d+)?#\d+"
-_LINE = re.compile(rf'\s*"?(.+?{_EXTENSION}){_NUMBER}"? *[\t,;|]?(.*)', re.IGNORECASE)
-_RUN_ON = re.compile(rf"(?<![\w-])(?=[\w-]+{_EXTENSION}{_NUMBER}\s)", re.IGNORECASE)
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_NUMBER = r"(?:\.\d++)?#\d++"
+# Lines added by hand may lack the number.
+_START = re.compile(
+    rf'\s*+"?+(.+?{_EXTENSION})(?:({_NUMBER})"?+ *+[\t,;|]?|"?+ *+\t)', re.IGNORECASE
+)
+_RUN_ON = re.compile(rf"(?<![\w-])([\w-]++{_EXTENSION}){_NUMBER}(?:[\t,;|]| )", re.IGNORECASE)
+_FLICKR_NAME = re.compile(r"(?<!\d)\d++_[0-9a-f]{10}\.jpg\Z")
+_LISTED = re.compile(rf"(.+{_EXTENSION})(?:\.\d+)?", re.IGNORECASE)
 _LISTS = {"train": "train", "dev": "val", "test": "test"}
+_PADDING = ' \t,;|"\xa0'
 
 
 class Flickr8kReader:
     name = "flickr8k"
+    takes = ("text",)
 
-    def recognises(self, file: TextFile) -> bool:
-        head = file.text[:20_000].split("\n")[:50]
-        return file.json is None and any(_LINE.match(line[:500]) for line in head)
+    def recognises(self, source: Source) -> bool:
+        if source.is_json:
+            return False
+        starts = [_START.match(line[:500]) for line in source.text[:50_000].split("\n")[:50]]
+        numbered = [start[1] for start in starts if start and start[2]]
+        # In a table's row, a picture's name comes before a caption that mentions x.jpg#1.
+        return any(not re.search(rf'{_EXTENSION}"? *[,;|]', name, re.I) for name in numbered)
 
-    def read(self, file: TextFile) -> CaptionSet:
-        found = CaptionSet()
+    def read(self, source: Source) -> Reading:
+        found = Reading()
         images: dict[str, CaptionedImage] = {}
-        lines = file.text.split("\n")
-        _require_two_columns(lines, file.path)
+        lines = source.text.split("\n")
+        _require_two_columns(lines, source.path)
         for number, line in enumerate(lines, 1):
-            place = f"{file.path}, line {number}"
-            if not line.strip(' \t,;|"\xa0'):
+            place = f"{source.path}, line {number}"
+            if len(line) > ROW_CHARACTERS:
+                reason = f"the line is longer than {ROW_CHARACTERS:,} characters"
+                found.leave_out("caption", place, reason)
+            elif entries := list(_entries(line)):
+                for name, caption in entries:
+                    _add(found, images, name, caption, place)
+            elif not line.strip(_PADDING):
                 continue
-            if not _LINE.match(line):
-                if images:
-                    reason = "not of the form name.jpg#0<TAB>caption"
-                    found.left_out.append(LeftOut("caption", place, reason))
-                else:
-                    log.info(f"{place} is taken as a title or header.")
-                continue
-            for name, caption in _entries(line):
-                image = images.setdefault(name, CaptionedImage(name, name))
-                add_caption(found, image, caption, place)
+            elif images:
+                found.leave_out("caption", place, "not of the form name.jpg#0<TAB>caption")
+            else:
+                log.info(f"{place} is taken as a title or header.")
         found.images = list(images.values())
-        _apply_lists(file.path.parent, images, found)
+        _apply_lists(source.path.parent, images, found)
         return found
+
+
+def _add(
+    found: Reading, images: dict[str, CaptionedImage], name: str, caption: str, place: str
+) -> None:
+    try:
+        name = checked_name(name, place)
+    except BrokenEntryError as error:
+        found.leave_out("caption", place, error.reason)
+        return
+    found.add_caption(images.setdefault(id_key(name), CaptionedImage(name, name)), caption, place)
 
 
 def _require_two_columns(lines: list[str], path: Path) -> None:
     """A caption may hold a tab, but when all do, a spreadsheet has added or moved a column."""
-    rows = [entry for line in lines[:1000] if _LINE.match(line) for entry in _entries(line)]
+    rows = [entry for line in lines[:1000] for entry in _entries(line[:ROW_CHARACTERS])]
     moved = all("\t" in name for name, _ in rows)
     if rows and (moved or (len(rows) > 1 and all("\t" in caption for _, caption in rows))):
         raise UserError(
@@ -62,40 +88,36 @@ def _require_two_columns(lines: list[str], path: Path) -> None:
         )
 
 
-def _entries(line: str) -> list[tuple[str, str]]:
+def _entries(line: str) -> Iterator[tuple[str, str]]:
     """The (picture, caption) pairs of a line: several, where lines were run together."""
-    match = _LINE.match(line)
-    assert match is not None
-    name, caption = match[1], match[2]
-    following = _RUN_ON.search(caption) if "#" in caption else None
-    if following:
-        return [(name, caption[: following.start()]), *_entries(caption[following.start() :])]
+    if (first := _START.match(line)) is None:
+        return
+    name, start = first[1], first.end()
+    for following in _RUN_ON.finditer(line, start) if line.find("#", start) >= 0 else ():
+        # With no full stop between them, the caption's last word and the name are one word.
+        word, flickr_name = following[1], _FLICKR_NAME.search(following[1])
+        next_name = name if word.endswith(name) else flickr_name[0] if flickr_name else word
+        yield name, line[start : following.end(1) - len(next_name)]
+        name, start = next_name, following.end()
     # Spreadsheets pad rows with separators, and quote a field that holds a quote or a separator.
-    caption = caption.strip()
-    if "\t" not in line:
-        caption = caption.rstrip(",;|")
-    quoted = _QUOTED.fullmatch(caption)
-    return [(name, quoted[1].replace('""', '"') if quoted else caption)]
+    caption = line[start:].strip()
+    yield name, unquote(caption if "\t" in line else caption.rstrip(",;|"))
 
 
-def _apply_lists(folder: Path, images: dict[str, CaptionedImage], found: CaptionSet) -> None:
+def _apply_lists(folder: Path, images: dict[str, CaptionedImage], found: Reading) -> None:
     beside = {path.name.lower(): path for path in folder.iterdir()}
     for word, split in _LISTS.items():
         path = beside.get(f"flickr_8k.{word}images.txt")
         if path is None:
             continue
         for number, line in enumerate(read_text(path).split("\n"), 1):
-            name, place = line.strip(' \t,;"\xa0'), f"{path}, line {number}"
-            if not name:
-                continue
-            if name not in images:
-                found.left_out.append(LeftOut("picture", place, f"{name} has no captions"))
-            elif images[name].split not in (None, split):
-                raise UserError(
-                    f"{place}: {name} is also in the {images[name].split} list. Keep it in one."
-                )
-            else:
-                images[name].split = split
+            listed, place = _LISTED.fullmatch(line.strip(_PADDING)), f"{path}, line {number}"
+            if listed and (image := images.get(id_key(listed[1]))):
+                found.assign(image, split)
+            elif listed:
+                found.leave_out("picture", place, f"{listed[1][:200]} has no captions")
+            elif line.strip(_PADDING):
+                log.warning(f"{place} is not a picture's name, and is passed over.")
     if any(image.split for image in images.values()):
         for image in images.values():
-            image.split = image.split or "unlisted"
+            image.split = image.split or UNLISTED

@@ -1,43 +1,56 @@
 """Karpathy's dataset_*.json files."""
 
 from types import NoneType
+from typing import Any
 
-from data_shards.errors import UserError, suggest
-from data_shards.readers.base import add_caption, json_field
-from data_shards.readers.text import TextFile
-from data_shards.records import CaptionedImage, CaptionSet
-
-_SPLITS = {"train": "train", "restval": "train", "val": "val", "dev": "val", "test": "test"}
+from data_shards.readers.reading import (
+    BrokenEntryError,
+    Reading,
+    checked_id,
+    checked_name,
+    checked_split,
+    json_field,
+)
+from data_shards.readers.source import Source
+from data_shards.records import CaptionedImage
 
 
 class KarpathyReader:
     name = "karpathy"
+    takes = ("text",)
 
-    def recognises(self, file: TextFile) -> bool:
-        images = file.json.get("images") if isinstance(file.json, dict) else None
+    def recognises(self, source: Source) -> bool:
+        images = source.json.get("images") if isinstance(source.json, dict) else None
         return isinstance(images, list) and any(
             isinstance(entry, dict) and "sentences" in entry for entry in images[:100]
         )
 
-    def read(self, file: TextFile) -> CaptionSet:
-        found = CaptionSet()
-        for number, entry in enumerate(json_field(file.json, "images", (list,), str(file.path))):
-            place = f"{file.path}, images[{number}]"
-            name = json_field(entry, "filename", (str,), place).strip()
-            folder = json_field(entry, "filepath", (str, NoneType), place)
-            path = f"{folder.strip()}/{name}" if folder else name
-            coco_id = json_field(entry, "cocoid", (int, str, NoneType), place)
-            split = (json_field(entry, "split", (str, NoneType), place) or "").strip().lower()
-            if split and split not in _SPLITS:
-                raise UserError(f"{place}: unknown split '{split}'. {suggest(split, _SPLITS)}")
-            image = CaptionedImage(path if coco_id is None else coco_id, path)
-            image.split = _SPLITS.get(split)
-            for index, sentence in enumerate(json_field(entry, "sentences", (list,), place)):
-                within = f"{place}.sentences[{index}]"
-                raw = json_field(sentence, "raw", (str, NoneType), within)
-                if raw is None:
-                    tokens = json_field(sentence, "tokens", (list, NoneType), within)
-                    raw = " ".join(map(str, tokens or []))
-                add_caption(found, image, raw, within)
+    def read(self, source: Source) -> Reading:
+        found, path = Reading(), str(source.path)
+        for number, entry in enumerate(json_field(source.json, "images", (list,), path)):
+            place = f"{path}, images[{number}]"
+            try:
+                image = _image(entry, place)
+                sentences = json_field(entry, "sentences", (list, NoneType), place)
+            except BrokenEntryError as error:
+                found.leave_out("picture", place, error.reason)
+                continue
+            for index, sentence in enumerate(sentences or []):
+                found.add_caption(image, _text(sentence), f"{place}.sentences[{index}]")
             found.images.append(image)
         return found
+
+
+def _image(entry: Any, place: str) -> CaptionedImage:
+    file = checked_name(json_field(entry, "filename", (str,), place), place)
+    if folder := (json_field(entry, "filepath", (str, NoneType), place) or "").strip():
+        file = checked_name(f"{folder.rstrip('/')}/{file}", place)
+    image_id = file if entry.get("cocoid") is None else checked_id(entry, "cocoid", place)
+    return CaptionedImage(image_id, file, split=checked_split(entry.get("split"), place))
+
+
+def _text(sentence: Any) -> object:
+    if not isinstance(sentence, dict):
+        return sentence
+    raw, tokens = sentence.get("raw"), sentence.get("tokens")
+    return " ".join(map(str, tokens)) if raw is None and isinstance(tokens, list) else raw

@@ -3,12 +3,23 @@
 from pathlib import Path
 
 from data_shards.errors import UserError
-from data_shards.readers.base import id_key, json_field
+from data_shards.readers.reading import id_key, json_field
+from data_shards.readers.rows import RowReader
+from data_shards.readers.source import Source
 from data_shards.readers.text import TextFile
 
 
+class ResultsReader(RowReader):
+    """Results as captions to train on or to inspect. Their ids stand in for file names."""
+
+    name = "results"
+
+    def recognises(self, source: Source) -> bool:
+        return source.is_json and super().recognises(source) and "picture" not in source.columns
+
+
 def read_results(path: Path) -> dict[str, str]:
-    """The captions by `id_key` of their images."""
+    """The captions by `id_key` of their images. None is left out, as that would change a score."""
     entries = TextFile(path).json
     if not isinstance(entries, list) or not entries:
         raise UserError(

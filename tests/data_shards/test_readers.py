@@ -56,8 +56,8 @@ def test_flickr8k_lists_give_the_splits(tmp_path):
     assert [image.split for image in found.images] == ["val", "unlisted"]
     assert "line 2: nowhere.jpg has no captions" in str(found.left_out[0])
     (tmp_path / "Flickr_8k.testImages.txt").write_text("a.jpg\n")
-    with pytest.raises(UserError, match=r"line 1: a\.jpg is also in the val list"):
-        read(tmp_path, TOKENS)
+    found = read(tmp_path, TOKENS)
+    assert (found.images[0].split, found.in_two_splits) == ("test", {"a.jpg": {"val", "test"}})
 
 
 def test_empty_captions_and_stray_lines_are_listed_with_their_place(tmp_path):
@@ -111,7 +111,6 @@ def test_karpathy_json(tmp_path):
         ({"images": [7]}, r"images\[0\]: expected an object"),
         ({"images": [{"id": 1, "file_name": "a"}, {"id": 1, "file_name": "b"}]}, "also that of a"),
         ({**COCO, "annotations": [{"image_id": 7, "bbox": []}]}, "not instances"),
-        ({**COCO, "annotations": [{"image_id": 7, "caption": 5}]}, "'caption' is 5"),
         ({"images": [{"filename": "a", "split": "trian", "sentences": []}]}, "mean 'train'"),
     ],
     ids=lambda value: str(value)[:20],

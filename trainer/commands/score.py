@@ -8,7 +8,7 @@ from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.manifest import MANIFEST
 from data_shards.readers import read_captions
-from data_shards.readers.base import id_key
+from data_shards.readers.reading import id_key
 from data_shards.readers.results import read_results
 from trainer.commands.common import Report, add_scoring, scores_report
 

@@ -1,0 +1,94 @@
+"""Files with a picture and its captions in each row: CSV, TSV, Flickr30k's and JSON rows."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+
+from data_shards.errors import UserError
+from data_shards.readers.columns import Row, holds_captions
+from data_shards.readers.reading import (
+    BrokenEntryError,
+    Reading,
+    checked_id,
+    checked_name,
+    checked_split,
+    id_key,
+)
+from data_shards.readers.source import Source
+from data_shards.records import CaptionedImage, ImageId
+
+_WHOLE_NUMBER = re.compile(r"\s*+(0|[1-9][0-9]{0,17})(?:[.,]0)?\s*+")
+_STRING = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""")
+_LIST = re.compile(rf"\s*+\[\s*+(?:(?:{_STRING.pattern})[\s,]*+)++\]\s*+")
+
+
+class RowReader:
+    name = "csv"
+    takes = ("text",)
+
+    def recognises(self, source: Source) -> bool:
+        return holds_captions(source.columns)
+
+    def read(self, source: Source) -> Reading:
+        found = Reading()
+        read_rows(source, found)
+        return found
+
+
+def read_rows(source: Source, found: Reading) -> None:
+    if source.columns and not holds_captions(source.columns):
+        raise UserError(f"{source.path} lacks pictures or captions. Name them image and caption.")
+    images: dict[str, CaptionedImage] = {}
+    in_table = not source.is_json
+    for place, row in source.rows(found):
+        try:
+            image_id = _image_id(row, in_table, place)
+            name = checked_name(row["picture"][0] if "picture" in row else str(image_id), place)
+            split = checked_split(row["split"][0], place) if "split" in row else None
+        except BrokenEntryError as error:
+            found.leave_out("caption", place, error.reason)
+            continue
+        if (image := images.get(key := id_key(name))) is None:
+            image = images[key] = CaptionedImage(name if image_id is None else image_id, name)
+        found.assign(image, split)
+        for caption in _captions(row, in_table):
+            found.add_caption(image, caption, place)
+    found.images += images.values()
+
+
+def _image_id(row: Row, in_table: bool, place: str) -> ImageId | None:
+    cell = row["id"][0] if "id" in row else None
+    if "picture" in row and cell in (None, ""):
+        return None
+    if in_table and (number := _WHOLE_NUMBER.fullmatch(str(cell))):
+        return int(number[1])
+    return checked_id({"image_id": cell} if "id" in row else {}, "image_id", place)
+
+
+def _captions(row: Row, in_table: bool) -> Iterator[object]:
+    cells = row.get("caption", [None])
+    if len(cells) > 1:  # With a column for each caption, some rows have fewer.
+        cells = [cell for cell in cells if cell is not None and str(cell).strip()] or [None]
+    for cell in cells:
+        if isinstance(cell, list):
+            yield from cell or [None]
+        elif in_table and "[" in cell:
+            yield from _listed(cell)
+        else:
+            yield cell
+
+
+def _listed(cell: str) -> list[str]:
+    """The captions of a cell into which JSON, pandas or NumPy has written a list."""
+    if not _LIST.fullmatch(cell):
+        return [cell]
+    try:
+        return list(json.loads(cell))
+    except ValueError:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return [ast.literal_eval(string) for string in _STRING.findall(cell)]
+        except (ValueError, SyntaxError):
+            return [cell]

@@ -1,0 +1,120 @@
+"""One input, which several readers may look at: a text file, a folder, or a list of tars."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+from data_shards.errors import UserError
+from data_shards.readers.columns import Columns, Row, find_columns
+from data_shards.readers.json_text import (
+    describe_fault,
+    is_json_lines,
+    parse_document,
+    parse_value,
+    starts_as_json,
+)
+from data_shards.readers.reading import Reading, shown
+from data_shards.readers.table import Table
+from data_shards.readers.table_layout import Layout, find_layout
+from data_shards.readers.text import TextFile
+
+Kind = Literal["text", "folder", "tars"]
+
+_ENTRIES_PROBED = 100
+
+
+def _without_tokens(entry: dict[str, Any]) -> dict[str, Any]:
+    """Karpathy's tokens repeat the raw text, and would take most of the memory."""
+    if "tokens" in entry and entry.get("raw"):
+        return {"raw": entry["raw"]}
+    return entry
+
+
+class Source(TextFile):
+    def __init__(self, path: Path, tars: Sequence[Path] = ()) -> None:
+        super().__init__(path)
+        self.tars = tars
+        self.kind: Kind = "tars" if tars else "folder" if path.is_dir() else "text"
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """All files below a folder, without hidden ones and macOS's resource forks."""
+        files, waiting, seen = [], [self.path], {self.path.resolve()}
+        while waiting:
+            for entry in sorted(os.scandir(waiting.pop(0)), key=lambda entry: entry.name):
+                if entry.name.startswith(".") or entry.name == "__MACOSX":
+                    continue
+                if not entry.is_dir():
+                    files.append(Path(entry))
+                elif (real := Path(entry).resolve()) not in seen:
+                    seen.add(real)
+                    waiting.append(Path(entry))
+        return files
+
+    @cached_property
+    def _by_line(self) -> bool:
+        return is_json_lines(self.text)
+
+    @cached_property
+    def json(self) -> Any:
+        """The parsed document, or None for JSON Lines and all that is not JSON."""
+        if self._by_line or not starts_as_json(self.text):
+            return None
+        return parse_document(self.text, self.path, _without_tokens)
+
+    @property
+    def is_json(self) -> bool:
+        return self._by_line or self.json is not None
+
+    def entries(self, found: Reading) -> Iterator[tuple[str, Any]]:
+        """The values of JSON Lines, or of a JSON list, each with its place."""
+        path, document = str(self.path), self.json
+        if self._by_line:
+            for number, line in enumerate(self.text.split("\n"), 1):
+                try:
+                    if line.strip():
+                        yield f"{path}, line {number}", parse_value(line)
+                except ValueError as error:
+                    found.leave_out("caption", f"{path}, line {number}", describe_fault(error))
+        elif isinstance(document, list) and not any(isinstance(v, str) for v in document[:1]):
+            yield from ((f"{path}, entry {n}", entry) for n, entry in enumerate(document))
+        elif document is not None:
+            yield f"{path}, line 1", document
+
+    @cached_property
+    def first_entries(self) -> list[Any]:
+        return [entry for _, entry in islice(self.entries(Reading()), _ENTRIES_PROBED)]
+
+    @cached_property
+    def _layout(self) -> Layout | None:
+        return find_layout(self.text)
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The roles that a table's header, or the keys of the first JSON rows, name."""
+        if not self.is_json:
+            return self._layout.columns if self._layout else {}
+        keys = (key for entry in self.first_entries if isinstance(entry, dict) for key in entry)
+        return find_columns(tuple(dict.fromkeys(keys)))
+
+    def rows(self, found: Reading) -> Iterator[tuple[str, Row]]:
+        """The rows of a table or of JSON, each with its place."""
+        if not self.is_json:
+            if self._layout is None:
+                raise UserError(
+                    f"{self.path} has no header that Paracap knows. Name its columns image and "
+                    "caption, or sentence1, sentence2 and label."
+                )
+            yield from Table(self.path, self.text, self._layout).rows(found)
+            return
+        for place, entry in self.entries(found):
+            if isinstance(entry, list):
+                yield place, {"sentences": entry}
+            elif isinstance(entry, dict):
+                values, columns = list(entry.values()), find_columns(tuple(entry))
+                yield place, {role: [values[n] for n in columns[role]] for role in columns}
+            else:
+                found.leave_out("caption", place, f"{shown(entry)} is neither object nor list")

@@ -1,0 +1,157 @@
+"""The rows of a CSV or TSV file, as people and spreadsheets write them."""
+
+import logging
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from data_shards.errors import UserError
+from data_shards.readers.cells import is_quoted, line_end, unquote
+from data_shards.readers.columns import Row, holds_pairs, is_picture_name, read_label
+from data_shards.readers.limits import ROW_CHARACTERS
+from data_shards.readers.reading import BrokenEntryError, Reading, shown
+from data_shards.readers.table_layout import Layout
+
+log = logging.getLogger(__name__)
+
+_ROWS_PROBED = 2000
+_NUMBERED = re.compile(r"\s*+(\d++)\s++(.*)", re.DOTALL)
+_EXTENSION = re.compile(r"\.\w{2,5}\s*\Z")
+
+
+class Table:
+    def __init__(self, path: Path, text: str, layout: Layout) -> None:
+        self._path, self._text, self._layout = path, text, layout
+        self._separator, self._width = layout.cutter.separator, len(layout.header)
+        self._columns = columns = layout.columns
+        self._pairs = holds_pairs(columns)
+        self._texts = columns["sentences" if self._pairs else "caption"]
+        self._key = columns.get("label" if self._pairs else "picture", columns.get("id", [0]))[0]
+        self._escaped = True
+        probed = [cells for _, cells in islice(self._cut_rows(), _ROWS_PROBED)]
+        self._escaped = self._separator != "\t" or _escapes_quotes(probed)
+        whole = [list(map(unquote, cells)) for cells in probed if len(cells) == self._width]
+        self._require_clear_columns(probed, whole)
+        named = sum(is_picture_name(row[self._key]) for row in whole)
+        self._has_extensions = not self._pairs and 2 * named > len(whole)
+        known = {number for numbers in columns.values() for number in numbers}
+        unknown = [number for number in range(self._width) if number not in known]
+        self._one_free_text = len(self._texts) == 1 and not any(
+            " " in row[number].strip() for row in whole for number in unknown
+        )
+        if self._pairs and "label" not in columns:
+            self._require_no_labels(whole, unknown)
+
+    def rows(self, found: Reading) -> Iterator[tuple[str, Row]]:
+        for number, title in enumerate(self._layout.titles, 1):
+            if title.strip(' \t,;|"'):
+                log.info(f"{self._path}, line {number} is taken as a title.")
+        columns, header, path = self._columns.items(), self._layout.header, str(self._path)
+        for number, cells in self._cut_rows():
+            place = f"{path}, line {number}"
+            try:
+                cells = self._fitted(cells, place)
+            except BrokenEntryError as error:
+                found.leave_out("caption", place, error.reason)
+                continue
+            # Files joined with cat repeat their header.
+            if cells[0].strip() != header[0] or tuple(map(str.strip, cells)) != header:
+                yield place, {role: [cells[n] for n in numbers] for role, numbers in columns}
+
+    def _cut_rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not empty, with its line. One that is too long has no cells."""
+        text, start, separator = self._text, self._layout.start, self._separator
+        number = text.count("\n", 0, start) + 1
+        blank = f' \t\xa0"{separator}'
+        while start < len(text):
+            end = line_end(text, start)
+            line, lines = text[start:end], 1
+            if len(line) > ROW_CHARACTERS:
+                yield number, []
+            else:
+                cells = line.split(separator)
+                if self._escaped and '"' in line:
+                    quoted, last = self._layout.cutter.cut(text, start)
+                    if self._quotes_hold(cells, quoted, text[end:last]):
+                        cells, lines, end = quoted, text.count("\n", end, last) + 1, last
+                while len(cells) > self._width and not unquote(cells[-1]).strip():
+                    cells.pop()
+                if lines > 1 or line.strip(blank):
+                    yield number, cells
+            start, number = end + 1, number + lines
+
+    def _quotes_hold(self, plain: list[str], quoted: list[str], later_lines: str) -> bool:
+        """False where a quote that belongs to the text would swallow other cells or rows."""
+        if len(quoted) < self._width == len(plain) and self._pairs:
+            return False
+        if not later_lines or len(plain) < self._width:
+            return True
+        return not any(map(self._is_row, later_lines.split("\n")))
+
+    def _is_row(self, line: str) -> bool:
+        cells = line.split(self._separator)
+        if len(cells) < self._width:
+            return False
+        key = cells[self._key if self._key < self._texts[0] else self._key - self._width]
+        if self._pairs:
+            return self._separator == "\t" and read_label(key) is not None
+        return is_picture_name(key) or ("picture" not in self._columns and key.isdecimal())
+
+    def _fitted(self, cells: list[str], place: str) -> list[str]:
+        """One cell for each column, without quotes."""
+        if not cells:
+            raise BrokenEntryError(place, f"the row is longer than {ROW_CHARACTERS:,} characters")
+        if len(cells) != self._width:
+            cells = self._mended(cells, place)
+        if self._escaped:
+            cells = [unquote(cell) if '"' in cell else cell for cell in cells]
+        if self._has_extensions and not _EXTENSION.search(cells[self._key]):
+            raise BrokenEntryError(place, f"{shown(cells[self._key])} is not a picture's name")
+        return cells
+
+    def _mended(self, cells: list[str], place: str) -> list[str]:
+        surplus, first = len(cells) - self._width, self._texts[0]
+        if surplus > 0 and self._one_free_text:
+            caption = self._separator.join(cells[first : first + surplus + 1])
+            return [*cells[:first], caption, *cells[first + surplus + 1 :]]
+        # One row of Flickr30k lacks the bar between its number and its caption.
+        after_number = self._columns.get("number") == [first - 1] and len(cells) >= first
+        if surplus == -1 and after_number and (parts := _NUMBERED.fullmatch(cells[first - 1])):
+            return [*cells[: first - 1], *parts.groups(), *cells[first:]]
+        if surplus < 0 and len(cells) > max(first, self._key):
+            return cells + [""] * -surplus
+        fix = "; put quotes around text that holds the separator" if surplus > 0 else ""
+        reason = f"the row has {len(cells):,} cell(s), and the table {self._width} columns{fix}"
+        raise BrokenEntryError(place, reason)
+
+    def _require_clear_columns(self, probed: list[list[str]], whole: list[list[str]]) -> None:
+        """A caption may hold the separator, but when all do, there is a column without a name."""
+        first = self._texts[0]
+        cut_up = [cells for cells in probed if len(cells) > self._width]
+        in_prose = self._separator in ",;" and any(row[first + 1][:1] == " " for row in cut_up)
+        unnamed = len(cut_up) > 1 and not whole and not in_prose
+        if not self._layout.has_header and (titles := self._layout.titles):
+            names = titles[-1].split(self._separator)
+            unnamed |= len(names) > self._width and all(len(row) == len(names) for row in probed)
+        if unnamed:
+            raise UserError(
+                f"{self._path} has more columns than {' and '.join(self._layout.header)}, and it "
+                "is unclear what they hold. Name each in a header, such as image,caption,other."
+            )
+
+    def _require_no_labels(self, whole: list[list[str]], unknown: list[int]) -> None:
+        for number in unknown:
+            if len(whole) > 2 and all(read_label(row[number]) is not None for row in whole):
+                raise UserError(
+                    f"{self._path}: the column '{self._layout.header[number]}' holds only 0 and 1. "
+                    "Name it 'label' if 0 marks pairs that are no paraphrases, or else delete it."
+                )
+        log.warning(f"{self._path} has no column of labels, so all pairs count as paraphrases.")
+
+
+def _escapes_quotes(rows: list[list[str]]) -> bool:
+    """MRPC's and many other TSV files do not, and there even outer quotes belong to the text."""
+    with_quotes = [cell for cells in rows for cell in cells if '"' in cell]
+    bare = sum(not is_quoted(cell) for cell in with_quotes)
+    return bare <= sum(is_quoted(cell) and '""' in cell for cell in with_quotes)
