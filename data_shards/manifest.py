@@ -11,7 +11,7 @@ from data_shards.records import ImageId
 
 MANIFEST = "manifest.json"
 LEFT_OUT_REPORT = "left_out.jsonl"
-PREVIEWS = 3  # Of the first validation images, for the pictures that training draws.
+PREVIEWS = 12  # Of the first images of each split, for `inspect --html` and training's pictures.
 FORMAT, VERSION = "paracap-shards", 1
 REBUILD = "Copy it again, or run the same `paracap shards` command again, which rebuilds it."
 

@@ -32,7 +32,7 @@ from data_shards.shard_file import index_name, read_index, write_shard
 log = logging.getLogger(__name__)
 
 FAULTS_SHOWN = 5
-PREVIEW_SIDE = 256
+PREVIEW_SIDE = 384
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,8 @@ def write_shards(
                     faults.add([LeftOut("picture", *fault) for fault in damaged.items()])
                 if shard.images:
                     manifest.splits.setdefault(stem.rpartition("-")[0], []).append(shard)
-        _write_previews(plan.get("val-000000", []), out)
+        for split in manifest.splits:
+            _write_previews([m for s in plan if s[:-7] == split for m in plan[s]], out)
         _report(faults, out)
         manifest.left_out, manifest.complete = faults.counts(), True
         manifest.save(out)

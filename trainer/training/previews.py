@@ -1,7 +1,7 @@
 """Alignment pictures of the first validation images, whose previews lie beside the shards."""
 
 from data_shards.dataset import Dataset
-from data_shards.manifest import PREVIEWS, preview_path
+from data_shards.manifest import preview_path
 from data_shards.pictures import open_picture
 from trainer.inference.aligner import Aligner
 from trainer.inference.generation import from_regions
@@ -9,9 +9,11 @@ from trainer.inference.masks import draw_words, save_picture
 from trainer.inference.model_folder import TrainedModel
 from trainer.training.run_folder import RunFolder
 
+DRAWN = 3
+
 
 def draw_previews(model: TrainedModel, dataset: Dataset, run: RunFolder, name: str) -> None:
-    split, aligner = dataset.split("val", stop=PREVIEWS), Aligner.within(run.path, model)
+    split, aligner = dataset.split("val", stop=DRAWN), Aligner.within(run.path, model)
     for number, sample in enumerate(split.stored(range(len(split)), True)):
         path, regions = preview_path(dataset.folder, sample.id), sample.regions
         if regions is None or not path.is_file():
