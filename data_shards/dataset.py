@@ -1,31 +1,45 @@
 """Reading samples from a folder of shards, in bounded memory."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 
-from data_shards.manifest import Shard, read_manifest
+from data_shards.errors import UserError
+from data_shards.manifest import MANIFEST, Shard, read_manifest
 from data_shards.order import LANES, EpochOrder
 from data_shards.records import Sample
 from data_shards.shard_reader import ShardReader, check_size
+from data_shards.storage import Place, open_storage
 
 OPEN_SHARDS = 4 * LANES
 
 
 class Dataset:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.manifest = read_manifest(folder)
-        self.reader = lru_cache(OPEN_SHARDS)(partial(ShardReader, folder))
+    def __init__(self, place: Place) -> None:
+        self.storage = open_storage(place)
+        self.name = self.storage.name
+        self.manifest = self.storage.parse(MANIFEST, lambda path: read_manifest(path.parent))
+        self.reader = lru_cache(OPEN_SHARDS)(partial(ShardReader, self.storage))
+        self.reads = 0  # A sign of life during long work.
+
+    @property
+    def full_name(self) -> str:
+        """As `name`, but it holds in any working folder."""
+        return self.name if self.storage.is_remote else str(Path(self.name).resolve())
+
+    def shards_of(self, split: str) -> list[Shard]:
+        try:
+            return self.manifest.shards_of(split, Path(self.name))
+        except UserError as error:
+            raise UserError(str(error).replace(str(Path(self.name)), self.name, 1)) from None
 
     def check_files(self, splits: Iterable[str]) -> None:
         """Find a missing or cut-off tar now, not hours into a training."""
-        for split in splits:
-            for shard in self.manifest.shards_of(split, self.folder):
-                check_size(self.folder, shard)
+        shards = chain.from_iterable(map(self.shards_of, dict.fromkeys(splits)))
+        list(self.storage.each(partial(check_size, self.storage), shards))
 
     def split(
         self, name: str, start: int = 0, stop: int | None = None, captions: int | None = None
@@ -33,46 +47,63 @@ class Dataset:
         """Images `start` to `stop` of a split, each with its first `captions` captions."""
         spans = []
         before = 0
-        for shard in self.manifest.shards_of(name, self.folder):
+        for shard in self.shards_of(name):
             first = max(start - before, 0)
             last = shard.images if stop is None else min(stop - before, shard.images)
             if first < last:
-                spans.append((shard, range(first, last)))
+                spans.append(_Span(self, shard, range(first, last), captions))
             before += shard.images
-        return Split(self, spans, captions)
+        return Split(spans)
+
+
+@dataclass(frozen=True, slots=True)
+class _Span:
+    dataset: Dataset
+    shard: Shard
+    numbers: range
+    captions: int | None
 
 
 class Split:
-    def __init__(
-        self, dataset: Dataset, spans: list[tuple[Shard, range]], captions: int | None
-    ) -> None:
-        self._dataset, self._spans, self._captions = dataset, spans, captions
-        self._sizes = [len(numbers) for _, numbers in spans]
+    def __init__(self, spans: Sequence[_Span]) -> None:
+        self._spans = spans
+        self._sizes = [len(span.numbers) for span in spans]
         self._starts = [0, *accumulate(self._sizes)]
         self._order = lru_cache(2)(partial(EpochOrder, self._sizes))
+        remote = next((s.dataset.storage for s in spans if s.dataset.storage.is_remote), None)
+        self.is_remote = remote is not None
+        self._each = remote.each if remote else map
+
+    @classmethod
+    def joined(cls, splits: Iterable["Split"]) -> "Split":
+        return cls([span for split in splits for span in split._spans])
 
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def _read(self, span: int, within: int, with_regions: bool) -> Sample:
-        shard, numbers = self._spans[span]
-        sample = self._dataset.reader(shard).read(numbers[within], with_regions)
-        if self._captions is None:
-            return sample
-        return replace(sample, captions=sample.captions[: self._captions])
+    def _read(self, places: Iterable[tuple[int, int]], with_regions: bool) -> Iterator[Sample]:
+        def read(job: tuple[_Span, ShardReader, int]) -> Sample:
+            span, reader, within = job
+            sample = reader.read(span.numbers[within], with_regions)
+            span.dataset.reads += 1
+            if span.captions is None:
+                return sample
+            return replace(sample, captions=sample.captions[: span.captions])
+
+        # Readers are found in this thread, so that several do not fetch one index.
+        spans = ((self._spans[span], within) for span, within in places)
+        return self._each(read, ((s, s.dataset.reader(s.shard), within) for s, within in spans))
 
     def stored(self, positions: Iterable[int], with_regions: bool) -> Iterator[Sample]:
         """Samples by their positions in the stored order."""
-        for position in positions:
-            span = bisect_right(self._starts, position) - 1
-            yield self._read(span, position - self._starts[span], with_regions)
+        spans = ((bisect_right(self._starts, position) - 1, position) for position in positions)
+        return self._read(((span, at - self._starts[span]) for span, at in spans), with_regions)
 
-    def texts(self) -> Iterator[Sample]:
-        return self.stored(range(len(self)), with_regions=False)
+    def texts(self, most: int | None = None) -> Iterator[Sample]:
+        return self.stored(range(len(self))[:most], with_regions=False)
 
     def shuffled(
         self, seed: int, epoch: int, positions: Iterable[int], with_regions: bool
     ) -> list[Sample]:
         """Samples by their positions in an epoch's order."""
-        order = self._order(seed, epoch)
-        return [self._read(*order.locate(position), with_regions) for position in positions]
+        return list(self._read(map(self._order(seed, epoch).locate, positions), with_regions))

@@ -60,3 +60,14 @@ def step_positions(step: int, samples: int, batch: int) -> tuple[int, range]:
 def share(items: Sequence[T], part: int, parts: int) -> Sequence[T]:
     """One of `parts` runs of nearly equal length. It may be empty."""
     return items[-(-len(items) * part // parts) : -(-len(items) * (part + 1) // parts)]
+
+
+def rank_positions(positions: range, rank: int, ranks: int) -> Sequence[int]:
+    """A rank's share of a step, taken lane by lane. It thus reads few shards, and mostly the same
+    ones as in the step before, however many ranks there are."""
+    by_lane = [positions[(lane - positions.start) % LANES :: LANES] for lane in range(LANES)]
+    ours, taken, before = share(range(len(positions)), rank, ranks), [], 0
+    for lane in by_lane if ours else ():
+        taken += [*lane[max(ours[0] - before, 0) : max(ours[-1] + 1 - before, 0)]]
+        before += len(lane)
+    return taken
