@@ -8,6 +8,7 @@ from itertools import accumulate, chain
 from pathlib import Path
 
 from data_shards.errors import UserError
+from data_shards.extractors.base import Identity
 from data_shards.manifest import MANIFEST, Shard, read_manifest
 from data_shards.order import LANES, EpochOrder
 from data_shards.records import Sample
@@ -29,6 +30,11 @@ class Dataset:
     def full_name(self) -> str:
         """As `name`, but it holds in any working folder."""
         return self.name if self.storage.is_remote else str(Path(self.name).resolve())
+
+    @property
+    def extractor(self) -> Identity:
+        """For work that needs regions."""
+        return self.manifest.extractor_of(self.name)
 
     def shards_of(self, split: str) -> list[Shard]:
         try:

@@ -37,8 +37,8 @@ class ShardReader:
         try:
             self._spans = np.array(index["samples"], np.int64).reshape(shard.images, -1, 3)
             ends = self._spans[..., 0] + self._spans[..., 1]
-            if self._spans.min() < 0 or ends.max() > shard.bytes or (np.diff(ends) < 0).any():
-                raise ValueError("an offset lies outside its place in the tar")
+            if self._spans.min() < 0 or ends.max() > shard.bytes:
+                raise ValueError("an offset lies outside the tar")
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise UserError(f"{place}/{shard.index} is damaged ({error}). {REBUILD}") from None
         self._read_range = storage.ranges(shard.file, shard.bytes, shard.sha256)
@@ -46,7 +46,7 @@ class ShardReader:
     def _members(self, number: int, count: int) -> list[memoryview]:
         """The sample's first `count` members, in one read."""
         spans = self._spans[number, :count].tolist()
-        start, end = spans[0][0], spans[-1][0] + spans[-1][1]
+        start, end = min(spans)[0], sum(max(spans)[:2])
 
         def split(content: memoryview) -> list[memoryview]:
             return [content[offset - start : offset - start + size] for offset, size, _ in spans]

@@ -35,8 +35,8 @@ def parse_place(text: str) -> Place:
 
 
 def open_storage(place: Place) -> Storage:
-    if isinstance(place, Path):
-        return LocalStorage(place)
+    if isinstance(place, Path) or "://" not in place:
+        return LocalStorage(Path(place))
     from data_shards.remote import RemoteStorage
 
     return RemoteStorage(place)

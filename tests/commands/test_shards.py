@@ -140,4 +140,4 @@ def test_text_shards_need_no_pictures_and_hold_the_sentences_alone(paracap, pict
         if image.split == "val"
     }
     with pytest.raises(UserError, match="text alone"):
-        dataset.manifest.extractor_of(dataset.folder)
+        dataset.manifest.extractor_of(dataset.name)

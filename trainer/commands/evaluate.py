@@ -9,6 +9,7 @@ from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.extractors.base import require_same
 from data_shards.readers.results import read_results
+from data_shards.storage import parse_place
 from trainer.commands.common import (
     Report,
     add_decoding,
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "models", metavar="MODEL", type=Path, nargs="+", help="several form an ensemble"
     )
     add_decoding(parser, n_best=False)
-    parser.add_argument("--data", type=Path, required=True, help="made by `paracap shards`")
+    parser.add_argument("--data", type=parse_place, required=True, help="a folder or URL of shards")
     parser.add_argument("--split", default="test", help="default: %(default)s")
     parser.add_argument(
         "--out",
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> Report:
     dataset = Dataset(arguments.data)
     for path in arguments.models:
         extractor = read_config(find_model(path, "caption"))["extractor"]
-        require_same(extractor, dataset.manifest.extractor_of(arguments.data), arguments.data)
+        require_same(extractor, dataset.extractor, dataset.name)
     dataset.check_files([arguments.split])
     place = arguments.out.parent if arguments.out else arguments.models[0]
     if place.exists() and not os.access(place, os.W_OK):

@@ -7,6 +7,7 @@ from pathlib import Path
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.extractors.base import require_same
+from data_shards.storage import parse_place
 from trainer.commands.common import Report, add_device
 
 log = logging.getLogger(__name__)
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("models", metavar="MODEL", type=Path, nargs="+", help="runs or model folders, to compare")
-    add("--data", type=Path, required=True, help="made by `paracap shards`")
+    add("--data", type=parse_place, required=True, help="a folder or URL of shards")
     add("--split", default="test", help="default: %(default)s")
     add("--entities", metavar="DIR", type=Path, help="Flickr30k Entities; the scenes need none")
     add("--histogram", metavar="PICTURE", type=Path, help="also draw the weights by pixel")
@@ -36,9 +37,7 @@ def run(arguments: argparse.Namespace) -> Report:
     ground = Entities(arguments.entities).phrases if arguments.entities else scene_phrases
     aligners = {str(path): Aligner.load(path, arguments.device) for path in arguments.models}
     for aligner in aligners.values():
-        require_same(
-            aligner.model.extractor, dataset.manifest.extractor_of(arguments.data), arguments.data
-        )
+        require_same(aligner.model.extractor, dataset.extractor, dataset.name)
     rows, lines = [], []
     for name, aligner in aligners.items():
         found = measure_pointing(aligner, split, ground)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data_shards.errors import UserError
+from data_shards.storage import parse_place
 from trainer.commands.common import Report, count, scores_text
 from trainer.training.launch import count_ranks, launch_ranks, was_launched
 
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME|FILE",
         help="a shipped recipe or a YAML file (default: flickr8k with --data, else scenes)",
     )
-    add("--data", type=Path, help="made by `paracap shards` (default: generated scenes)")
+    add("--data", type=parse_place, help="a folder or URL of shards (default: generated scenes)")
     add("--out", metavar="RUN", type=Path, help="the run's folder (default: runs/RECIPE)")
     add(
         "--set",

@@ -54,17 +54,15 @@ class Corpus:
             paired = max(round(settings.paired_share * total), 1)
         if paired is not None and paired > total:
             raise UserError(
-                f"data.paired_images is {paired:,}, but {dataset.folder} has {total:,} training "
+                f"data.paired_images is {paired:,}, but {dataset.name} has {total:,} training "
                 "images. Lower it."
             )
         # Shards are in hashed order, so a prefix is a random sample, the same for every seed.
         self.pictured = dataset.split("train", stop=paired, captions=settings.captions_per_image)
         self.paraphrased = self.pictured if paired is None else dataset.split("train", start=paired)
         for name in ("train", "val"):
-            if not any(
-                shard.captions for shard in dataset.manifest.shards_of(name, dataset.folder)
-            ):
-                raise UserError(f"The {name} split of {dataset.folder} has no captions. Add some.")
+            if not any(shard.captions for shard in dataset.shards_of(name)):
+                raise UserError(f"The {name} split of {dataset.name} has no captions. Add some.")
 
     def split_for(self, reads_pictures: bool) -> Split:
         return self.pictured if reads_pictures else self.paraphrased

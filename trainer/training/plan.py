@@ -48,7 +48,7 @@ class StagePlan:
 def plan_stages(recipe: Recipe, text: Text, run: Path, device: torch.device) -> list[StagePlan]:
     material = Material(
         text.tokenizer,
-        text.corpus.dataset.manifest.extractor_of(text.corpus.dataset.folder)["feature_size"],
+        text.corpus.dataset.extractor["feature_size"],
         recipe.data.max_tokens,
         recipe.decoding.max_length or text.survey.usual_length,
         lambda: (sample.captions for sample in text.corpus.pictured.texts()),
@@ -63,7 +63,7 @@ def plan_stages(recipe: Recipe, text: Text, run: Path, device: torch.device) -> 
             _warn_of_waste(plans[-1])
     if not plans:
         raise UserError(
-            f"The recipe only paraphrases, and no training image of {text.corpus.dataset.folder} "
+            f"The recipe only paraphrases, and no training image of {text.corpus.dataset.name} "
             "gives it two captions. Add a caption stage, or captions."
         )
     return plans

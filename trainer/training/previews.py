@@ -1,5 +1,7 @@
 """Alignment pictures of the first validation images, whose previews lie beside the shards."""
 
+from pathlib import Path
+
 from data_shards.dataset import Dataset
 from data_shards.manifest import preview_path
 from data_shards.pictures import open_picture
@@ -15,14 +17,13 @@ DRAWN = 3
 def draw_previews(model: TrainedModel, dataset: Dataset, run: RunFolder, name: str) -> None:
     split, aligner = dataset.split("val", stop=DRAWN), Aligner.within(run.path, model)
     for number, sample in enumerate(split.stored(range(len(split)), True)):
-        path, regions = preview_path(dataset.folder, sample.id), sample.regions
-        if regions is None or not path.is_file():
+        file, regions = str(preview_path(Path(), sample.id)), sample.regions
+        photo = dataset.storage.parse(file, lambda p: open_picture(p) if p.is_file() else None)
+        if regions is None or photo is None:
             continue
         caption = next(from_regions([model], [[regions]], model.decoding.changed(beam=1)))[0].text
         if model.tokenizer.encode(caption):
             words, weights = aligner.by_word(regions, caption)
             title = f"{sample.file}, by {aligner.method}"
-            picture = draw_words(
-                open_picture(path), regions.unit_boxes(sample.size), words, weights, title
-            )
+            picture = draw_words(photo, regions.unit_boxes(sample.size), words, weights, title)
             save_picture(picture, run.samples / f"{name}-{number + 1}.jpg")

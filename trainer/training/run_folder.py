@@ -38,7 +38,7 @@ class RunFolder:
             self.path / RUN_RECORD, {"format": FORMAT, "version": VERSION, **known, **entries}
         )
 
-    def begin(self, recipe: Recipe, data: Path | None, fingerprint: str | None) -> None:
+    def begin(self, recipe: Recipe, data: str | None, fingerprint: str | None) -> None:
         """Start a run, or check that this is the same one. Without `data` it is the scenes."""
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
@@ -51,7 +51,7 @@ class RunFolder:
                 )
         else:
             self.note(stages={}, survey=None)
-        self.note(data=data and str(data.resolve()), data_fingerprint=fingerprint)
+        self.note(data=data, data_fingerprint=fingerprint)
         write_text(self.recipe, recipe_text(recipe))
 
     def _require_same_recipe(self, recipe: Recipe) -> None:

@@ -34,7 +34,7 @@ def run_stages(plans: list[StagePlan], text: Text, around: Surroundings) -> None
 
 
 def _fresh_model(plan: StagePlan, text: Text, around: Surroundings) -> TrainedModel:
-    recipe, extractor = around.recipe, around.dataset.manifest.extractor_of(around.dataset.folder)
+    recipe, extractor = around.recipe, around.dataset.extractor
     shape = Architecture(
         len(text.tokenizer), extractor["feature_size"], **recipe.model.model_dump()
     )

@@ -10,6 +10,7 @@ import torch
 
 from data_shards.dataset import Dataset
 from data_shards.files import claim_folder
+from data_shards.storage import Place
 from data_shards.tokenizers import load_tokenizer, save_tokenizer, train_tokenizer
 from data_shards.tokenizers.base import Normalizer
 from trainer.inference.evaluation import free_results_path, score_captioned, write_results
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    recipe: Recipe, data: Path | None, out: Path, config: str, world: World
+    recipe: Recipe, data: Place | None, out: Path, config: str, world: World
 ) -> dict[str, Any]:
     """Start or resume the run in `out`, on the scenes if there is no `data`. Returns its report."""
     settings = world.on_main(lambda: load_settings(config, world.device))
@@ -49,8 +50,8 @@ def train(
         checkpoints = Checkpoints(run.checkpoints, recipe.running.keep_checkpoints, machine, world)
         around = Surroundings(recipe, text.corpus.dataset, run, settings, checkpoints, world)
         parameters = flatten(recipe.model_dump(exclude={"running"}))
-        parameters |= flatten(text.corpus.dataset.manifest.extractor_of(data), "extractor.")
-        tags = {**machine, "data": data.resolve(), "folder": out.resolve()}
+        parameters |= flatten(text.corpus.dataset.extractor, "extractor.")
+        tags = {**machine, "data": text.corpus.dataset.full_name, "folder": out.resolve()}
         tracker = world.locally(lambda: Tracker(run, parameters, tags) if world.is_main else None)
         status, scores = "FAILED", {}
         try:
@@ -80,22 +81,22 @@ def _announce(settings: DeepSpeedSettings, world: World) -> dict[str, Any]:
     return {"ranks": world.size, "ZeRO": settings.zero_stage, "precision": precision.name + way}
 
 
-def _open_run(run: RunFolder, recipe: Recipe, data: Path | None, held: ExitStack) -> Path:
+def _open_run(run: RunFolder, recipe: Recipe, data: Place | None, held: ExitStack) -> Place:
     """Check the data before the folder is touched, and the folder before any work."""
-    fingerprint = None
+    name = fingerprint = None
     if data is not None:
         dataset = Dataset(data)
         dataset.check_files(["train", "val", recipe.running.report_split])
-        fingerprint = dataset.manifest.fingerprint
+        name, fingerprint = dataset.full_name, dataset.manifest.fingerprint
     held.enter_context(claim_folder(run.path, RUN_RECORD))
-    run.begin(recipe, data, fingerprint)
+    run.begin(recipe, name, fingerprint)
     if data is None:
         data = scene_shards(run.scenes)
         Dataset(data).check_files(["train", "val", recipe.running.report_split])
     return data
 
 
-def _prepare_text(recipe: Recipe, data: Path, run: RunFolder, world: World) -> Text:
+def _prepare_text(recipe: Recipe, data: Place, run: RunFolder, world: World) -> Text:
     corpus = world.locally(lambda: Corpus(Dataset(data), recipe.data))
 
     def settle() -> Survey:
@@ -119,7 +120,7 @@ def _report(around: Surroundings) -> dict[str, Any]:
     run, world, name = around.run, around.world, around.recipe.running.report_split
     dataset = around.dataset
     model = world.locally(lambda: load_model(run.model, world.device))
-    report = {"run": str(run.path), "data": str(dataset.folder), "split": name}
+    report = {"run": str(run.path), "data": dataset.name, "split": name}
     if not can_do(model.tasks, "caption"):
         return {**report, "scores": {}, "samples": []}
     images = caption_on_all_ranks(model, dataset.split(name), model.decoding, world)
