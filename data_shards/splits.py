@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from data_shards.records import CaptionedImage
 from data_shards.seeds import derive_seed
@@ -26,6 +27,11 @@ def split_in_name(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
+def split_of_file(path: Path) -> str | None:
+    """The split that train.csv or val/captions.csv names."""
+    return split_in_name(path.stem) or split_in_path(f"{path.parent.name}/")
+
+
 def split_in_path(file: str) -> str | None:
     """The split of the outermost folder that is named as one, such as train or val2017."""
     names = (folder.lower().rstrip("0123456789_-") for folder in file.split("/")[:-1])
@@ -36,30 +42,31 @@ def held_out_most(splits: Iterable[str]) -> str:
     return max(splits, key=(UNCAPTIONED, UNLISTED, "train", "val", "test").index)
 
 
-def _lot(image: CaptionedImage, split: str) -> float:
-    return derive_seed("split", split, str(image.id)) / 2**63
-
-
 def _hold_out(images: Sequence[CaptionedImage], split: str) -> int:
-    """Move a share of the training images to `split`: at least one, and never the last."""
+    """Move a share of the training pictures to `split`: at least one, and never the last."""
     training = [image for image in images if image.split == "train"]
-    training = [image for image in training if image.captions] or training
-    training.sort(key=lambda image: _lot(image, split))
-    drawn = sum(_lot(image, split) < HELD_OUT_SHARE for image in training)
-    count = max(min(max(drawn, 1), len(training) - 1), 0)
-    for image in training[:count]:
+    pictures: dict[object, list[CaptionedImage]] = {}  # Two ids may name one file.
+    for image in [image for image in training if image.captions] or training:
+        pictures.setdefault(image.location or image.file or image.id, []).append(image)
+    groups = list(pictures.values())
+    ids = (min(str(image.id) for image in group) for group in groups)
+    lots = sorted((derive_seed("split", split, name) / 2**63, n) for n, name in enumerate(ids))
+    drawn = sum(lot < HELD_OUT_SHARE for lot, _ in lots)
+    moved = [image for _, n in lots[: min(max(drawn, 1), len(lots) - 1)] for image in groups[n]]
+    for image in moved:
         image.split = split
-    return count
+    return len(moved)
 
 
 def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> None:
     """Give every image a split, and see that training has something to validate on."""
     captioned = {image.split for image in images if image.captions}
-    if captioned and anew:
-        for image in images:
-            if image.split not in captioned:
-                image.split = UNCAPTIONED
+    if not captioned and not anew and all(image.split for image in images):
+        return  # They are there to be captioned.
     if captioned:
+        for image in images:
+            if image.split not in captioned and (anew or image.split == "val"):
+                image.split = UNCAPTIONED
         images = [image for image in images if image.split != UNCAPTIONED]
     unsplit = [image for image in images if anew or image.split is None]
     for image in unsplit:

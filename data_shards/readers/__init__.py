@@ -20,7 +20,7 @@ from data_shards.readers.results import ResultsReader
 from data_shards.readers.rows import RowReader
 from data_shards.readers.source import Source
 from data_shards.readers.tars import TarReader
-from data_shards.splits import SPLIT_WORDS, split_in_name
+from data_shards.splits import split_of_file
 
 # Asked in this order, since a later one's test is looser: Karpathy's files also pass COCO's.
 READERS: tuple[Reader, ...] = (
@@ -47,6 +47,7 @@ def read_captions(paths: Sequence[Path], format_name: str | None = None) -> Read
             found = _read(source, format_name)
             if several and not any(image.split for image in found.images):
                 _split_by_name(found, source.path)
+            found.excuse_blank_splits()
             merger.add(found, source.path)
         return merger.finish()
 
@@ -80,7 +81,7 @@ def _read(source: Source, format_name: str | None) -> Reading:
 
 def _split_by_name(found: Reading, path: Path) -> None:
     """Beside other inputs, train.csv or val/captions.csv names its split."""
-    split = split_in_name(path.stem) or SPLIT_WORDS.get(path.parent.name.lower())
+    split = split_of_file(path)
     for image in found.images:
         image.split = split
 

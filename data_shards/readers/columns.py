@@ -22,13 +22,14 @@ _NAMES = {
     "split": "split",
     "sentences": (
         r"[12]string question[12] sentence[12ab] text[12ab] sent[12] s[12] sentences paraphrases "
-        r"(source|target) (text|sentence|original|paraphrase\d*)"
+        r"(source|target) (text|sentence|original|paraphrase\d*) set texts captions"
     ),
     "label": "label quality isduplicate isparaphrase labels",
 }
 _PATTERNS = {role: [re.compile(name) for name in names.split()] for role, names in _NAMES.items()}
 _PICTURE_ENDS = tuple(EXTENSIONS)
 _LABELS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_NO_FRACTION = re.compile(r"(?<=\d)[.,]?0*e\+0+\Z|(?<=\d)[.,]0+\Z|\.\Z")
 
 
 @lru_cache(256)
@@ -53,6 +54,14 @@ def holds_captions(columns: Columns) -> bool:
     return {"id", "caption"} <= columns.keys() and not holds_pairs(columns)
 
 
+def lists_pictures(header: tuple[str, ...]) -> bool:
+    """Whether it names pictures and nothing that could be a caption, as a test set's does."""
+    columns = find_columns(header)
+    known = {number for role in ("picture", "id", "split") for number in columns.get(role, ())}
+    others = {name.strip().lower() for number, name in enumerate(header) if number not in known}
+    return "picture" in columns and others <= {"", "id", "index", "width", "height"}
+
+
 def holds_pairs(columns: Columns) -> bool:
     return len(columns.get("sentences", ())) > 1 and "picture" not in columns
 
@@ -64,4 +73,4 @@ def is_picture_name(cell: str) -> bool:
 def read_label(cell: object) -> bool | None:
     """Whether a pair is one of paraphrases, or None if the cell does not say."""
     word = unicodedata.normalize("NFKC", str(cell)[:20]).strip().lower()
-    return _LABELS.get(word.removesuffix(".0").removesuffix(",0").removesuffix("."))
+    return _LABELS.get(word if word in _LABELS else _NO_FRACTION.sub("", word))

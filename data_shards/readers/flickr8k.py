@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from data_shards.errors import UserError
-from data_shards.readers.cells import unquote
+from data_shards.readers.cells import is_quoted, unquote
 from data_shards.readers.limits import ROW_CHARACTERS
 from data_shards.readers.reading import BrokenEntryError, Reading, checked_name, id_key
 from data_shards.readers.source import Source
@@ -24,6 +24,8 @@ _START = re.compile(
     rf'\s*+"?+(.+?{_EXTENSION})(?:({_NUMBER})"?+ *+[\t,;|]?|"?+ *+\t)', re.IGNORECASE
 )
 _RUN_ON = re.compile(rf"(?<![\w-])([\w-]++{_EXTENSION}){_NUMBER}(?:[\t,;|]| )", re.IGNORECASE)
+_ANY_NUMBER = re.compile(r"#\d++\t")
+_LINES_OF_A_CAPTION = 50
 _FLICKR_NAME = re.compile(r"(?<!\d)\d++_[0-9a-f]{10}\.jpg\Z")
 _LISTED = re.compile(rf"(.+{_EXTENSION})(?:\.\d+)?", re.IGNORECASE)
 _LISTS = {"train": "train", "dev": "val", "test": "test"}
@@ -47,7 +49,7 @@ class Flickr8kReader:
         images: dict[str, CaptionedImage] = {}
         lines = source.text.split("\n")
         _require_two_columns(lines, source.path)
-        for number, line in enumerate(lines, 1):
+        for number, line in _whole_lines(lines):
             place = f"{source.path}, line {number}"
             if len(line) > ROW_CHARACTERS:
                 reason = f"the line is longer than {ROW_CHARACTERS:,} characters"
@@ -57,13 +59,30 @@ class Flickr8kReader:
                     _add(found, images, name, caption, place)
             elif not line.strip(_PADDING):
                 continue
-            elif images:
+            elif images or _ANY_NUMBER.search(line):
                 found.leave_out("caption", place, "not of the form name.jpg#0<TAB>caption")
             else:
                 log.info(f"{place} is taken as a title or header.")
         found.images = list(images.values())
         _apply_lists(source.path.parent, images, found)
         return found
+
+
+def _whole_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """The numbered lines. A spreadsheet saves a caption with line breaks in quotes."""
+    taken = 0
+    for number, line in enumerate(lines, 1):
+        if number <= taken:
+            continue
+        if line.count('"') % 2 and (start := _START.match(line)):
+            joined = line[start.end() :]
+            for count, later in enumerate(lines[number : number + _LINES_OF_A_CAPTION], 1):
+                if not joined.startswith('"') or _START.match(later):
+                    break
+                if is_quoted(joined := f"{joined}\n{later}"):
+                    line, taken = line[: start.end()] + joined, number + count
+                    break
+        yield number, line
 
 
 def _add(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from data_shards.errors import UserError
@@ -10,13 +11,14 @@ from data_shards.readers.limits import SAMPLE_TEXT_BYTES
 from data_shards.readers.reading import BrokenEntryError, Reading, checked_name
 from data_shards.readers.rows import read_rows
 from data_shards.readers.source import Source
-from data_shards.readers.text import read_text
+from data_shards.readers.text import read_text, warn_of_encoding
 from data_shards.records import CaptionedImage, Location
 from data_shards.splits import SPLIT_WORDS, split_in_path
 
 log = logging.getLogger(__name__)
 
 _METADATA = ("metadata.jsonl", "metadata.csv")
+_NOT_PLAIN = re.compile(r"\A\s*[\[{]|\S\t+\S|\.(?:jpe?g|png|webp)\b", re.IGNORECASE)
 _NO_CAPTIONS = ("readme", "license", "licence", "classes")
 
 
@@ -49,7 +51,10 @@ class SideFileReader:
     takes = ("folder",)
 
     def recognises(self, source: Source) -> bool:
-        return any(side for _, side in _pair_up(source.files)[0])
+        pairs, lone_texts = _pair_up(source.files)
+        if pairs:
+            return any(side for _, side in pairs)
+        return len(lone_texts) > 1 and all(map(_holds_plain_lines, lone_texts[:20]))
 
     def read(self, source: Source) -> Reading:
         found, root = Reading(), _root(source.path)
@@ -60,9 +65,11 @@ class SideFileReader:
             else:
                 name = text.stem if is_picture_name(text.stem) else f"{text.stem}.jpg"
                 pairs.append((text.with_name(name), text))
+        guessed: list[object] = []
         for picture, side in pairs:
             if (image := _add_picture(picture, root, found)) and side:
-                _read_side_file(side, image, found)
+                _read_side_file(side, image, found, guessed)
+        warn_of_encoding(guessed)
         _forget_places_if_all_are_empty(found)
         return found
 
@@ -133,11 +140,19 @@ def _pair_up(files: list[Path]) -> tuple[list[tuple[Path, Path | None]], list[Pa
     return pairs, [path for path in texts.values() if path not in taken]
 
 
-def _read_side_file(path: Path, image: CaptionedImage, found: Reading) -> None:
+def _holds_plain_lines(path: Path) -> bool:
+    """Whether a text without a picture is a side file, and not a caption file of its own."""
+    small = path.stat().st_size <= SAMPLE_TEXT_BYTES
+    return small and not _NOT_PLAIN.search(read_text(path, []))
+
+
+def _read_side_file(
+    path: Path, image: CaptionedImage, found: Reading, guessed: list[object]
+) -> None:
     try:
         if path.stat().st_size > SAMPLE_TEXT_BYTES:
             raise UserError(f"the file is larger than {SAMPLE_TEXT_BYTES:,} bytes")
-        lines = read_text(path).split("\n")
+        lines = read_text(path, guessed).split("\n")
     except (UserError, OSError) as error:
         found.leave_out("caption", str(path), str(error))
         return

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,16 @@ def _too_deep(text: str) -> bool:
     return bool(steps.cumsum(dtype=np.int32).max(initial=0) > JSON_DEPTH)
 
 
+@cache
+def _decoder(hook: Hook | None) -> json.JSONDecoder:
+    return json.JSONDecoder(strict=False, object_hook=hook)
+
+
 def parse_value(text: str, hook: Hook | None = None) -> Any:
     """Raises ValueError for all that is not JSON within the limits."""
     if _too_deep(text):
         raise ValueError(f"nested too deeply: the limit is {JSON_DEPTH} levels")
-    return json.loads(text, strict=False, object_hook=hook)
+    return _decoder(hook).decode(text)
 
 
 def describe_fault(error: ValueError) -> str:

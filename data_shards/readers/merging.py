@@ -21,6 +21,8 @@ class Merger:
     def __init__(self) -> None:
         self._merged = Reading()
         self._by_id: dict[str, CaptionedImage] = {}
+        self._namesakes = _Namesakes()
+        self._latest: list[CaptionedImage] = []  # What the last input added or changed.
         self._to_caption: list[CaptionedImage] = []  # From inputs with no captions at all.
 
     def add(self, found: Reading, path: Path) -> None:
@@ -30,14 +32,15 @@ class Merger:
         merged.in_two_splits |= found.in_two_splits
         merged.text_only |= found.text_only
         merged.formats += [name for name in found.formats if name not in merged.formats]
-        namesakes = _Namesakes(merged.images, found.images)
+        self._namesakes.prepare(self._latest, found.images)
+        self._latest = []
         blank = not found.left_out and not any(image.captions for image in found.images)
         texts: dict[int, set[str]] = {}
         for image in found.images:
             earlier = self._by_id.get(id_key(image.id))
             if earlier and _lie_apart(earlier, image) and image.id == image.file:
                 earlier = self._rename(image)
-            earlier = earlier or namesakes.of(image)
+            earlier = earlier or self._namesakes.of(image)
             if earlier:
                 self._join(earlier, image, path)
                 known = texts.setdefault(id(earlier), set())
@@ -47,6 +50,7 @@ class Merger:
             else:
                 merged.images.append(image)
             self._by_id[id_key(image.id)] = earlier or image
+            self._latest.append(earlier or image)
             if blank:
                 self._to_caption.append(earlier or image)
 
@@ -113,19 +117,26 @@ class Merger:
 class _Namesakes:
     """Finds a picture that one input knows by an id, and another only by its file."""
 
-    def __init__(self, earlier: list[CaptionedImage], later: list[CaptionedImage]) -> None:
-        self._by_file = {id_key(image.file): image for image in earlier}
-        self._by_name = {_name(image): image for image in earlier}
-        for images in (earlier, later) if earlier else ():
+    def __init__(self) -> None:
+        self._by_file: dict[str, CaptionedImage] = {}
+        self._by_name: dict[str, CaptionedImage | None] = {}
+        self._later_names: Counter[str] = Counter()
+
+    def prepare(self, earlier: list[CaptionedImage], later: list[CaptionedImage]) -> None:
+        """Learn the pictures of the last input, and which names the next has more than once."""
+        for image in earlier:
+            self._by_file[id_key(image.file)] = image
             # 1.jpg is neither cats/1.jpg nor dogs/1.jpg when there are both.
-            for name, count in Counter(map(_name, images)).items():
-                if count > 1:
-                    self._by_name.pop(name, None)
+            if self._by_name.setdefault(name := _name(image), image) is not image:
+                self._by_name[name] = None
+        self._later_names = Counter(map(_name, later) if self._by_file else ())
 
     def of(self, image: CaptionedImage) -> CaptionedImage | None:
         if not self._by_file or not image.file:
             return None
-        earlier = self._by_file.get(id_key(image.file)) or self._by_name.get(_name(image))
+        earlier = self._by_file.get(id_key(image.file))
+        if earlier is None and self._later_names[name := _name(image)] == 1:
+            earlier = self._by_name.get(name)
         if earlier and (image.id == image.file or earlier.id == earlier.file):
             return earlier if _same_picture(earlier, image) else None
         return None

@@ -12,6 +12,7 @@ from data_shards.records import CaptionedImage, CaptionSet, ImageId, LeftOut
 from data_shards.splits import SPLIT_WORDS, held_out_most
 
 _KIND_NAMES = {str: "text", int: "a whole number", list: "a list"}
+_YEAR = re.compile(r"(?<=[a-z])20\d\d\Z")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 
@@ -31,6 +32,7 @@ class Reading(CaptionSet):
     formats: list[str] = field(default_factory=list)
     not_paraphrases: int = 0  # Pairs labelled 0, which are no fault.
     in_two_splits: dict[str, set[str]] = field(default_factory=dict)  # By file, or else id.
+    _blanks: list[tuple[CaptionedImage, LeftOut]] = field(default_factory=list)
 
     def leave_out(self, kind: str, place: str, reason: str) -> None:
         self.left_out.append(LeftOut(kind, place, reason))
@@ -42,15 +44,24 @@ class Reading(CaptionSet):
             fault = f"is {shown(caption)}, which is not text"
         elif len(text := text.strip()) > CAPTION_CHARACTERS:
             fault = f"has {len(text):,} characters, and the limit is {CAPTION_CHARACTERS:,}"
+        elif not text.isascii() and _SURROGATE.search(text):
+            fault = "holds a broken character; save it as UTF-8"
         elif not (text[:1].isalnum() or _says_something(text)):
             fault = "is empty"
-        elif not text.isascii() and _SURROGATE.search(text):
-            fault = "holds half of a Unicode surrogate pair"
         else:
             image.captions.append(text)
             return
         subject = f"the caption of {image.file}" if image.file else "a sentence"
         self.leave_out("caption", place, f"{subject} {fault}")
+        if fault == "is empty" and image.file:
+            self._blanks.append((image, self.left_out[-1]))
+
+    def excuse_blank_splits(self) -> None:
+        """Where all of a held-out split's captions are empty, it is there to be captioned."""
+        captioned = {image.split for image in self.images if image.captions}
+        needed = {"train", *captioned, *([None] if captioned else [])}
+        excused = {id(fault) for image, fault in self._blanks if image.split not in needed}
+        self.left_out = [fault for fault in self.left_out if id(fault) not in excused]
 
     def assign(self, image: CaptionedImage, split: str | None) -> None:
         """Put an image into a split. Of two it stays in the held-out one, and is noted."""
@@ -106,6 +117,7 @@ def checked_split(word: object, place: str) -> str | None:
     if word is None:
         return None
     spelt = unicodedata.normalize("NFKC", str(word)[:40]).strip(" \t.").lower()
+    spelt = _YEAR.sub("", spelt)
     if spelt and spelt not in SPLIT_WORDS:
         choices = suggest(spelt, ("train", "val", "test", "restval")).rstrip(".")
         raise BrokenEntryError(place, f"unknown split {shown(word)}. {choices}")
@@ -119,4 +131,14 @@ def id_key(image_id: ImageId) -> str:
 
 
 def shown(value: Any) -> str:
-    return json.dumps(value[:60] if isinstance(value, str) else value)[:60]
+    """The start of a value, for a message."""
+    return printable(
+        json.dumps(value[:60] if type(value) is str else value, ensure_ascii=False)[:62]
+    )
+
+
+def printable(text: str) -> str:
+    """With line breaks and terminal codes spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 
 from data_shards.errors import UserError
-from data_shards.readers.columns import Row, holds_captions
+from data_shards.readers.columns import Row, holds_captions, lists_pictures
 from data_shards.readers.reading import (
     BrokenEntryError,
     Reading,
@@ -15,6 +15,7 @@ from data_shards.readers.reading import (
     checked_name,
     checked_split,
     id_key,
+    shown,
 )
 from data_shards.readers.source import Source
 from data_shards.records import CaptionedImage, ImageId
@@ -29,7 +30,7 @@ class RowReader:
     takes = ("text",)
 
     def recognises(self, source: Source) -> bool:
-        return holds_captions(source.columns)
+        return holds_captions(source.columns) or lists_pictures(source.header)
 
     def read(self, source: Source) -> Reading:
         found = Reading()
@@ -38,10 +39,13 @@ class RowReader:
 
 
 def read_rows(source: Source, found: Reading) -> None:
-    if source.columns and not holds_captions(source.columns):
-        raise UserError(f"{source.path} lacks pictures or captions. Name them image and caption.")
+    if source.header and not RowReader().recognises(source):
+        raise UserError(
+            f"{source.path} lacks pictures or captions: it has {shown(', '.join(source.header))}. "
+            "Name them image and caption."
+        )
     images: dict[str, CaptionedImage] = {}
-    in_table = not source.is_json
+    in_table, captioned = not source.is_json, "caption" in source.columns
     for place, row in source.rows(found):
         try:
             image_id = _image_id(row, in_table, place)
@@ -53,7 +57,7 @@ def read_rows(source: Source, found: Reading) -> None:
         if (image := images.get(key := id_key(name))) is None:
             image = images[key] = CaptionedImage(name if image_id is None else image_id, name)
         found.assign(image, split)
-        for caption in _captions(row, in_table):
+        for caption in _captions(row, in_table) if captioned or "caption" in row else ():
             found.add_caption(image, caption, place)
     found.images += images.values()
 
@@ -62,9 +66,11 @@ def _image_id(row: Row, in_table: bool, place: str) -> ImageId | None:
     cell = row["id"][0] if "id" in row else None
     if "picture" in row and cell in (None, ""):
         return None
+    if "id" not in row:
+        raise BrokenEntryError(place, "the row names no picture")
     if in_table and (number := _WHOLE_NUMBER.fullmatch(str(cell))):
         return int(number[1])
-    return checked_id({"image_id": cell} if "id" in row else {}, "image_id", place)
+    return checked_id({"image_id": cell}, "image_id", place)
 
 
 def _captions(row: Row, in_table: bool) -> Iterator[object]:

@@ -1,6 +1,7 @@
 """One input, which several readers may look at: a text file, a folder, or a list of tars."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -29,7 +30,7 @@ _ENTRIES_PROBED = 100
 def _without_tokens(entry: dict[str, Any]) -> dict[str, Any]:
     """Karpathy's tokens repeat the raw text, and would take most of the memory."""
     if "tokens" in entry and entry.get("raw"):
-        return {"raw": entry["raw"]}
+        del entry["tokens"]
     return entry
 
 
@@ -42,9 +43,9 @@ class Source(TextFile):
     @cached_property
     def files(self) -> list[Path]:
         """All files below a folder, without hidden ones and macOS's resource forks."""
-        files, waiting, seen = [], [self.path], {self.path.resolve()}
+        files, waiting, seen = [], deque([self.path]), {self.path.resolve()}
         while waiting:
-            for entry in sorted(os.scandir(waiting.pop(0)), key=lambda entry: entry.name):
+            for entry in sorted(os.scandir(waiting.popleft()), key=lambda entry: entry.name):
                 if entry.name.startswith(".") or entry.name == "__MACOSX":
                     continue
                 if not entry.is_dir():
@@ -93,12 +94,16 @@ class Source(TextFile):
         return find_layout(self.text)
 
     @cached_property
-    def columns(self) -> Columns:
-        """The roles that a table's header, or the keys of the first JSON rows, name."""
+    def header(self) -> tuple[str, ...]:
+        """A table's header, or the keys of the first JSON rows."""
         if not self.is_json:
-            return self._layout.columns if self._layout else {}
+            return self._layout.header if self._layout else ()
         keys = (key for entry in self.first_entries if isinstance(entry, dict) for key in entry)
-        return find_columns(tuple(dict.fromkeys(keys)))
+        return tuple(dict.fromkeys(keys))
+
+    @property
+    def columns(self) -> Columns:
+        return find_columns(self.header)
 
     def rows(self, found: Reading) -> Iterator[tuple[str, Row]]:
         """The rows of a table or of JSON, each with its place."""

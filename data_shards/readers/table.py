@@ -11,12 +11,13 @@ from data_shards.readers.cells import is_quoted, line_end, unquote
 from data_shards.readers.columns import Row, holds_pairs, is_picture_name, read_label
 from data_shards.readers.limits import ROW_CHARACTERS
 from data_shards.readers.reading import BrokenEntryError, Reading, shown
-from data_shards.readers.table_layout import Layout
+from data_shards.readers.table_layout import Layout, header_of
 
 log = logging.getLogger(__name__)
 
 _ROWS_PROBED = 2000
 _NUMBERED = re.compile(r"\s*+(\d++)\s++(.*)", re.DOTALL)
+_NO_CAPTION = re.compile(r"[\d\s.,+-]++|https?://\S++")
 _EXTENSION = re.compile(r"\.\w{2,5}\s*\Z")
 
 
@@ -26,7 +27,7 @@ class Table:
         self._separator, self._width = layout.cutter.separator, len(layout.header)
         self._columns = columns = layout.columns
         self._pairs = holds_pairs(columns)
-        self._texts = columns["sentences" if self._pairs else "caption"]
+        self._texts = columns.get("sentences" if self._pairs else "caption", [self._width])
         self._key = columns.get("label" if self._pairs else "picture", columns.get("id", [0]))[0]
         self._escaped = True
         probed = [cells for _, cells in islice(self._cut_rows(), _ROWS_PROBED)]
@@ -37,26 +38,28 @@ class Table:
         self._has_extensions = not self._pairs and 2 * named > len(whole)
         known = {number for numbers in columns.values() for number in numbers}
         unknown = [number for number in range(self._width) if number not in known]
-        self._one_free_text = len(self._texts) == 1 and not any(
-            " " in row[number].strip() for row in whole for number in unknown
-        )
+        self._one_free_text = len(self._texts) == 1 and self._texts[0] < self._width
+        self._one_free_text &= not any(" " in row[n].strip() for row in whole for n in unknown)
+        if not layout.has_header and not self._pairs:
+            self._require_words(whole)
         if self._pairs and "label" not in columns:
             self._require_no_labels(whole, unknown)
 
     def rows(self, found: Reading) -> Iterator[tuple[str, Row]]:
         for number, title in enumerate(self._layout.titles, 1):
             if title.strip(' \t,;|"'):
-                log.info(f"{self._path}, line {number} is taken as a title.")
+                log.info(f"{self._path}, line {number} is taken as a title: {shown(title)}")
         columns, header, path = self._columns.items(), self._layout.header, str(self._path)
         for number, cells in self._cut_rows():
             place = f"{path}, line {number}"
+            # Files joined with cat repeat their header.
+            if cells and header[0] in cells[0] and header_of(cells) == header:
+                continue
             try:
                 cells = self._fitted(cells, place)
             except BrokenEntryError as error:
                 found.leave_out("caption", place, error.reason)
-                continue
-            # Files joined with cat repeat their header.
-            if cells[0].strip() != header[0] or tuple(map(str.strip, cells)) != header:
+            else:
                 yield place, {role: [cells[n] for n in numbers] for role, numbers in columns}
 
     def _cut_rows(self) -> Iterator[tuple[int, list[str]]]:
@@ -129,7 +132,8 @@ class Table:
         """A caption may hold the separator, but when all do, there is a column without a name."""
         first = self._texts[0]
         cut_up = [cells for cells in probed if len(cells) > self._width]
-        in_prose = self._separator in ",;" and any(row[first + 1][:1] == " " for row in cut_up)
+        rests = (cell for row in cut_up for cell in row[first + 1 :])
+        in_prose = self._separator in ",;" and any(cell[:1] == " " for cell in rests)
         unnamed = len(cut_up) > 1 and not whole and not in_prose
         if not self._layout.has_header and (titles := self._layout.titles):
             names = titles[-1].split(self._separator)
@@ -138,6 +142,15 @@ class Table:
             raise UserError(
                 f"{self._path} has more columns than {' and '.join(self._layout.header)}, and it "
                 "is unclear what they hold. Name each in a header, such as image,caption,other."
+            )
+
+    def _require_words(self, whole: list[list[str]]) -> None:
+        """Without a header, what stands beside a picture's name may be its class or its size."""
+        cells = [cell for row in whole if (cell := row[self._texts[0]].strip())]
+        if cells and all(_NO_CAPTION.fullmatch(cell) for cell in cells):
+            raise UserError(
+                f"{self._path} has no column of captions: beside the pictures stand values such "
+                f"as {shown(cells[0])}. If these are captions, add the header image,caption."
             )
 
     def _require_no_labels(self, whole: list[list[str]], unknown: list[int]) -> None:

@@ -10,6 +10,7 @@ from data_shards.readers.columns import (
     holds_captions,
     holds_pairs,
     is_picture_name,
+    lists_pictures,
     read_label,
 )
 
@@ -34,21 +35,30 @@ class Layout:
 def find_layout(text: str) -> Layout | None:
     lines = text[:_CHARACTERS_PROBED].split("\n")[:_LINES_PROBED]
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
+    bare_list = None
     for number, line in enumerate(lines):
         for cutter in _CUTTERS:
             header = _cells(cutter, line)
             columns = find_columns(header)
             if holds_captions(columns) or holds_pairs(columns):
                 return Layout(cutter, header, lines[:number], True, starts[number + 1])
+            if lists_pictures(header) and not bare_list:
+                bare_list = Layout(cutter, header, lines[:number], True, starts[number + 1])
         for cutter in _CUTTERS:
             if header := _caption_header(_cells(cutter, text, starts[number])):
+                if bare_list and len(bare_list.header) > 1:
+                    return bare_list
                 return Layout(cutter, header, lines[:number], False, starts[number])
-    header = _pair_header([_cells(_CUTTERS[0], line) for line in lines if line.strip()])
-    return Layout(_CUTTERS[0], header, [], False, 0) if header else None
+    layouts = (_pair_layout(cutter, text, lines, starts) for cutter in _CUTTERS)
+    return bare_list or next(filter(None, layouts), None)
 
 
 def _cells(cutter: Cutter, text: str, start: int = 0) -> tuple[str, ...]:
-    row = cutter.cut(text[start : start + _CHARACTERS_PROBED])[0]
+    return header_of(cutter.cut(text[start : start + _CHARACTERS_PROBED])[0])
+
+
+def header_of(row: list[str]) -> tuple[str, ...]:
+    """The cells without quotes, spaces and padding."""
     cells = [unquote(cell).strip() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
@@ -63,16 +73,24 @@ def _caption_header(row: tuple[str, ...]) -> tuple[str, ...]:
     return ("caption", "image") if len(row) > 1 and is_picture_name(row[-1]) else ()
 
 
-def _pair_header(rows: list[tuple[str, ...]]) -> tuple[str, ...]:
-    """The header that rows of two sentences, and perhaps a label, lack."""
+def _role(cell: str) -> str:
+    if read_label(cell) is not None:
+        return "label"
+    return "paraphrase" if " " in cell or not cell.isascii() else "other"
 
-    def role(cell: str) -> str:
-        if read_label(cell) is not None:
-            return "label"
-        return "paraphrase" if " " in cell or not cell.isascii() else "other"
 
-    shapes = [tuple(map(role, row)) for row in rows]
+def _pair_layout(cutter: Cutter, text: str, lines: list[str], starts: list[int]) -> Layout | None:
+    """Rows of two sentences, and perhaps a label, without a header."""
+    rows = {n: _cells(cutter, text, starts[n]) for n, line in enumerate(lines) if line.strip()}
+    shapes = [tuple(map(_role, row)) for row in rows.values() if len(row) > 1]
     usual = max(shapes, key=shapes.count, default=())
-    fits = sorted(usual) in (["paraphrase"] * 2, ["label", "paraphrase", "paraphrase"])
-    # A first row of another shape may be a header, which says that these are no paraphrases.
-    return usual if fits and shapes[0] == usual and 2 * shapes.count(usual) > len(rows) else ()
+    # Any prose has commas, so only a tab or a label shows that there are two sentences.
+    unlabelled = usual == ("paraphrase",) * 2 and cutter.separator == "\t"
+    if not (unlabelled or sorted(usual) == ["label", "paraphrase", "paraphrase"]):
+        return None
+    first = next(n for n, row in rows.items() if list(map(_role, row)).count("paraphrase") > 1)
+    # An unknown header, such as english and german, says that these are no paraphrases.
+    headed = any(len(row) >= len(usual) for n, row in rows.items() if n < first)
+    if headed or 2 * shapes.count(usual) <= sum(n >= first for n in rows):
+        return None
+    return Layout(cutter, usual, lines[:first], False, starts[first])

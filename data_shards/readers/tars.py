@@ -4,8 +4,9 @@ import hashlib
 import os
 import tarfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from data_shards.errors import UserError
 from data_shards.readers.columns import is_picture_name
@@ -13,9 +14,9 @@ from data_shards.readers.json_text import parse_document
 from data_shards.readers.limits import SAMPLE_TEXT_BYTES
 from data_shards.readers.reading import Reading, checked_name
 from data_shards.readers.source import Source
-from data_shards.readers.text import decode_text
+from data_shards.readers.text import decode_text, warn_of_encoding
 from data_shards.records import CaptionedImage, Location
-from data_shards.splits import SPLIT_WORDS, split_in_name
+from data_shards.splits import split_of_file
 
 Members = dict[str, tarfile.TarInfo]  # A sample's "picture", "txt" and "json".
 
@@ -28,25 +29,66 @@ class TarReader:
         return True
 
     def read(self, source: Source) -> Reading:
-        found = Reading()
-        known: dict[str, CaptionedImage] = {}  # By each URL and hash.
-        for path in source.tars:
-            split = split_in_name(path.stem) or SPLIT_WORDS.get(path.parent.name.lower())
-            for tar, key, members in _samples(path):
-                place = f"{path}, sample {key!a}"
-                try:
-                    image, caption = _read_sample(tar, path, key, members, known, found)
-                except UserError as error:
-                    found.leave_out("caption", place, str(error).removeprefix(": "))
-                    continue
-                found.assign(image, split)
-                found.add_caption(image, caption, place)
+        grouper = _Grouper()
+        paths = [Path(os.path.abspath(path)) for path in source.tars]
+        root = os.path.commonpath([path.parent for path in paths])
+        for path, whole in zip(source.tars, paths, strict=True):
+            grouper.add_tar(path, whole.relative_to(root).as_posix())
+        found = grouper.found
+        warn_of_encoding(grouper.guessed)
         if any(image.location for image in found.images):
             for image in found.images:
                 if image.location is None:
                     found.leave_out("picture", image.file, "the sample has no picture")
             found.images = [image for image in found.images if image.location]
         return found
+
+
+class _Grouper:
+    """Gathers the samples of one picture, which share a URL or a hash."""
+
+    def __init__(self) -> None:
+        self.found = Reading()
+        self.guessed: list[object] = []
+        self._by_mark: dict[str, CaptionedImage] = {}
+
+    def add_tar(self, path: Path, name: str) -> None:
+        split = split_of_file(path)
+        for tar, key, members in _samples(path):
+            place, picture = f"{path}, sample {key!a}", members.get("picture")
+            try:
+                facts = self._facts(tar, members)
+                caption = self._text(tar, members["txt"]).strip() if "txt" in members else ""
+                file = checked_name(f"{name}/{picture.name if picture else key}", "")
+            except UserError as error:
+                self.found.leave_out("caption", place, str(error).removeprefix(": "))
+                continue
+            image = self._image(_marks(tar, picture, facts), file)
+            if picture and image.location is None:
+                image.file = file
+                image.location = Location(path.absolute(), picture.offset_data, picture.size)
+            self.found.assign(image, split)
+            self.found.add_caption(image, caption or facts.get("caption"), place)
+
+    def _image(self, marks: list[str], file: str) -> CaptionedImage:
+        image = next((self._by_mark[mark] for mark in marks if mark in self._by_mark), None)
+        if image is None:
+            image = CaptionedImage(marks[0] if marks else file, file)
+            self.found.images.append(image)
+        for mark in marks:
+            self._by_mark.setdefault(mark, image)
+        return image
+
+    def _facts(self, tar: tarfile.TarFile, members: Members) -> dict[str, Any]:
+        if "json" not in members:
+            return {}
+        facts = parse_document(self._text(tar, members["json"]), ascii(members["json"].name))
+        return facts if isinstance(facts, dict) else {}
+
+    def _text(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> str:
+        if member.size > SAMPLE_TEXT_BYTES:
+            raise UserError(f"{member.name!a} is larger than {SAMPLE_TEXT_BYTES:,} bytes")
+        return decode_text(_opened(tar, member).read(), ascii(member.name), self.guessed)
 
 
 def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, str, Members]]:
@@ -71,45 +113,23 @@ def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, str, Members]]:
         ) from None
 
 
-def _read_sample(
-    tar: tarfile.TarFile,
-    path: Path,
-    key: str,
-    members: Members,
-    known: dict[str, CaptionedImage],
-    found: Reading,
-) -> tuple[CaptionedImage, object]:
-    """The sample's caption, and its picture: a new one, or an earlier one with its URL or hash."""
-    facts: Any = {}
-    if "json" in members:
-        facts = parse_document(_text(tar, members["json"]), ascii(members["json"].name))
-        facts = facts if isinstance(facts, dict) else {}
-    caption = _text(tar, members["txt"]).strip() if "txt" in members else ""
-    picture = members.get("picture")
-    file = checked_name(f"{path.name}/{picture.name if picture else key}", "")
-    stated = (facts.get(name) for name in ("url", "sha256", "sha512", "md5"))
-    marks = [checked_name(mark, "") for mark in stated if isinstance(mark, str) and mark.strip()]
-    if picture and marks in ([], [facts.get("url")]):
-        marks.append(hashlib.sha256(_content(tar, picture)).hexdigest())
-    image = next((known[mark] for mark in marks if mark in known), None)
-    if image is None:
-        image = CaptionedImage(marks[0] if marks else file, file)
-        found.images.append(image)
-    for mark in marks:
-        known.setdefault(mark, image)
-    if picture and image.location is None:
-        image.file = file
-        image.location = Location(path.absolute(), picture.offset_data, picture.size)
-    return image, caption or facts.get("caption")
+def _marks(
+    tar: tarfile.TarFile, picture: tarfile.TarInfo | None, facts: dict[str, Any]
+) -> list[str]:
+    """What the picture is known by. Its bytes are hashed only if the sample states no hash."""
+    marks = {}
+    for name in ("url", "sha256", "sha512", "md5"):
+        with suppress(UserError):  # Such as null, or a data: URL that holds the whole picture.
+            marks[name] = checked_name(facts.get(name), "")
+    if picture and marks.keys() <= {"url"}:
+        digest, stream = hashlib.sha256(), _opened(tar, picture)
+        while piece := stream.read(1 << 20):
+            digest.update(piece)
+        marks["content"] = digest.hexdigest()
+    return list(marks.values())
 
 
-def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+def _opened(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     stream = tar.extractfile(member)
     assert stream is not None
-    return stream.read()
-
-
-def _text(tar: tarfile.TarFile, member: tarfile.TarInfo) -> str:
-    if member.size > SAMPLE_TEXT_BYTES:
-        raise UserError(f"{member.name!a} is larger than {SAMPLE_TEXT_BYTES:,} bytes")
-    return decode_text(_content(tar, member), ascii(member.name))
+    return stream

@@ -3,6 +3,7 @@
 import codecs
 import logging
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
 # Western words hold a few accents. Cyrillic, Greek or East Asian code pages give whole runs.
 _OTHER_CODE_PAGE = re.compile(rb"[\x80-\x9f\xa1-\xff]{5}")
 
@@ -34,38 +34,53 @@ def _encoding(content: bytes) -> str:
     return "utf-8"
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, guessed: list[object] | None = None) -> str:
     try:
         content = path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return decode_text(content, path)
+    return decode_text(content, path, guessed)
 
 
-def decode_text(content: bytes, name: object) -> str:
-    """The text, with every kind of line end as a newline."""
+def decode_text(content: bytes, name: object, guessed: list[object] | None = None) -> str:
+    """The text, with every kind of line end as a newline.
+
+    Readers of many small files collect in `guessed` those in Windows-1252, to warn only once."""
     encoding = _encoding(content)
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         refusal = UserError(f"{name}, line {line}: not {encoding} text. Save the file as UTF-8.")
-        # Damaged UTF-8 read as Windows-1252 would garble all its good letters.
-        if encoding != "utf-8" or _holds_utf8(content) or _OTHER_CODE_PAGE.search(content):
+        valid = _share_of_utf8(content) if encoding.startswith("utf-8") else 0
+        if valid > 0.9:  # The rows with a broken character are left out later.
+            text = content.decode(encoding, "surrogateescape")
+        # By chance, a long Windows-1252 file has a few byte pairs that are valid UTF-8.
+        elif encoding != "utf-8" or valid > 0.1 or _OTHER_CODE_PAGE.search(content):
             raise refusal from None
-        try:
-            text = content.decode("cp1252")
-        except UnicodeDecodeError:
-            raise refusal from None
-        log.warning(f"{name} is not UTF-8 (line {line}), so it is read as Windows-1252.")
+        else:
+            try:
+                text = content.decode("cp1252")
+            except UnicodeDecodeError:
+                raise refusal from None
+            if guessed is None:
+                warn_of_encoding([f"{name}, line {line}"])
+            else:
+                guessed.append(name)
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     return text.replace("\n\ufeff", "\n")  # Files joined with cat keep their marks.
 
 
-def _holds_utf8(content: bytes) -> bool:
-    """By chance, a long Windows-1252 file has a few byte pairs that are valid UTF-8."""
-    valid = sum(map(len, _UTF8_SEQUENCE.findall(content)))
-    return valid * 10 > len(content.translate(None, bytes(range(128))))
+def warn_of_encoding(places: Sequence[object]) -> None:
+    if places:
+        more = f" So are {len(places) - 1:,} more." if len(places) > 1 else ""
+        log.warning(f"{places[0]}: not UTF-8, so the file is read as Windows-1252.{more}")
+
+
+def _share_of_utf8(content: bytes) -> float:
+    """Among the bytes above ASCII."""
+    high = len(content.translate(None, bytes(range(128))))
+    return len(content.decode("utf-8", "ignore").encode().translate(None, bytes(range(128)))) / high
 
 
 class TextFile:

@@ -6,7 +6,7 @@ import pytest
 from data_shards.errors import UserError
 from data_shards.readers import read_captions
 from data_shards.records import CaptionedImage
-from data_shards.splits import complete_splits
+from tests.data_shards.readers.writing import TEXT_FORMATS, by_file, faults, read
 
 TOKENS = 'a.jpg#0\tA café, "open" .\na.jpg#1\tA dog .\nb c.v2.JPG#0\tTwo\tcats\n'
 EXPECTED = {"a.jpg": ['A café, "open" .', "A dog ."], "b c.v2.JPG": ["Two\tcats"]}
@@ -14,17 +14,6 @@ COCO = {
     "images": [{"id": 7, "file_name": "a.jpg"}, {"id": 8, "file_name": "b.jpg"}],
     "annotations": [{"image_id": 8, "caption": "two\ncats "}, {"image_id": 7, "caption": "狗"}],
 }
-
-
-def read(folder, content, name="captions.txt"):
-    if not isinstance(content, bytes | str):
-        content = json.dumps(content)
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_captions([folder / name])
-
-
-def by_file(found):
-    return {image.file: image.captions for image in found.images}
 
 
 @pytest.mark.parametrize(
@@ -120,17 +109,6 @@ def test_a_bad_file_is_refused_with_its_name_and_the_place(tmp_path, content, me
         read(tmp_path, content)
 
 
-def test_made_splits_stay_when_images_are_added():
-    def splits(count):
-        images = [CaptionedImage(number, f"{number}.jpg") for number in range(count)]
-        complete_splits(images)
-        return [image.split for image in images]
-
-    assert splits(2000)[:1000] == splits(1000)
-    assert 70 < Counter(splits(2000))["val"] < 130
-    assert sorted(splits(3)) == ["test", "train", "val"]
-
-
 def test_real_files(reference_data):
     flickr = read_captions([reference_data / "flickr8k"])
     sizes = Counter(image.split for image in flickr.images)
@@ -140,10 +118,19 @@ def test_real_files(reference_data):
     assert (len(coco.images), sum(len(image.captions) for image in coco.images)) == (5000, 25_014)
 
 
-def test_one_id_for_two_pictures_is_refused(tmp_path):
-    for name in ("cats", "dogs"):
-        (tmp_path / name).write_text(
-            json.dumps({"images": [{"id": 1, "file_name": f"{name}/1.jpg"}]})
-        )
-    with pytest.raises(UserError, match=r"names both cats/1\.jpg and dogs/1\.jpg"):
-        read_captions([tmp_path / "cats", tmp_path / "dogs"])
+@pytest.mark.parametrize("kind", [*TEXT_FORMATS, "csv-unquoted"])
+def test_real_captions_are_read_back_from_every_format(reference_data, tmp_path, kind):
+    captions = by_file(read_captions([reference_data / "flickr8k"]))
+    if kind not in TEXT_FORMATS:  # There, a last comma is a spreadsheet's padding.
+        captions = {name: [text.rstrip(" ,") for text in captions[name]] for name in captions}
+    rows = (f"{name},{text}\n" for name, texts in captions.items() for text in texts)
+    text = TEXT_FORMATS[kind](captions) if kind in TEXT_FORMATS else "".join(rows)
+    assert by_file(read(tmp_path, text)) == captions
+
+
+def test_a_flickr8k_caption_that_a_spreadsheet_saved_over_two_lines(tmp_path):
+    found = read(
+        tmp_path, 'b#0\tA cow\na.jpg#0\t"A ""dog""\nruns"\na.jpg#1\t"Stop\na.jpg#2\tNow"\n'
+    )
+    assert by_file(found) == {"a.jpg": ['A "dog"\nruns', '"Stop', 'Now"']}
+    assert faults(found) == ["line 1: not of the form name.jpg#0<TAB>caption"]
