@@ -1,17 +1,15 @@
 """Vision backbones from timm and transformers, behind one shape of output."""
 
 import json
-import logging
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from data_shards.errors import UserError
+from data_shards.extractors import hub
 
 # Pixels [batch, 3, side, side] to a map [batch, channels, rows, columns] and a summary
 # [batch, channels] of the whole picture.
@@ -38,50 +36,16 @@ class Backbone:
 
 def load_backbone(name: str, resolution: int | None) -> Backbone:
     """`name` is a hub model or a folder. Without `resolution`, the model's own is used."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    folder = Path(name) if Path(name).is_dir() else _download(name)
-    try:
-        if not any(folder.glob("*.safetensors")):
-            raise UserError(f"Extractor {name} has no .safetensors weights. Choose one that has.")
-        config = json.loads((folder / "config.json").read_bytes())
-        if "architecture" in config:
+    family = hub.model_type(name)
+    with hub.model_folder(name) as folder:
+        if "architecture" in json.loads((folder / hub.CONFIG).read_bytes()):
             return _from_timm(folder, resolution)
-        if config.get("model_type") not in _TRANSFORMERS_CLASSES:
+        if family not in _TRANSFORMERS_CLASSES:
             raise UserError(
-                f"Extractor {name} is a '{config.get('model_type')}' model. Choose a ResNet, ViT, "
-                "DINOv2 or SigLIP of transformers, or a timm model (timm/NAME)."
+                f"Extractor {name} is a '{family}' model. Choose a ResNet, ViT, DINOv2, SigLIP or "
+                "DETR of transformers, or a timm model (timm/NAME)."
             )
-        return _from_transformers(folder, config["model_type"], resolution)
-    except UserError:
-        raise
-    except Exception as error:  # The two libraries raise many kinds for a damaged folder.
-        raise UserError(
-            f"Cannot load extractor {name} from {folder}: {error}. Fetch its files again."
-        ) from None
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    def snapshot(cached_only: bool) -> Path:
-        patterns = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
-        return Path(snapshot_download(name, allow_patterns=patterns, local_files_only=cached_only))
-
-    # The cache comes first: it works offline, and the weights never change under a model.
-    try:
-        if any((folder := snapshot(cached_only=True)).glob("*.safetensors")):
-            return folder
-    except (OSError, ValueError):
-        pass
-    logging.getLogger(__name__).info(f"Downloading extractor {name}.")
-    try:
-        return snapshot(cached_only=False)
-    except Exception as error:  # The hub client's errors share no base class.
-        raise UserError(
-            f"Extractor '{name}' is no folder, and cannot be downloaded "
-            f"({str(error).strip().splitlines()[0]}). Check the name (such as "
-            "facebook/dinov2-small or timm/resnet50.a1_in1k) and the connection."
-        ) from None
+        return _from_transformers(folder, family, resolution)
 
 
 def _as_map(patches: Tensor) -> Tensor:
@@ -92,6 +56,7 @@ def _as_map(patches: Tensor) -> Tensor:
 def _from_timm(folder: Path, resolution: int | None) -> Backbone:
     import timm
 
+    (folder / "model.safetensors").stat()  # Without it, timm would try the pickles beside it.
     model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
     settings = timm.data.resolve_model_data_config(model)  # type: ignore[attr-defined,no-untyped-call]
     resolution = resolution or settings["input_size"][-1]
@@ -114,18 +79,9 @@ def _from_timm(folder: Path, resolution: int | None) -> Backbone:
 
 
 def _from_transformers(folder: Path, family: str, resolution: int | None) -> Backbone:
-    import transformers
-
-    # Loading a tower of a larger checkpoint lists every weight that it does not need.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     options = {"add_pooling_layer": False} if family == "vit" else {}
-    model, report = getattr(transformers, _TRANSFORMERS_CLASSES[family]).from_pretrained(
-        folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
-    )
-    if report["missing_keys"]:
-        raise ValueError(f"the weights lack {min(report['missing_keys'])}")
-    settings = json.loads((folder / "preprocessor_config.json").read_bytes())
+    model = hub.load_transformers(_TRANSFORMERS_CLASSES[family], folder, **options)
+    settings = json.loads((folder / hub.PREPROCESSING).read_bytes())
     size = settings.get("crop_size") or settings["size"]
     own_resolution = size if isinstance(size, int) else max(size.values())
 

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from data_shards.errors import UserError
 from data_shards.records import Regions
 
 EXTRACTION_BATCH = 16
+DEFAULT_REGIONS = (10, 100)
 
 # JSON values, with at least "kind", "name" and "feature_size". Equal identities, equal features.
 Identity = dict[str, Any]
@@ -24,9 +27,21 @@ class Extractor(Protocol):
     def extract(self, prepared: Sequence[Any]) -> list[Regions]: ...
 
 
+def as_half(features: NDArray[np.float32], name: str) -> NDArray[np.float16]:
+    with np.errstate(over="ignore"):
+        half = features.astype(np.float16)
+    if not np.isfinite(half).all():
+        raise UserError(f"{name} gives features that fp16 cannot hold. Choose another.")
+    return half
+
+
 def describe(identity: Mapping[str, Any]) -> str:
     """The flags of `paracap shards` that choose this extractor."""
     flags = [f"--{key} {identity[key]}" for key in ("resolution", "grid") if key in identity]
+    if "regions" in identity:
+        flags.append("--regions " + "-".join(map(str, dict.fromkeys(identity["regions"]))))
+    if identity["kind"] == "detectron2":
+        flags.append("--weights FILE")
     return " ".join([f"--extractor {identity['name']}", *flags])
 
 

@@ -1,8 +1,6 @@
 """Regions from a backbone's grid: the whole picture first, then the cells row by row."""
 
-import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +11,8 @@ from torch import Tensor, nn
 from data_shards.devices import choose_device
 from data_shards.errors import UserError
 from data_shards.extractors.backbones import load_backbone
-from data_shards.extractors.base import EXTRACTION_BATCH
+from data_shards.extractors.base import EXTRACTION_BATCH, Identity, as_half
+from data_shards.extractors.hub import lasting_name, weights_hash
 from data_shards.records import Regions
 
 _Prepared = tuple[NDArray[np.uint8], tuple[int, int]]
@@ -30,7 +29,7 @@ class GridExtractor:
                 f"--resolution {backbone.resolution} is not a multiple of {name}'s patch size "
                 f"{backbone.stride}. Take {lower} or {lower + backbone.stride}."
             )
-        weights = _weights_hash(backbone.module)
+        weights = weights_hash(backbone.module)
         self._device = choose_device(device)
         backbone.module.eval().requires_grad_(False).to(self._device)
         self._grid = grid
@@ -42,9 +41,9 @@ class GridExtractor:
                 f"--grid {grid}. Lower the grid or raise --resolution."
             )
         self._unit_boxes = _unit_boxes(grid, cells.shape[-1])
-        self.identity = {
+        self.identity: Identity = {
             "kind": "grid",
-            "name": str(Path(name).resolve()) if Path(name).is_dir() else name,
+            "name": lasting_name(name),
             "weights": weights,
             "resolution": side,
             "resize": "bicubic, to a square",
@@ -62,11 +61,8 @@ class GridExtractor:
     def extract(self, prepared: Sequence[_Prepared]) -> list[Regions]:
         cells, summary = self._run(np.stack([pixels for pixels, _ in prepared]))
         pooled = nn.functional.adaptive_avg_pool2d(cells, self._grid).flatten(2).transpose(1, 2)
-        features = torch.cat([summary[:, None], pooled], 1).half().cpu().numpy()
-        if not np.isfinite(features).all():
-            raise UserError(
-                f"{self.identity['name']} gives features that fp16 cannot hold. Choose another."
-            )
+        joined = torch.cat([summary[:, None], pooled], 1).cpu().numpy()
+        features = as_half(joined, self.identity["name"])
         return [
             Regions(rows, self._unit_boxes * np.array(size * 2, np.float32))
             for rows, (_, size) in zip(features, prepared, strict=True)
@@ -86,14 +82,3 @@ def _unit_boxes(grid: int, side: int) -> NDArray[np.float32]:
     spans = [(i * side // grid / side, -(-(i + 1) * side // grid) / side) for i in range(grid)]
     cells = [(left, top, right, bottom) for top, bottom in spans for left, right in spans]
     return np.array([(0, 0, 1, 1), *cells], np.float32)
-
-
-def _weights_hash(module: nn.Module) -> str:
-    """A hash of a sample of each weight, without names, which library versions change."""
-    digests = []
-    for weight in module.parameters():
-        # Position tables are resampled for the resolution, with a processor's own rounding.
-        if weight.ndim != 3:
-            sample = weight.detach().flatten()[:: max(weight.numel() // 64, 1)]
-            digests.append(hashlib.sha256(sample.contiguous().numpy().tobytes()).digest())
-    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]

@@ -15,10 +15,10 @@ from data_shards.progress import Progress
 from trainer.commands.common import (
     Report,
     add_decoding,
-    add_extractor_copy,
     candidates_report,
     decoding_options,
 )
+from trainer.commands.extractor_flags import add_extractor_copy
 from trainer.inference.locations import is_model_or_run
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,10 @@ def run(arguments: argparse.Namespace) -> Report:
     from trainer.inference.captioner import Captioner
 
     captioner = Captioner.load(
-        [arguments.model, *others], device=arguments.device, extractor=arguments.extractor
+        [arguments.model, *others],
+        device=arguments.device,
+        extractor=arguments.extractor,
+        weights=arguments.weights,
     )
     found = captioner.candidates(readable(), **decoding_options(arguments))
     report = candidates_report(("file", "caption"), opened, found, bool(arguments.n_best))

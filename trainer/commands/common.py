@@ -29,10 +29,6 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
-def add_extractor_copy(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--extractor", metavar="DIR", help="a local copy of the model's extractor")
-
-
 def add_decoding(parser: argparse.ArgumentParser, n_best: bool = True) -> None:
     add_device(parser)
     group = parser.add_argument_group("decoding (the defaults are stored with the model)")

@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 
 from data_shards.errors import UserError
-from data_shards.extractors import restore_extractor
+from data_shards.extractors import restore_extractors
 from data_shards.pictures import open_picture
-from trainer.commands.common import Report, add_device, add_extractor_copy
+from trainer.commands.common import Report, add_device
+from trainer.commands.extractor_flags import add_extractor_copy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,9 @@ def run(arguments: argparse.Namespace) -> Report:
         raise UserError(f"--out is the photo itself, {arguments.photo}. Choose another.")
     aligner, photo = Aligner.load(arguments.model, arguments.device), open_picture(arguments.photo)
     model = aligner.model
-    extractor = restore_extractor(model.extractor, str(model.device), arguments.extractor)
+    (extractor,) = restore_extractors(
+        [model.extractor], str(model.device), arguments.extractor, arguments.weights
+    )
     (regions,) = extractor.extract([extractor.prepare(photo)])
     caption = arguments.caption
     if caption is None:

@@ -37,6 +37,13 @@ def add_extractor_flags(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="FILE", type=Path, help="the checkpoint of a detectron2 config")
 
 
+def add_extractor_copy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--extractor", metavar="DIR", help="a local copy of the model's extractor")
+    parser.add_argument(
+        "--weights", metavar="FILE", type=Path, help="the checkpoint of its detectron2 extractor"
+    )
+
+
 def extractor_options(arguments: argparse.Namespace) -> ExtractorOptions:
     """Equal to `ExtractorOptions()` if no flag was given."""
     return ExtractorOptions(

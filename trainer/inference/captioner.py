@@ -8,8 +8,8 @@ from typing import Any, overload
 
 from PIL import Image
 
-from data_shards.extractors import restore_extractor
-from data_shards.extractors.base import EXTRACTION_BATCH, Extractor
+from data_shards.extractors import restore_extractors
+from data_shards.extractors.base import Extractor
 from data_shards.files import fingerprint
 from data_shards.pictures import open_picture, to_rgb
 from data_shards.records import Regions
@@ -23,8 +23,11 @@ Photo = Place | Image.Image
 class Captioner:
     """Captions photos. The options of decoding are those of `paracap caption`."""
 
-    def __init__(self, models: list[TrainedModel], extractor: str | None = None) -> None:
+    def __init__(
+        self, models: list[TrainedModel], extractor: str | None = None, weights: Place | None = None
+    ) -> None:
         self._models, self._extractor_name = models, extractor
+        self._weights = None if weights is None else Path(weights)
 
     @classmethod
     def load(
@@ -33,11 +36,12 @@ class Captioner:
         *,
         device: str | None = None,
         extractor: str | None = None,
+        weights: Place | None = None,
     ) -> "Captioner":
         """`path` is a model or a run, or several for an ensemble. `extractor` is a folder with the
-        extractor's weights."""
+        extractor's weights, and `weights` the checkpoint of a detectron2 one."""
         paths = [path] if isinstance(path, str | os.PathLike) else path
-        return cls(load_captioners(list(map(Path, paths)), device), extractor)
+        return cls(load_captioners(list(map(Path, paths)), device), extractor, weights)
 
     @overload
     def caption(self, photos: Photo, **options: Any) -> str: ...
@@ -60,8 +64,10 @@ class Captioner:
     def _extractors(self) -> dict[str, Extractor]:
         """Members of an ensemble share an extractor where they can."""
         identities = {fingerprint(model.extractor): model.extractor for model in self._models}
-        place = (str(self._models[0].device), self._extractor_name)
-        return {key: restore_extractor(identity, *place) for key, identity in identities.items()}
+        place = (str(self._models[0].device), self._extractor_name, self._weights)
+        return dict(
+            zip(identities, restore_extractors([*identities.values()], *place), strict=True)
+        )
 
     def _regions(self, photos: Iterable[Photo]) -> Iterator[tuple[Regions, ...]]:
         pictures = (
@@ -72,7 +78,7 @@ class Captioner:
             {key: one.prepare(picture) for key, one in self._extractors.items()}
             for picture in pictures
         )
-        for batch in batched(prepared, EXTRACTION_BATCH):
+        for batch in batched(prepared, max(one.batch for one in self._extractors.values())):
             found = {
                 key: one.extract([ready[key] for ready in batch])
                 for key, one in self._extractors.items()

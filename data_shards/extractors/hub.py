@@ -1,0 +1,103 @@
+"""Pretrained networks by hub name or folder: finding, loading and recognising them."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from data_shards.errors import UserError
+
+CONFIG, PREPROCESSING, WEIGHTS = "config.json", "preprocessor_config.json", "model*.safetensors*"
+
+
+def lasting_name(name: str) -> str:
+    """A name that means the same from any working folder."""
+    return str(Path(name).resolve()) if os.path.exists(name) else name
+
+
+def model_type(name: str) -> str | None:
+    """Without the weights, so that a wrong flag is refused before a long download."""
+    with _loading(name, [CONFIG]) as folder:
+        return json.loads((folder / CONFIG).read_bytes()).get("model_type")
+
+
+@contextmanager
+def model_folder(name: str) -> Iterator[Path]:
+    """Any failure to load from the folder becomes a message."""
+    with _loading(name, [CONFIG, PREPROCESSING, WEIGHTS]) as folder:
+        if not any(folder.glob(WEIGHTS)):
+            raise UserError(f"Extractor {name} has no model.safetensors. Choose one that has.")
+        yield folder
+
+
+def load_transformers(class_name: str, folder: Path, **options: Any) -> Any:
+    import transformers
+
+    # Loading a tower of a larger checkpoint lists every weight that it does not need.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    model, report = getattr(transformers, class_name).from_pretrained(
+        folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
+    )
+    if report["missing_keys"]:
+        raise ValueError(f"the weights lack {min(report['missing_keys'])}")
+    return model
+
+
+def weights_hash(module: nn.Module) -> str:
+    """A hash of a sample of each weight, without names, which library versions change."""
+    digests = []
+    for weight in module.parameters():
+        # Position tables are resampled for the resolution, with a processor's own rounding.
+        if weight.ndim != 3:
+            sample = weight.detach().flatten()[:: max(weight.numel() // 64, 1)]
+            digests.append(hashlib.sha256(sample.contiguous().numpy().tobytes()).digest())
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
+
+
+@contextmanager
+def _loading(name: str, patterns: list[str]) -> Iterator[Path]:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    folder = Path(name) if os.path.isdir(name) else _download(name, patterns)
+    try:
+        yield folder
+    except UserError:
+        raise
+    except ModuleNotFoundError as error:
+        raise UserError(f"Extractor {name} needs the package {error.name}. Install it.") from None
+    except Exception as error:  # The libraries raise many kinds for a damaged folder.
+        raise UserError(
+            f"Cannot load extractor {name} from {folder}: {error}. Fetch its files again."
+        ) from None
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    """The last pattern is the one that a cached copy must match."""
+    from huggingface_hub import snapshot_download
+
+    def snapshot(cached_only: bool) -> Path:
+        return Path(snapshot_download(name, allow_patterns=patterns, local_files_only=cached_only))
+
+    # The cache comes first: it works offline, and the weights never change under a model.
+    try:
+        if any((folder := snapshot(cached_only=True)).glob(patterns[-1])):
+            return folder
+    except (OSError, ValueError):
+        pass
+    if WEIGHTS in patterns:
+        logging.getLogger(__name__).info(f"Downloading extractor {name}.")
+    try:
+        return snapshot(cached_only=False)
+    except Exception as error:  # The hub client's errors share no base class.
+        raise UserError(
+            f"Extractor '{name}' is no folder, and cannot be downloaded "
+            f"({str(error).strip().splitlines()[0]}). Check the name (such as "
+            "facebook/dinov2-small or timm/resnet50.a1_in1k) and the connection."
+        ) from None

@@ -1,0 +1,78 @@
+"""detectron2's YAML configs, read as data. Its own reader runs their code and fetches URLs."""
+
+import codecs
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_shards.errors import UserError, suggest
+from data_shards.extractors.rcnn import VISUAL_GENOME, library_folder
+
+BASE = "_BASE_"
+MOST_BASES = 20
+
+Settings = dict[str, Any]  # By dotted key, such as MODEL.RESNETS.DEPTH.
+
+
+class _Loader(yaml.SafeLoader):
+    """Older versions of detectron2 tagged the tuples in the configs that they saved."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+
+
+def read_settings(name: str) -> Settings:
+    """`name` is a file, a name in the model zoo, or the shipped config."""
+    return _with_bases(_find(name, Path()), MOST_BASES)
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for key, value in tree.items():
+        name = f"{prefix}{key}"
+        flat |= flatten(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _find(name: str, beside: Path) -> Path:
+    if name == VISUAL_GENOME:
+        return Path(__file__).with_name(f"{name}.yaml")
+    if name.lower().endswith(".py"):
+        raise UserError(f"{name} is a program, which Paracap does not run. Give a YAML config.")
+    if os.path.isfile(path := beside / os.path.expanduser(name)):
+        return path
+    zoo = library_folder() / "model_zoo" / "configs"
+    if os.path.isfile(zoo / name):
+        return zoo / name
+    known = sorted(str(file.relative_to(zoo)) for file in zoo.glob("COCO-Detection/faster*.yaml"))
+    raise UserError(
+        f"The config {path} is no file, and not in detectron2's model zoo. "
+        f"{suggest(name, [VISUAL_GENOME, *known])}"
+    )
+
+
+def _with_bases(path: Path, bases_left: int) -> Settings:
+    if not bases_left:
+        raise UserError(f"{path}: {BASE} leads in a circle. Remove it from one of the files.")
+    own = _read(path)
+    bases = own.pop(BASE, None) or []
+    inherited: Settings = {}
+    for base in bases if isinstance(bases, list) else [bases]:
+        inherited |= _with_bases(_find(str(base), path.parent), bases_left - 1)
+    return inherited | own
+
+
+def _read(path: Path) -> Settings:
+    content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        # Only comments and paths hold other letters than ASCII's, and neither is used.
+        tree = yaml.load(content.decode("utf-16" if wide else "utf-8-sig", "replace"), _Loader)
+        if isinstance(tree, dict):
+            return flatten(tree)
+        cause = "it has no keys"
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())[:300]
+    raise UserError(f"{path} is not a config of plain YAML values ({cause}). Mend it.")
