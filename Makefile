@@ -1,14 +1,18 @@
 PYTHON ?= python3.11
 VENV := .venv
+DETECTRON2 := .venv-detectron2
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: train test lint install
+.PHONY: train test test-detectron2 lint install
 
 train: install
 	deepspeed trainer/main.py --deepspeed_config ds_configs/zero2.json $(ARGS)
 
 test: install
 	$(VENV)/bin/pytest $(ARGS)
+
+test-detectron2: $(DETECTRON2)/.installed
+	$(DETECTRON2)/bin/pytest tests/rcnn $(ARGS)
 
 lint: install
 	$(VENV)/bin/ruff check .
@@ -23,4 +27,18 @@ $(VENV)/.installed: pyproject.toml
 		{ echo "$(PYTHON) was not found. Install it, or run: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --editable ".[dev]"
+	touch $@
+
+# conda-forge's detectron2 brings its own Python and an older torch, so this one does not train.
+$(DETECTRON2)/.installed: pyproject.toml
+	@command -v micromamba >/dev/null || \
+		{ echo "detectron2 IS NOT TESTED: micromamba was not found. Install it."; exit 1; }
+	rm -rf $(DETECTRON2)
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(DETECTRON2) --override-channels \
+		--channel conda-forge "detectron2=0.6=cpu*" python=3.12 pip
+	$(DETECTRON2)/bin/python -c 'import tomllib; \
+		print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' \
+		| grep -Ev '^(torch|deepspeed|mlflow)\b' > $(DETECTRON2)/requirements.txt
+	$(DETECTRON2)/bin/pip install --quiet -r $(DETECTRON2)/requirements.txt hypothesis psutil pytest
+	$(DETECTRON2)/bin/pip install --quiet --no-deps --editable .
 	touch $@

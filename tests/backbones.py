@@ -29,6 +29,8 @@ def save_backbone(family, folder, seed=0):
         model = transformers.ViTForImageClassification(transformers.ViTConfig(**_VIT))
     elif family == "dinov2":
         model = transformers.Dinov2Model(transformers.Dinov2Config(**_VIT))
+    elif family == "detr":
+        model = _detr()
     else:
         config = transformers.SiglipConfig(vision_config=_VIT, text_config=_LAYERS)
         model = transformers.SiglipModel(config)
@@ -36,3 +38,18 @@ def save_backbone(family, folder, seed=0):
     settings = {"size": {"height": 32, "width": 32}, "image_mean": MEAN, "image_std": STD}
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
     return model.eval()
+
+
+def _detr():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    config = transformers.DetrConfig(
+        backbone_config=transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"]
+        ),
+        d_model=16,
+        num_queries=40,
+        num_labels=3,
+        init_std=0.5,  # With the usual small weights, all queries would give the same box.
+        **{f"{part}_{key}": size for part in ("encoder", "decoder") for key, size in sizes.items()},
+    )
+    return transformers.DetrForObjectDetection(config)

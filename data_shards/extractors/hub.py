@@ -78,8 +78,14 @@ def _loading(name: str, patterns: list[str]) -> Iterator[Path]:
         ) from None
 
 
+def _is_whole(folder: Path, patterns: list[str]) -> bool:
+    """A cut download, or another program's, leaves only some of a model's files in the cache."""
+    from_timm = "architecture" in json.loads((folder / CONFIG).read_bytes())
+    needed = set(patterns) - ({PREPROCESSING} if from_timm else set())
+    return all(any(folder.glob(pattern)) for pattern in needed)
+
+
 def _download(name: str, patterns: list[str]) -> Path:
-    """The last pattern is the one that a cached copy must match."""
     from huggingface_hub import snapshot_download
 
     def snapshot(cached_only: bool) -> Path:
@@ -87,7 +93,7 @@ def _download(name: str, patterns: list[str]) -> Path:
 
     # The cache comes first: it works offline, and the weights never change under a model.
     try:
-        if any((folder := snapshot(cached_only=True)).glob(patterns[-1])):
+        if _is_whole(folder := snapshot(cached_only=True), patterns):
             return folder
     except (OSError, ValueError):
         pass

@@ -3,25 +3,19 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from data_shards.errors import UserError
-from data_shards.extractors import ExtractorOptions, build_extractor, restore_extractor
+from data_shards.extractors import restore_extractor
 from tests.backbones import MEAN, STD, save_backbone
+from tests.extraction import (
+    build,
+    check_photos_get_their_shards_regions,
+    noise,
+    regions_of,
+    shard_photos,
+)
 
 FAMILIES = ["resnet", "vit", "dinov2", "siglip", "timm-test_resnet", "timm-test_vit"]
-
-
-def noise(width, height):
-    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
-
-
-def build(name, *options, device="cpu", **named):
-    return build_extractor(ExtractorOptions(str(name), *options, **named), device)
-
-
-def regions_of(extractor, picture):
-    return extractor.extract([extractor.prepare(picture)])[0]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -81,3 +75,12 @@ def test_flags_of_another_kind_of_extractor_are_refused(tmp_path):
 def test_features_that_users_brought_cannot_be_made_from_a_photo():
     with pytest.raises(UserError, match="paracap evaluate"):
         restore_extractor({"kind": "given", "name": "given", "feature_size": 8})
+
+
+@pytest.mark.parametrize("family", ["siglip", "detr"])
+def test_a_photo_is_captioned_from_the_regions_in_its_shard(family, paracap, monkeypatch, tmp_path):
+    save_backbone(family, tmp_path / "extractor")
+    model, samples = shard_photos(paracap, tmp_path, "--extractor", tmp_path / "extractor")
+    check_photos_get_their_shards_regions(paracap, monkeypatch, model, samples)
+    refused = paracap("caption", model, *samples, "--weights", "model.pkl")
+    assert "--weights is for models whose regions come from detectron2" in refused.err

@@ -46,6 +46,8 @@ _NUMPY: dict[str, Any] = {"numpy.ndarray": np.ndarray, "numpy.dtype": np.dtype} 
 
 def read_weights(path: Path) -> Weights:
     """Whatever its name, the file is safetensors, PyTorch's own, or a pickle of arrays."""
+    if not path.is_file():
+        raise UserError(f"--weights {path} is no file. Download the checkpoint, and give its path.")
     with path.open("rb") as stream:
         start = stream.read(32)
         stream.seek(0)

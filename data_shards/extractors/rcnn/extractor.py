@@ -25,6 +25,7 @@ class RcnnExtractor(Detector):
         resolution: int | None,
         regions: tuple[int, int] | None,
         device: str | None,
+        expected_sha256: str | None = None,
     ) -> None:
         try:
             from data_shards.extractors.rcnn.network import PROPOSALS, FasterRCNN
@@ -47,7 +48,7 @@ class RcnnExtractor(Detector):
             "most_overlap": MOST_OVERLAP,
             "feature_size": self._network.feature_size,
         }
-        if named:
+        if named and expected_sha256 in (None, self.identity["weights"]):
             checkpoint.keep_copy(needed, self.identity["weights"])
 
     @classmethod
@@ -80,7 +81,7 @@ class RcnnExtractor(Detector):
                 "Give --weights the checkpoint that `paracap shards` was given."
             )
         resolution, regions = identity.get("resolution"), identity.get("regions")
-        return cls(name, settings, source, resolution, regions, device)
+        return cls(name, settings, source, resolution, regions, device, sha256)
 
     def _detect(self, pixels: Tensor) -> Candidates:
         maps, proposals = self._network.propose(pixels)

@@ -1,0 +1,82 @@
+"""What the tests of all extractors share, with and without detectron2."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.ops import nms
+
+from data_shards.dataset import Dataset
+from data_shards.extractors import ExtractorOptions, build_extractor
+from data_shards.manifest import read_manifest
+from data_shards.scenes import write_scenes
+from tests.support import SHAPE, TOKENIZER, random_model
+from trainer.inference import captioner
+from trainer.inference.model_folder import TrainedModel, save_model
+from trainer.inference.options import Decoding
+
+
+def noise(width, height):
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
+
+
+def build(name, *options, device="cpu", **named):
+    return build_extractor(ExtractorOptions(str(name), *options, **named), device)
+
+
+def regions_of(extractor, picture):
+    return extractor.extract([extractor.prepare(picture)])[0]
+
+
+def slow_selection(boxes, scores, fewest, most):
+    """The bottom-up recipe, a class at a time. `scores` is [boxes, classes]."""
+    best = torch.zeros(len(boxes))
+    for of_class in scores.T:
+        kept = nms(boxes, of_class, 0.3)
+        best[kept] = torch.maximum(best[kept], of_class[kept])
+    ranked = best.argsort(descending=True, stable=True)
+    sure = ranked[best[ranked] >= 0.2]
+    return ranked[:fewest] if len(sure) < fewest else sure[:most]
+
+
+def shard_photos(paracap, folder, *flags):
+    """Shards of JPEGs of unequal shapes, an untrained model of them, and the photos' samples."""
+    photos = folder / "photos"
+    captions = write_scenes(photos, {"train": 1, "val": 1, "test": 1})
+    for number, path in enumerate(sorted(photos.glob("*/*.png"))):
+        Image.open(path).resize((400 + 150 * number, 500)).save(path, "jpeg")
+    made = paracap("shards", captions, "--images", photos, "--out", folder / "data", *flags)
+    assert made.status == 0, made.err
+    identity = read_manifest(folder / "data").extractor
+    network = random_model(replace(SHAPE, feature_size=identity["feature_size"]))
+    model = TrainedModel(network, TOKENIZER, identity, Decoding(2, 0, 5), ("caption",), None, {})
+    (folder / "model").mkdir()
+    save_model(model, folder / "model")
+    data = Dataset(folder / "data")
+    samples = [next(data.split(name).stored([0], True)) for name in ("train", "val", "test")]
+    return folder / "model", {photos / sample.file: sample for sample in samples}
+
+
+def check_photos_get_their_shards_regions(paracap, monkeypatch, model, samples, *flags):
+    seen, from_regions = [], captioner.from_regions
+
+    def watched(models, regions, decoding):
+        seen.extend(regions)
+        return from_regions(models, seen, decoding)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(captioner, "from_regions", watched)
+        assert len(paracap("caption", model, *samples, *flags, "--json").json) == 3
+    for (regions,), sample in zip(seen, samples.values(), strict=True):
+        np.testing.assert_array_equal(regions.features, sample.regions.features)
+        np.testing.assert_array_equal(regions.boxes, sample.regions.boxes)
+
+    (photo, sample), out = next(iter(samples.items())), model.parent / "words.png"
+    explained = paracap(
+        "explain", model, photo, "--caption", "w1 w2", "--out", out, *flags, "--json"
+    )
+    boxes = [box for word in explained.json["words"] for box in word["boxes"]]
+    assert len(boxes) == 6
+    assert all(box in sample.regions.boxes.tolist() for box in boxes)
+    assert Image.open(out).format == "PNG"
