@@ -98,6 +98,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0  # Rank 0 fails for all. A launcher would kill it before it has said why.
         print(f"paracap: {describe_error(error)}", file=sys.stderr, flush=True)
         return 1
+    except ModuleNotFoundError as error:
+        if error.name not in ("deepspeed", "mlflow"):  # detectron2's environment lacks these.
+            raise
+        fix = "Run this command in the environment that `make install` sets up."
+        print(f"paracap: {error.name} is not installed here. {fix}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("paracap: interrupted.", file=sys.stderr)
         return 130
