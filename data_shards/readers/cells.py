@@ -16,6 +16,12 @@ class Cutter:
         mark = re.escape(separator)
         self._cell = re.compile(rf"{_QUOTED}(?![^{mark}\n])|[^{mark}\n]*+")
 
+    def plain_row(self, width: int) -> re.Pattern[str]:
+        """Matches a line of just `width` cells with no doubt about their quotes, as most are."""
+        mark = re.escape(self.separator)
+        cell = rf'("(?:[^"\n]++|"")*+"|[^{mark}"\n]*+)'
+        return re.compile(mark.join([cell] * width))
+
     def cut(self, text: str, start: int = 0) -> tuple[list[str], int]:
         """The cells of the row at `start`, with their quotes still on, and where it ends."""
         cells = []
@@ -33,6 +39,8 @@ def is_quoted(cell: str) -> bool:
 
 
 def unquote(cell: str) -> str:
+    if cell.count('"') == 2 and cell[0] == '"' == cell[-1]:
+        return cell[1:-1]
     return cell.strip(" ")[1:-1].replace('""', '"') if is_quoted(cell) else cell
 
 

@@ -4,7 +4,6 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator
 
 from data_shards.errors import UserError
 from data_shards.readers.columns import Row, holds_captions, lists_pictures
@@ -47,16 +46,22 @@ def read_rows(source: Source, found: Reading) -> None:
     images: dict[str, CaptionedImage] = {}
     in_table, captioned = not source.is_json, "caption" in source.columns
     for place, row in source.rows(found):
+        cell = row["picture"][0] if "picture" in row else None
+        image = images.get(cell) if isinstance(cell, str) else None  # Most name a known picture.
         try:
-            image_id = _image_id(row, in_table, place)
-            name = checked_name(row["picture"][0] if "picture" in row else str(image_id), place)
+            if image is None:
+                image_id = _image_id(row, in_table, place)
+                name = checked_name(cell if "picture" in row else str(image_id), place)
+                image = images.get(id_key(name))
             split = checked_split(row["split"][0], place) if "split" in row else None
         except BrokenEntryError as error:
             found.leave_out("caption", place, error.reason)
             continue
-        if (image := images.get(key := id_key(name))) is None:
-            image = images[key] = CaptionedImage(name if image_id is None else image_id, name)
-        found.assign(image, split)
+        if image is None:
+            image = CaptionedImage(name if image_id is None else image_id, name)
+            images[id_key(name)] = image
+        if split:
+            found.assign(image, split)
         for caption in _captions(row, in_table) if captioned or "caption" in row else ():
             found.add_caption(image, caption, place)
     found.images += images.values()
@@ -73,17 +78,19 @@ def _image_id(row: Row, in_table: bool, place: str) -> ImageId | None:
     return checked_id({"image_id": cell}, "image_id", place)
 
 
-def _captions(row: Row, in_table: bool) -> Iterator[object]:
+def _captions(row: Row, in_table: bool) -> list[object]:
     cells = row.get("caption", [None])
     if len(cells) > 1:  # With a column for each caption, some rows have fewer.
         cells = [cell for cell in cells if cell is not None and str(cell).strip()] or [None]
+    captions: list[object] = []
     for cell in cells:
         if isinstance(cell, list):
-            yield from cell or [None]
+            captions += cell or [None]
         elif in_table and "[" in cell:
-            yield from _listed(cell)
+            captions += _listed(cell)
         else:
-            yield cell
+            captions.append(cell)
+    return captions
 
 
 def _listed(cell: str) -> list[str]:

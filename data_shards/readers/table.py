@@ -67,11 +67,15 @@ class Table:
         text, start, separator = self._text, self._layout.start, self._separator
         number = text.count("\n", 0, start) + 1
         blank = f' \t\xa0"{separator}'
+        plain = self._layout.cutter.plain_row(self._width).fullmatch
         while start < len(text):
             end = line_end(text, start)
             line, lines = text[start:end], 1
             if len(line) > ROW_CHARACTERS:
                 yield number, []
+            elif self._escaped and (row := plain(line)):
+                if line.strip(blank):
+                    yield number, list(row.groups())
             else:
                 cells = line.split(separator)
                 if self._escaped and '"' in line:

@@ -11,6 +11,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--repeats", type=count, default=5, help="default: %(default)s")
 
 
+def _figure(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_figure(inner)}" for key, inner in value.items())
+    return f"{value:,.3f}" if isinstance(value, float) else str(value)
+
+
 def run(arguments: argparse.Namespace) -> Report:
     from trainer.studies.bench import CASES, run_cases
     from trainer.training.world import join_world
@@ -22,9 +28,11 @@ def run(arguments: argparse.Namespace) -> Report:
         cases = {name: CASES[name] for name in arguments.rows or CASES}
         rows = run_cases(cases, arguments.repeats, world)
     lines = [f"{'':<20}{'seconds':>9}{'baseline':>10}{'ratio':>7}  range of the ratio"]
-    lines += [
-        f"{row['name']:<20}{row['seconds']:>9.3f}{row['baseline_seconds']:>10.3f}"
-        f"{row['ratio']:>7.2f}  {row['lowest_ratio']:.2f} to {row['highest_ratio']:.2f}"
-        for row in rows
-    ]
+    for row in rows:
+        lines.append(
+            f"{row['name']:<20}{row['seconds']:>9.3f}{row['baseline_seconds']:>10.3f}"
+            f"{row['ratio']:>7.2f}  {row['lowest_ratio']:.2f} to {row['highest_ratio']:.2f}"
+        )
+        own = list(row)[list(row).index("threads") + 1 :]  # A row's own figures come last.
+        lines += [f"  {key}: {_figure(row[key])}" for key in own]
     return Report(rows, "\n".join(lines))

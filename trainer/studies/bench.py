@@ -10,13 +10,16 @@ from typing import Any
 
 import torch
 
+from trainer.studies.caption_files import COCO_IMAGES, caption_growth, caption_reading
 from trainer.studies.overheads import TWO_CORES, constraint, reward
 from trainer.studies.workloads import BASE, SMALL, Work, beam_search, training_step
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
 
-Case = Callable[[World], AbstractContextManager[Work]]
+# The two sides, and perhaps further figures for the row.
+Measured = tuple[Callable[[], object], Callable[[], object], dict[str, Any]]
+Case = Callable[[World], AbstractContextManager[Work | Measured]]
 
 CASES: dict[str, Case] = {
     "caption-step-base": partial(training_step, "caption", BASE, 10),
@@ -27,6 +30,8 @@ CASES: dict[str, Case] = {
     "reward": partial(reward, "pycocoevalcap", TWO_CORES, 32),
     "reward-in-step": partial(reward, "step", TWO_CORES, 32),
     "constraint-in-step": partial(constraint, "hinge", TWO_CORES, 32),
+    "read-captions": partial(caption_reading, COCO_IMAGES),
+    "read-captions-growth": partial(caption_growth, COCO_IMAGES),
 }
 
 
@@ -42,7 +47,8 @@ def run_cases(cases: Mapping[str, Case], repeats: int, world: World) -> list[dic
     rows = []
     for name, case in cases.items():
         log.info(f"Timing {name}.")
-        with case(world) as sides:
+        with case(world) as work:
+            sides, figures = work[:2], work[2] if len(work) == 3 else {}
             # The first turn allocates the optimizers' state and the buffers.
             turns = [[_seconds(side, world.device) for side in sides] for _ in range(repeats + 1)]
         ours, baseline = (statistics.median(side) for side in zip(*turns[1:], strict=True))
@@ -58,6 +64,7 @@ def run_cases(cases: Mapping[str, Case], repeats: int, world: World) -> list[dic
                 "repeats": repeats,
                 "device": world.device.type,
                 "threads": torch.get_num_threads(),
+                **figures,
             }
         )
     return rows
