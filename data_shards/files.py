@@ -25,10 +25,13 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary name, which becomes `path` only if the block succeeds."""
+def replacing(path: Path, writer: str = "") -> Iterator[Path]:
+    """Yield a temporary name, which becomes `path` only if the block succeeds.
+
+    Processes that may write one path at once each give their own `writer`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(path.name + PARTIAL)
+    temporary = path.with_name(path.name + writer + PARTIAL)
     try:
         yield temporary
         sync(temporary)
@@ -38,17 +41,18 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as temporary:
+def write_bytes(path: Path, content: bytes, writer: str = "") -> None:
+    with replacing(path, writer) as temporary:
         temporary.write_bytes(content)
 
 
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+def write_text(path: Path, text: str, writer: str = "") -> None:
+    # A path that is no UTF-8 holds lone surrogates.
+    write_bytes(path, text.encode(errors="backslashreplace"), writer)
 
 
-def write_json(path: Path, document: Any, indent: int | None = 2) -> None:
-    write_text(path, json.dumps(document, indent=indent, ensure_ascii=False) + "\n")
+def write_json(path: Path, document: Any, indent: int | None = 2, writer: str = "") -> None:
+    write_text(path, json.dumps(document, indent=indent, ensure_ascii=False) + "\n", writer)
 
 
 def check_version(found: object, known: int, source: object) -> None:
@@ -85,24 +89,37 @@ def fingerprint(document: Any) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def claim_folder(folder: Path, marker: str) -> IO[str]:
-    """Lock an output folder that is new, empty or ours (it holds `marker`). Close to release."""
+def require_own_folder(folder: Path, marker: str, *harmless: str) -> None:
+    """Make an output folder, or see that it is empty or ours (it holds `marker`)."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --out a folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    names = {path.name for path in folder.iterdir()}
-    if names - {LOCK, marker + PARTIAL} and marker not in names:
+    names = os.listdir(folder)
+    ours = (LOCK, marker, *harmless)
+    others = [
+        n for n in names if n not in ours and not (n.startswith(ours) and n.endswith(PARTIAL))
+    ]
+    if others and not (folder / marker).exists():
         raise UserError(
-            f"{folder} holds other files, such as {min(names)}. Give --out a new or empty folder."
+            f"{folder} holds other files, such as {min(others)}. Give --out a new or empty folder."
         )
+
+
+def in_use(folder: Path) -> UserError:
+    return UserError(
+        f"{folder} is in use by another Paracap process. Wait for it, or choose another --out."
+    )
+
+
+def claim_folder(folder: Path, marker: str) -> IO[str]:
+    """Lock an output folder that is new, empty or ours. Close to release."""
+    require_own_folder(folder, marker)
     lock = (folder / LOCK).open("a")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         lock.close()
-        raise UserError(
-            f"{folder} is in use by another Paracap process. Wait for it, or choose another --out."
-        ) from None
+        raise in_use(folder) from None
     except OSError:
         pass  # Some cluster file systems have no locks; that must not forbid the work.
     return lock

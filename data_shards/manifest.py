@@ -11,6 +11,7 @@ from data_shards.records import ImageId
 
 MANIFEST = "manifest.json"
 LEFT_OUT_REPORT = "left_out.jsonl"
+OVERLAP_REPORT = "in_two_splits.jsonl"
 PREVIEWS = 12  # Of the first images of each split, for `inspect --html` and training's pictures.
 FORMAT, VERSION = "paracap-shards", 1
 REBUILD = "Copy it again, or run the same `paracap shards` command again, which rebuilds it."
@@ -39,8 +40,9 @@ class Manifest:
     def fingerprint(self) -> str:
         return fingerprint({name: [s.sha256 for s in self.splits[name]] for name in self.splits})
 
-    def save(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, {"format": FORMAT, "version": VERSION, **asdict(self)})
+    def save(self, folder: Path, writer: str = "") -> None:
+        document = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        write_json(folder / MANIFEST, document, writer=writer)
 
     def extractor_of(self, folder: object) -> Identity:
         """For work that needs regions."""

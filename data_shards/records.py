@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 ImageId = int | str
 
+MOST_REGIONS = 4_096  # Of one picture.
+
 
 @dataclass(frozen=True, slots=True)
 class Location:
@@ -33,7 +35,7 @@ class CaptionedImage:
 class LeftOut:
     """Input that could not be used."""
 
-    kind: str  # "picture" or "caption"
+    kind: str  # "picture", "caption", or "row" of given features
     place: str
     reason: str
 

@@ -37,6 +37,9 @@ def as_half(features: NDArray[np.float32], name: str) -> NDArray[np.float16]:
 
 def describe(identity: Mapping[str, Any]) -> str:
     """The flags of `paracap shards` that choose this extractor."""
+    if identity["kind"] == "given":
+        boxes = "with" if identity.get("boxes", True) else "without"
+        return f"--features of {identity['feature_size']} values, {boxes} boxes"
     flags = [f"--{key} {identity[key]}" for key in ("resolution", "grid") if key in identity]
     if "regions" in identity:
         flags.append("--regions " + "-".join(map(str, dict.fromkeys(identity["regions"]))))

@@ -1,16 +1,25 @@
 import json
 import os
+import re
 import shutil
 import tarfile
+from pathlib import Path
 
 import pytest
 
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
+from data_shards.extractors import restore_extractor
+from data_shards.manifest import preview_path
 from data_shards.readers import read_captions
 from data_shards.scenes import write_scenes
 from tests.backbones import save_backbone
+from tests.data_shards.features.writing import records, write_tsv
 from tests.support import snapshot
+
+OWN_NAMES = (
+    r"\.lock|manifest\.json|left_out\.jsonl|[a-z]+-\d{6}\.(tar|index\.json)|previews/\w{16}\.jpg"
+)
 
 
 @pytest.fixture
@@ -141,3 +150,95 @@ def test_text_shards_need_no_pictures_and_hold_the_sentences_alone(paracap, pict
     }
     with pytest.raises(UserError, match="text alone"):
         dataset.manifest.extractor_of(dataset.name)
+
+
+def test_strict_stops_at_the_first_fault_and_a_failure_leaves_its_report(
+    shards, pictures, tmp_path
+):
+    for name in ("00003.png", "00004.png"):
+        (pictures / "train" / name).write_bytes(b"<html>")
+    refused = shards("--strict", "--max-left-out", 0.5)
+    (line,) = (tmp_path / "data/left_out.jsonl").read_text().splitlines()
+    assert refused.status == 1
+    assert f"{json.loads(line)['place']}: the file is not a picture" in refused.err
+    for number in range(3, 13):
+        (pictures / f"train/{number:05d}.png").unlink()
+    assert "and 5 more" in shards(out="other").err
+    assert (tmp_path / "other/left_out.jsonl").read_text().count("missing") == 10
+    assert shards("--max-left-out", 0.5, out="other").status == 0
+
+
+def test_a_folder_without_a_shard_yet_takes_new_settings(shards, pictures):
+    for path in pictures.glob("test/*"):
+        path.write_bytes(b"")
+    assert shards("--strict").status == 1
+    assert shards("--shard-size", 9, "--max-left-out", 0.1, "--json").json["images"] == 23
+
+
+def test_equal_pictures_in_two_splits_are_pointed_out(shards, pictures, tmp_path):
+    shutil.copy(pictures / "train/00001.png", pictures / "train/00002.png")
+    assert "two splits" not in shards(out="within").err
+    shutil.copy(pictures / "train/00005.png", pictures / "val/00021.png")
+    assert "train/00005.png in train and val/00021.png in val" in shards().err
+    assert json.loads((tmp_path / "data/in_two_splits.jsonl").read_text()) == [
+        {"split": "train", "file": "train/00005.png"},
+        {"split": "val", "file": "val/00021.png"},
+    ]
+
+
+def test_the_first_twelve_stored_pictures_of_a_split_have_previews(shards, tmp_path):
+    shards()
+    dataset = Dataset(tmp_path / "data")
+    splits = (dataset.split(name, stop=12) for name in ("train", "val", "test"))
+    first = {preview_path(tmp_path / "data", one.id) for split in splits for one in split.texts()}
+    assert set((tmp_path / "data/previews").iterdir()) == first
+    assert len(first) == 12 + 3 + 2
+
+
+def test_pictures_come_from_tars_and_side_files_and_no_name_leads_outside(
+    paracap, shards, pictures, tmp_path
+):
+    def regions(folder):
+        dataset = Dataset(tmp_path / folder)
+        splits = map(dataset.split, dataset.manifest.splits)
+        samples = (one for split in splits for one in split.stored(range(len(split)), True))
+        return {one.captions[0]: one.regions.features.tobytes() for one in samples}
+
+    shards()
+    (tmp_path / "side").mkdir()
+    with tarfile.open(tmp_path / "00000.tar", "w") as tar:
+        for image in read_captions([pictures / "captions.json"]).images:
+            stem = tmp_path / f"side/$(touch x) v1.{image.id}"
+            shutil.copy(pictures / image.file, f"{stem}.JPG")
+            Path(f"{stem}.txt").write_text(image.captions[0])
+            facts = tmp_path / "facts.json"
+            facts.write_text(json.dumps({"url": f"../../{tmp_path}/{image.id}"}))
+            for end, source in ((".jpg", f"{stem}.JPG"), (".txt", f"{stem}.txt"), (".json", facts)):
+                tar.add(source, f"../../{image.id}{end}")
+    before = snapshot(tmp_path)
+    for name in ("00000.tar", "side"):
+        out = tmp_path / "new/er" / name
+        assert paracap("shards", tmp_path / name, "--extractor", "scenes", "--out", out).status == 0
+        assert regions(out) == regions("data")
+        for path in snapshot(tmp_path).keys() - before.keys():
+            assert re.fullmatch(OWN_NAMES, path.relative_to(out).as_posix())
+        shutil.rmtree(out)
+
+
+def test_given_features_become_shards_that_refuse_photos(paracap, pictures, tmp_path):
+    path = write_tsv(tmp_path / "x.tsv", records(range(25)))
+    words = ["shards", pictures / "captions.json", "--features", path, "--out", tmp_path / "data"]
+    assert "nothing is extracted" in paracap(*words, "--grid", 2).err
+    assert "not HDF5" in paracap(*words, "--feature-format", "hdf5").err
+    made = paracap(*words, "--feature-format", "tsv", "--json").json
+    assert (made["images"], made["extractor"]["feature_size"]) == (25, 6)
+    with pytest.raises(UserError, match="made elsewhere"):
+        restore_extractor(made["extractor"])
+    again = paracap(*words[:2], "--images", pictures, "--extractor", "scenes", *words[4:])
+    assert "--features of 6 values, with boxes" in again.err
+    write_tsv(path, records(range(25), seed=1))
+    assert "has changed" in paracap(*words).err
+
+
+def test_too_many_regions_are_refused_before_any_work(shards):
+    assert "at most 4,096 regions" in shards("--grid", 64).err

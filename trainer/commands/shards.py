@@ -1,34 +1,46 @@
-"""Turn captions and pictures into tar shards of features."""
+"""Turn captions, and pictures or features, into tar shards."""
 
 import argparse
+import logging
 import shlex
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from data_shards.errors import UserError
-from data_shards.extractors import build_extractor
+from data_shards.extractors import ExtractorOptions, build_extractor
+from data_shards.features import FORMATS
+from data_shards.manifest import Manifest
 from data_shards.readers import READERS, read_captions
+from data_shards.records import MOST_REGIONS, CaptionSet
+from data_shards.sharding.plan import Part
+from data_shards.sharding.processes import visible_gpus
 from data_shards.splits import complete_splits
-from data_shards.writer import ShardOptions, write_shards, write_text_shards
+from data_shards.writer import ShardOptions, write_feature_shards, write_shards, write_text_shards
 from trainer.commands.common import Report, add_device, count
 from trainer.commands.extractor_flags import add_extractor_flags, extractor_options
 from trainer.commands.inspect import describe_data, outline
 
+log = logging.getLogger(__name__)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "captions",
-        metavar="CAPTIONS",
+    add("captions", metavar="CAPTIONS", type=Path, nargs="+", help="files, folders or tars")
+    add("--images", metavar="DIR", type=Path, help="the pictures, at any depth")
+    source = parser.add_mutually_exclusive_group().add_argument
+    source(
+        "--features",
+        metavar="PATH",
         type=Path,
         nargs="+",
-        help="Flickr8k, COCO or Karpathy files",
+        action="extend",
+        help="features that you have: bottom-up TSV, folders of npz or npy, or HDF5",
     )
-    add("--images", metavar="DIR", type=Path, help="the pictures, at any depth")
-    add("--text", action="store_true", help="store the sentences alone, as paraphrases")
+    source("--text", action="store_true", help="store the sentences alone, as paraphrases")
     add("--out", metavar="DATA", type=Path, required=True, help="the folder for the shards")
-    add_extractor_flags(parser)
-    add_device(parser)
     add("--format", choices=[reader.name for reader in READERS], help="default: by the content")
+    add("--feature-format", choices=FORMATS, help="default: by the content")
     add("--new-splits", action="store_true", help="ignore the files' splits, and make new ones")
     add(
         "--shard-size",
@@ -36,32 +48,99 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=ShardOptions.shard_size,
         help="images in a tar (default: %(default)s)",
     )
+    add_extractor_flags(parser)
+    _add_bad_input_flags(parser)
+    add_device(parser)
+    add = parser.add_argument_group("dividing the work").add_argument
+    add("--processes", metavar="N", type=count, help="default: one for each GPU, or else 1")
+    add(
+        "--part",
+        metavar="I/N",
+        type=_part,
+        default=Part(),
+        help="make the I-th of N parts of the shards; the last to end finishes the folder",
+    )
+
+
+def _add_bad_input_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("bad input").add_argument
     add(
         "--max-left-out",
         metavar="SHARE",
         type=float,
         default=ShardOptions.max_left_out,
-        help="fail if a larger share of pictures or captions is unusable (default: %(default)s)",
+        help="fail if a larger share of pictures, captions or rows is bad (default: %(default)s)",
     )
+    add("--strict", action="store_true", help="fail at the first")
+
+
+def _part(text: str) -> Part:
+    number, _, parts = text.partition("/")
+    if not (number.isdecimal() and parts.isdecimal() and 1 <= int(number) <= int(parts)):
+        raise argparse.ArgumentTypeError(f"'{text}' is no part: of 4, they are 1/4 to 4/4")
+    return Part(int(number), int(parts))
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    if not 0 <= arguments.max_left_out < 1:
-        raise UserError("--max-left-out is a share: at least 0 and below 1, such as 0.2.")
+    _check_flags(arguments)
     captions = read_captions(arguments.captions, arguments.format)
     complete_splits(captions.images, arguments.new_splits)
-    extractor = (extractor_options(arguments), arguments.device)
-    options = ShardOptions(arguments.shard_size, arguments.max_left_out)
-    if text := arguments.text or captions.text_only:
-        write_text_shards(captions, arguments.out, options)
-    elif arguments.images is None:
-        raise UserError("Give --images the folder of pictures, or --text to do without them.")
-    else:
-        write_shards(
-            captions, arguments.images, lambda: build_extractor(*extractor), arguments.out, options
+    manifest, data = _write(captions, arguments), shlex.quote(str(arguments.out))
+    if not manifest.complete:
+        part = f"{arguments.part.number}/{arguments.part.count}"
+        return Report(
+            {"kind": "part", "part": part},
+            f"Part {part} is done. The last part to end finishes {data}; so does this command "
+            "without --part.",
         )
     facts = describe_data(arguments.out)
-    data, splits = shlex.quote(str(arguments.out)), facts["splits"]
-    following = "train" if "train" in splits else f"evaluate MODEL --split {min(splits)}"
-    following = f"train --data DATA --text {data}" if text else f"{following} --data {data}"
+    if manifest.extractor is None:
+        following = f"train --data DATA --text {data}"
+    elif "train" in manifest.splits:
+        following = f"train --data {data}"
+    else:
+        following = f"evaluate MODEL --split {min(manifest.splits)} --data {data}"
     return Report(facts, f"{outline(facts)}\n\nNext: paracap {following}")
+
+
+def _check_flags(arguments: argparse.Namespace) -> None:
+    if not 0 <= arguments.max_left_out < 1:
+        raise UserError("--max-left-out is a share: at least 0 and below 1, such as 0.2.")
+    if arguments.feature_format and not arguments.features:
+        raise UserError("--feature-format is the format of --features. Give that too.")
+    extractor = extractor_options(arguments)
+    if (arguments.features or arguments.text) and extractor != ExtractorOptions():
+        flag = "--text" if arguments.text else "--features"
+        raise UserError(f"With {flag}, nothing is extracted. Leave out the extractor's flags.")
+    if max((extractor.grid or 0) ** 2 + 1, *(extractor.regions or (0,))) > MOST_REGIONS:
+        raise UserError(
+            f"A picture can have at most {MOST_REGIONS:,} regions. Lower --grid or --regions."
+        )
+
+
+def _write(captions: CaptionSet, arguments: argparse.Namespace) -> Manifest:
+    out, pictures = arguments.out, arguments.images
+    limit = 0 if arguments.strict else arguments.max_left_out
+    options = ShardOptions(arguments.shard_size, limit, arguments.part, arguments.processes or 1)
+    if captions.text_only and (arguments.features or pictures):
+        log.warning("The sentences name no pictures, so --images and --features are not used.")
+    if arguments.text or captions.text_only:
+        return write_text_shards(captions, out, options)
+    if features := arguments.features:
+        return write_feature_shards(
+            captions,
+            features,
+            out,
+            options,
+            format_name=arguments.feature_format,
+            pictures=pictures,
+        )
+    if pictures is None and not any(image.location for image in captions.images):
+        raise UserError(
+            "Give --images the folder of pictures, or --features their features, or --text to do "
+            "without both."
+        )
+    if arguments.device in (None, "cuda") and (gpus := visible_gpus()):
+        options = replace(options, processes=arguments.processes or len(gpus), gpus=gpus)
+    load = partial(build_extractor, extractor_options(arguments), arguments.device)
+    return write_shards(captions, pictures, load, out, options)

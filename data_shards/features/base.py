@@ -1,0 +1,63 @@
+"""What the readers of given features share. A row is one image's record, in any format."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from data_shards.records import LeftOut
+
+MOST_ROW_BYTES = 256_000_000  # A line of a TSV, or one array.
+
+
+class BrokenRowError(Exception):
+    """Its text says what is wrong with the row."""
+
+
+@dataclass(slots=True)
+class Arrays:
+    """A row as it is stored, before any check."""
+
+    features: NDArray[Any]
+    boxes: NDArray[Any] | None = None
+    size: tuple[float, float] | None = None  # width, height
+
+
+class Row(Protocol):
+    """Only where the arrays are, so that those of all images fit in memory."""
+
+    @property
+    def name(self) -> str:
+        """What the format calls the image: an id or a file's name, perhaps after its folders."""
+
+    @property
+    def place(self) -> str: ...
+
+    def load(self) -> Arrays: ...
+
+
+@dataclass
+class Catalogue:
+    features: list[Row] = field(default_factory=list)
+    boxes: list[Row] = field(default_factory=list)  # Where they are stored apart.
+    faults: list[LeftOut] = field(default_factory=list)  # Rows that name no image.
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """All that belongs to one image."""
+
+    features: tuple[Row, ...]
+    boxes: Row | None
+
+
+def require_numbers(what: str, kind: str, size: int) -> None:
+    """Call it with an array's header, before reading the values."""
+    if kind == "O":
+        raise BrokenRowError(
+            f"{what} holds Python objects, which are never unpickled; save plain arrays"
+        )
+    if kind not in "fiu":
+        raise BrokenRowError(f"{what} does not hold numbers")
+    if size > MOST_ROW_BYTES:
+        raise BrokenRowError(f"{what} has {size:,} bytes, and the limit is {MOST_ROW_BYTES:,}")

@@ -1,0 +1,109 @@
+"""Samples from pictures, which threads decode while the extractor works on the batch before."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from data_shards.extractors.base import Extractor, Identity
+from data_shards.pictures import BadPictureError, PictureFolder, decode_picture, read_picture
+from data_shards.records import CaptionedImage, LeftOut, Location, Sample
+from data_shards.sharding.plan import Member
+from data_shards.sharding.supply import Outcome, Outcomes, checksum
+from data_shards.sharding.threads import work_ahead
+
+Picture = Member[Location]
+
+
+def find_pictures(
+    images: Sequence[CaptionedImage], folder: Path | None
+) -> tuple[list[Picture], list[LeftOut]]:
+    """Each picture where its format says it is, or else in `folder`."""
+    pictures = PictureFolder(folder) if folder else None
+    found, missing = [], []
+    for image in images:
+        try:
+            found.append(Member(image, _find(image, pictures)))
+        except BadPictureError as error:
+            missing.append(LeftOut("picture", image.file, error.reason))
+    claims: dict[Location, set[str]] = {}
+    for member in found:
+        claims.setdefault(member.place, set()).add(member.image.file)
+    kept = []
+    for member in found:
+        # A file found by its name alone cannot be the picture of two different paths.
+        path, file = member.place.path, member.image.file
+        exact = member.place == member.image.location or path.as_posix().endswith(file)
+        if exact or len(claims[member.place]) == 1:
+            kept.append(member)
+        else:
+            reason = f"the picture is missing, and {path} may be another of that name"
+            missing.append(LeftOut("picture", file, reason))
+    return kept, missing
+
+
+def _find(image: CaptionedImage, pictures: PictureFolder | None) -> Location:
+    if image.location and os.path.exists(image.location.path):
+        return image.location
+    if pictures:
+        return Location(pictures.find(image.file))
+    where = f" from {image.location.path.parent}" if image.location else "; give --images"
+    raise BadPictureError(image.file, f"the picture is missing{where}")
+
+
+@dataclass(slots=True)
+class _Decoded:
+    image: CaptionedImage
+    outcome: Outcome
+    size: tuple[int, int] = (0, 0)
+    prepared: Any = None
+
+
+class PictureSupply:
+    def __init__(self, load_extractor: Callable[[], Extractor]) -> None:
+        self._load_extractor = load_extractor
+
+    def start(self) -> Identity:
+        self._extractor = self._load_extractor()
+        return self._extractor.identity
+
+    def make(self, shards: Sequence[Sequence[Picture]]) -> Outcomes:
+        size = self._extractor.batch
+        with closing(work_ahead(self._decode, chain.from_iterable(shards), 2 * size)) as decoded:
+            for members in shards:
+                # Rounding may depend on the batch, so no batch spans two shards.
+                own = islice(decoded, len(members))
+                while batch := list(islice(own, size)):
+                    yield from self._extract(batch)
+
+    def survey(self, members: Sequence[Picture]) -> Outcomes:
+        return work_ahead(_survey, members)
+
+    def _decode(self, member: Picture) -> _Decoded:
+        image, outcome = member.image, Outcome("")
+        try:
+            content = read_picture(member.place)
+            outcome.checksum = checksum(content)
+            picture = decode_picture(content, image.file)
+        except BadPictureError as error:
+            outcome.faults.append(LeftOut("picture", image.file, error.reason))
+            return _Decoded(image, outcome)
+        return _Decoded(image, outcome, picture.size, self._extractor.prepare(picture))
+
+    def _extract(self, batch: Sequence[_Decoded]) -> Iterator[Outcome]:
+        good = [one for one in batch if not one.outcome.faults]
+        extracted = self._extractor.extract([one.prepared for one in good]) if good else []
+        for one, regions in zip(good, extracted, strict=True):
+            image = one.image
+            one.outcome.sample = Sample(image.id, image.file, one.size, image.captions, regions)
+        return (one.outcome for one in batch)
+
+
+def _survey(member: Picture) -> Outcome:
+    try:
+        return Outcome(checksum(read_picture(member.place)))
+    except BadPictureError:
+        return Outcome("")

@@ -1,0 +1,52 @@
+"""Which images each shard holds, and which shards each part makes. Neither depends on a machine."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from data_shards.records import CaptionedImage
+from data_shards.seeds import derive_seed
+
+Place = TypeVar("Place")
+
+
+@dataclass(frozen=True, slots=True)
+class Member(Generic[Place]):
+    """An image, and where its picture or its features are."""
+
+    image: CaptionedImage
+    place: Place
+
+
+Plan = dict[str, list[Member[Place]]]  # By the shard's stem, such as train-000007.
+
+
+@dataclass(frozen=True)
+class Part:
+    number: int = 1  # From 1 to `count`.
+    count: int = 1
+
+    def share(self, shards: int) -> range:
+        return range((self.number - 1) * shards // self.count, self.number * shards // self.count)
+
+
+def split_of(stem: str) -> str:
+    return stem.rpartition("-")[0]
+
+
+def plan_shards(
+    images: Sequence[CaptionedImage], found: Iterable[Member[Place]], shard_size: int
+) -> Plan[Place]:
+    """An image that was not found keeps its place, so finding it later moves no other."""
+    members = {member.image.id: member for member in found}
+    splits: dict[str, list[CaptionedImage]] = {}
+    # In hashed order, any prefix of a split is a random sample of it.
+    for image in sorted(images, key=lambda image: derive_seed("place", str(image.id))):
+        splits.setdefault(str(image.split), []).append(image)
+    return {
+        f"{split}-{start // shard_size:06d}": [
+            members[image.id] for image in own[start : start + shard_size] if image.id in members
+        ]
+        for split, own in sorted(splits.items())
+        for start in range(0, len(own), shard_size)
+    }
