@@ -3,10 +3,13 @@ from functools import partial
 
 from trainer.studies.bench import CASES, run_cases
 from trainer.studies.caption_files import FORMATS
+from trainer.studies.extraction import SIGLIP_BASE, extraction
 
 
 def test_every_row_runs_at_a_tiny_size(world):
     def shrunk(case):
+        if case.func is extraction:
+            return partial(extraction, dict.fromkeys(SIGLIP_BASE, 2), 3)
         if len(case.args) == 1:
             return partial(case.func, 20)
         kind, shape, _ = case.args
@@ -21,3 +24,4 @@ def test_every_row_runs_at_a_tiny_size(world):
     rows = {row["name"]: row for row in rows}
     assert {rows["read-captions"][kind]["captions"] for kind in FORMATS} == {100}
     assert rows["read-captions-growth"]["ten_times"]["images"] == 200
+    assert rows["convert-tsv"]["ten_times"]["images"] == 200

@@ -11,14 +11,15 @@ from typing import Any
 import torch
 
 from trainer.studies.caption_files import COCO_IMAGES, caption_growth, caption_reading
+from trainer.studies.extraction import SIGLIP_BASE, extraction
+from trainer.studies.feature_files import tsv_conversion
+from trainer.studies.footprint import Measured
 from trainer.studies.overheads import TWO_CORES, constraint, reward
 from trainer.studies.workloads import BASE, SMALL, Work, beam_search, training_step
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
 
-# The two sides, and perhaps further figures for the row.
-Measured = tuple[Callable[[], object], Callable[[], object], dict[str, Any]]
 Case = Callable[[World], AbstractContextManager[Work | Measured]]
 
 CASES: dict[str, Case] = {
@@ -32,6 +33,8 @@ CASES: dict[str, Case] = {
     "constraint-in-step": partial(constraint, "hinge", TWO_CORES, 32),
     "read-captions": partial(caption_reading, COCO_IMAGES),
     "read-captions-growth": partial(caption_growth, COCO_IMAGES),
+    "convert-tsv": partial(tsv_conversion, 500),
+    "extraction": partial(extraction, SIGLIP_BASE, 48),
 }
 
 

@@ -1,26 +1,19 @@
 """Reading generated caption files of COCO's size, and of ten times that."""
 
 import json
-import multiprocessing
 import random
-import re
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from data_shards.readers import read_captions
 from data_shards.splits import complete_splits
+from trainer.studies.footprint import Figures, Measured, growth, in_new_process
 
 COCO_IMAGES, COCO_CAPTIONS = 123_287, 616_767
-
-Figures = dict[str, Any]
-Measured = tuple[Callable[[], object], Callable[[], object], Figures]
 
 
 class _Generated:
@@ -109,25 +102,12 @@ def _read_plainly(path: Path) -> dict[int, list[str]]:
     return captions
 
 
-def _measure(path: Path) -> Figures:
-    start = time.perf_counter()
-    figures = _read(path) | {"seconds": time.perf_counter() - start}
-    # getrusage would report the parent's peak, which a child inherits.
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return figures | {"peak_gb": int(peak) * 1024 / 1e9, "file_gb": path.stat().st_size / 1e9}
-
-
-def _in_new_process(path: Path) -> Figures:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, path).result()
-
-
 @contextmanager
 def caption_reading(images: int, world: object) -> Iterator[Measured]:
     """COCO's JSON against a bare parse. Each format is also read once, for its peak memory."""
     with tempfile.TemporaryDirectory() as folder:
         paths = {kind: _write(folder, kind, images) for kind in FORMATS}
-        figures = {kind: _in_new_process(path) for kind, path in paths.items()}
+        figures = {kind: in_new_process(_read, path) for kind, path in paths.items()}
         yield partial(_read, paths["coco"]), partial(_read_plainly, paths["coco"]), figures
 
 
@@ -137,7 +117,5 @@ def caption_growth(images: int, world: object) -> Iterator[Measured]:
     with tempfile.TemporaryDirectory() as folder:
         sizes = (max(images // 10, 1), images, 10 * images)
         tenth, whole, tenfold = (_write(folder, "coco", size) for size in sizes)
-        usual, large = _in_new_process(whole), _in_new_process(tenfold)
-        growth = {key: large[key] / usual[key] for key in ("seconds", "peak_gb", "file_gb")}
-        figures = {"usual": usual, "ten_times": large, "growth": growth}
+        figures = growth(in_new_process(_read, whole), in_new_process(_read, tenfold))
         yield partial(_read, whole), lambda: [_read(tenth) for _ in range(10)], figures

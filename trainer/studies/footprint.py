@@ -1,0 +1,34 @@
+"""The time and the peak memory of some work, in a process that has done nothing else."""
+
+import importlib
+import multiprocessing
+import re
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+Figures = dict[str, Any]
+Measured = tuple[Callable[[], object], Callable[[], object], Figures]
+
+
+def _measure(work: Callable[[Path], Figures], path: Path, imports: Sequence[str]) -> Figures:
+    for module in imports:
+        importlib.import_module(module)
+    start = time.perf_counter()
+    figures = work(path) | {"seconds": time.perf_counter() - start}
+    # getrusage would report the parent's peak, which a child inherits.
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    return figures | {"peak_gb": int(peak) * 1024 / 1e9, "file_gb": path.stat().st_size / 1e9}
+
+
+def in_new_process(work: Callable[[Path], Figures], path: Path, *imports: str) -> Figures:
+    """`imports` are loaded before the clock starts."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure, work, path, imports).result()
+
+
+def growth(usual: Figures, large: Figures) -> Figures:
+    factors = {key: large[key] / usual[key] for key in ("seconds", "peak_gb", "file_gb")}
+    return {"usual": usual, "ten_times": large, "growth": factors}
