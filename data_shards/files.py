@@ -111,9 +111,9 @@ def in_use(folder: Path) -> UserError:
     )
 
 
-def claim_folder(folder: Path, marker: str) -> IO[str]:
+def claim_folder(folder: Path, marker: str, *harmless: str) -> IO[str]:
     """Lock an output folder that is new, empty or ours. Close to release."""
-    require_own_folder(folder, marker)
+    require_own_folder(folder, marker, *harmless)
     lock = (folder / LOCK).open("a")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

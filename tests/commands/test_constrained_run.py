@@ -13,6 +13,7 @@ from paracap import Captioner, UserError
 from tests.backbones import save_backbone
 from tests.support import ROOT, tiny_recipe
 from trainer.recipes import load_recipe
+from trainer.training.inputs import Inputs
 from trainer.training.run_folder import RunFolder
 from trainer.training.train import train
 
@@ -20,7 +21,7 @@ from trainer.training.train import train
 @pytest.fixture(scope="module")
 def run(world, tmp_path_factory):
     folder = tmp_path_factory.mktemp("constrained")
-    train(load_recipe(str(ROOT / "tests/constrained.yaml")), None, folder, "zero2", world)
+    train(load_recipe(str(ROOT / "tests/constrained.yaml")), Inputs(), folder, "zero2", world)
     return folder
 
 
@@ -111,7 +112,7 @@ def test_ensembles_of_other_decoders_and_extractors(run, data, photo, world, par
             "stages.pictures.max_steps=1",
             "stages.pictures.validation.images=4",
         ]
-        train(tiny_recipe(*short, *settings), data, tmp_path / name, "zero2", world)
+        train(tiny_recipe(*short, *settings), Inputs(data), tmp_path / name, "zero2", world)
         return tmp_path / name
 
     save_backbone("vit", tmp_path / "vit")

@@ -31,9 +31,13 @@ from tests.support import (
     run_to_end,
     tiny_recipe,
 )
+from tests.training.mishaps import StopAfter
 from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
+from trainer.training.inputs import Inputs
 from trainer.training.run_folder import RunFolder
+from trainer.training.signals import StoppedError
+from trainer.training.train import train
 
 # RAdam's first five steps are plain momentum, so a wrong scale of the gradient shows.
 MIXED_STAGE = """stages=[{name: mixed, max_steps: 5,
@@ -54,6 +58,18 @@ LAYOUTS = [
     for name in ("zero0", "zero1", "zero2", "zero3", "zero3_offload")
     for passes in (1, 3)
 ]
+# Before, on and after two ranks. RAdam uses its second moment from the sixth step on.
+MOVES = [
+    ("zero2", "zero3", "zero1"),
+    ("zero3_offload", "zero1", "zero3"),
+    ("zero1", "zero0", "zero2_offload"),
+    ("zero0", "zero2", "zero0"),
+]
+LONGER = [MIXED_STAGE, "stages.0.max_steps=10", "running.log_every_steps=2"]
+POISON = ["nan", "none", "infinite loss alone", "gradient alone"]
+SEVEN_STEPS = ["stages.0.max_steps=7", "stages.0.validation.every_steps=7"]
+# One shard of three images for two ranks, and one validation image.
+SCANT = ["data.paired_images=3", "stages.0.validation.images=1"]
 FP16 = {"torch_autocast": {"enabled": True, "dtype": "float16"}}
 PRECISIONS = {
     "bf16-autocast": ("zero2", {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}),
@@ -65,10 +81,13 @@ PRECISIONS = {
 
 
 def write_config(folder, name, base, **changes):
-    config = json.loads((ROOT / f"ds_configs/{base.replace('zero0', 'zero1')}.json").read_text())
+    shipped = {"zero0": "zero1", "zero2_offload": "zero2"}.get(base, base)
+    config = json.loads((ROOT / f"ds_configs/{shipped}.json").read_text())
     config |= {"bf16": {"enabled": False}, "fp16": {"enabled": False}, **changes}
     if base == "zero0":
         config["zero_optimization"]["stage"] = 0
+    if base == "zero2_offload":
+        config["zero_optimization"]["offload_optimizer"] = {"device": "cpu"}
     if base.startswith("zero3"):  # Or these tiny weights would not be split at all.
         config["zero_optimization"]["stage3_param_persistence_threshold"] = 0
     (folder / f"{name}.json").write_text(json.dumps(config))
@@ -78,13 +97,15 @@ def write_config(folder, name, base, **changes):
 def launch(folder, ranks, data):
     cases = {}
 
-    def add(name, base, settings, data=data, **changes):
+    def add(name, base, settings, data=data, stops=(None,), poison=(), **changes):
         config = write_config(folder, name, base, **changes)
         cases[name] = {
             "recipe": TINY_RECIPE,
             "settings": settings,
             "data": str(data),
             "config": config,
+            "stops": stops,
+            "poison": poison,
         }
 
     for base, passes in LAYOUTS:
@@ -93,9 +114,12 @@ def launch(folder, ranks, data):
         add(f"{base}-clipped", base, [MIXED_STAGE, CLIPPED])
     for decoder in DECODERS:
         for base in ("zero1", "zero2", "zero3") if ranks == 2 else ("zero3_offload",):
-            settings = [EVERY_TASK, f"model.decoder={decoder}"]
+            lean = f"running.activation_checkpointing={base != 'zero1'}"
+            settings = [EVERY_TASK, f"model.decoder={decoder}", lean]
             add(f"{decoder}-{base}", base, settings, gradient_accumulation_steps=3 - ranks)
-    if ranks == 2:
+    if ranks == 1:
+        add("scant", "zero2", [MIXED_STAGE, *SCANT])
+    else:
         for decoder, name in zip(DECODERS, list(PRECISIONS)[1:], strict=True):
             base, changes = PRECISIONS[name]
             add(f"{decoder}-mixed", base, [EVERY_TASK, f"model.decoder={decoder}"], **changes)
@@ -103,6 +127,14 @@ def launch(folder, ranks, data):
         add("fp32", "zero2", [LEARNING])
         for name, (base, changes) in PRECISIONS.items():
             add(name, base, [LEARNING], **changes)
+        for name in list(PRECISIONS)[1:]:
+            base, changes = PRECISIONS[name]
+            add(f"{name}-resumed", base, [LEARNING], stops=(3, 20, None), **changes)
+        for number, (_, base, _) in enumerate(MOVES):
+            add(f"moved-{number}", base, LONGER, stops=(4,))
+        for base in ("zero0", "zero2", "zero3"):
+            add(f"{base}-poisoned", base, [MIXED_STAGE, *SEVEN_STEPS], poison=POISON)
+        add("scant", "zero2", [MIXED_STAGE, *SCANT])
         add("unbroken", "zero2", WITH_DROPOUT)
         add(
             "damaged",
@@ -112,7 +144,8 @@ def launch(folder, ranks, data):
         )
         add("disk-full", "zero2", [])  # Last, since the second rank can write little after it.
     (folder / "cases.json").write_text(json.dumps(cases))
-    run_to_end(deepspeed_command(ranks, ROOT / "tests/training/cases.py", "cases.json"), folder)
+    command = deepspeed_command(ranks, ROOT / "tests/training/cases.py", "cases.json")
+    run_to_end(command, folder, PYTHONPATH=str(ROOT))
     return folder
 
 
@@ -132,16 +165,25 @@ def one_rank(tmp_path_factory, small_data):
 
 
 @pytest.fixture(scope="module")
-def two_ranks(tmp_path_factory, small_data):
-    return launch(tmp_path_factory.mktemp("two"), 2, small_data)
+def two_ranks(tmp_path_factory, small_data, world):
+    folder = tmp_path_factory.mktemp("two")
+    for number, (base, _, _) in enumerate(MOVES):
+        with pytest.raises(StoppedError):
+            train_here(folder / f"moved-{number}", base, small_data, world, StopAfter(3))
+    return launch(folder, 2, small_data)
+
+
+def train_here(out, base, data, world, stop=None):
+    config = write_config(out.parent, "here", base)
+    train(tiny_recipe(*LONGER), Inputs(data), out, config, world, stop)
 
 
 def weights(run):
     return load_file(run / "model/model.safetensors")
 
 
-def plain_training(run, data, *settings):
-    """The same five steps without DeepSpeed, packing or ranks: the first weights and the last."""
+def plain_training(run, data, *settings, steps=range(5)):
+    """The same steps without DeepSpeed, packing or ranks: the first weights and the last."""
     recipe = tiny_recipe(MIXED_STAGE, *settings)
     (stage,) = recipe.stages
     tokenizer, split = load_tokenizer(run / "tokenizer"), Dataset(data).split("train")
@@ -152,7 +194,7 @@ def plain_training(run, data, *settings):
     first = {name: value.clone() for name, value in model.state_dict().items()}
     groups = [{"params": [p], "weight_decay": 0.01 * (p.ndim > 1)} for p in model.parameters()]
     optimizer = torch.optim.RAdam(groups, stage.optimizer.learning_rate)
-    for step in range(5):
+    for step in steps:
         loss = 0
         for name, task in stage.tasks.chosen().items():
             seed = derive_seed(recipe.seed, "order", stage.name, name)
@@ -219,6 +261,38 @@ def test_every_task_and_decoder_works_under_every_zero_stage(one_rank, two_ranks
     assert distance(weights(first), stage(first, "02-caption")) > 1e-4
 
 
+def test_a_run_moves_between_ranks_and_zero_stages(two_ranks, small_data, world, tmp_path):
+    train_here(tmp_path / "unmoved", "zero2", small_data, world)
+    losses = [line["loss"] for line in RunFolder(tmp_path / "unmoved").metric_lines()]
+    for number, (_, _, base) in enumerate(MOVES):
+        run = RunFolder(two_ranks / f"moved-{number}")
+        assert len(list(run.checkpoints.glob("*-step000000007/rank*"))) == 2
+        train_here(run.path, base, small_data, world)
+        assert not list(run.checkpoints.glob("damaged*"))
+        assert distance(weights(run.path), weights(tmp_path / "unmoved")) < 1e-4, MOVES[number]
+        assert [line["loss"] for line in run.metric_lines()] == pytest.approx(losses, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", list(PRECISIONS)[1:])
+def test_mixed_precision_resumes_bit_for_bit(two_ranks, name):
+    assert distance(weights(two_ranks / name), weights(two_ranks / f"{name}-resumed")) == 0
+
+
+def test_all_ranks_skip_a_step_that_is_not_finite_on_one(two_ranks, small_data):
+    _, expected = plain_training(two_ranks / "zero2-poisoned", small_data, steps=(1, 4, 5, 6))
+    for run in (two_ranks / f"zero{number}-poisoned" for number in (0, 2, 3)):
+        lines = RunFolder(run).metric_lines()
+        assert [line["step"] for line in lines if "skipped_steps" in line] == [1, 3, 4], run
+        assert distance(weights(run), expected) < 2e-6, run
+
+
+def test_fewer_shards_and_validation_images_than_ranks_change_nothing(one_rank, two_ranks):
+    assert distance(weights(one_rank / "scant"), weights(two_ranks / "scant")) < 1e-5
+    alone, shared = (RunFolder(f / "scant").metric_lines()[-1] for f in (one_rank, two_ranks))
+    for key in ("loss", "val/loss", "val/ROUGE_L"):
+        assert shared[key] == pytest.approx(alone[key], rel=1e-4)
+
+
 def test_damage_or_a_full_disk_on_one_rank_is_an_error_on_all(two_ranks):
     for rank in (0, 1):
         assert "train-000001.tar is damaged" in (two_ranks / f"damaged.error{rank}").read_text()
@@ -236,16 +310,17 @@ def test_two_ranks_make_one_mlflow_run_a_training(two_ranks):
     assert names == sorted(json.loads((two_ranks / "cases.json").read_text()))
 
 
-def test_a_killed_run_resumes_to_the_same_weights(two_ranks, small_data, tmp_path):
+def test_a_stopped_run_resumes_to_the_same_weights(two_ranks, small_data, tmp_path):
     flags = ["--recipe", TINY_RECIPE, "--data", str(small_data), "--out", "run"]
     flags += ["--deepspeed_config", str(two_ranks / "unbroken.json")]
     flags += [word for setting in WITH_DROPOUT for word in ("--set", setting)]
-    run = RunFolder(tmp_path / "run")
+    run, status = RunFolder(tmp_path / "run"), tmp_path / "status"
+    environment = clean_environment(PARACAP_STATUS_FILE=str(status))
 
     def interrupt(command, step, end):
         with (tmp_path / "log").open("w") as log:
             process = psutil.Popen(
-                command, cwd=tmp_path, env=clean_environment(), stdout=log, stderr=subprocess.STDOUT
+                command, cwd=tmp_path, env=environment, stdout=log, stderr=subprocess.STDOUT
             )
         try:
             while not run.metric_lines(after=step):
@@ -263,7 +338,10 @@ def test_a_killed_run_resumes_to_the_same_weights(two_ranks, small_data, tmp_pat
         finally:
             if process.poll() is None:
                 kill_family(process)
-        psutil.wait_procs(family, 10)
+        _, left = psutil.wait_procs(family, 120)
+        assert all(member.status() == psutil.STATUS_ZOMBIE for member in left)
+        assert status.read_text() == "saved\n"
+        status.unlink()
         assert set(ports) == {"127.0.0.1"}
         assert not run.model.exists()
         return (tmp_path / "log").read_text()
@@ -273,12 +351,14 @@ def test_a_killed_run_resumes_to_the_same_weights(two_ranks, small_data, tmp_pat
     assert said.count("Stopped by a signal, and saved") == 1
     assert "Traceback" not in said
 
-    said = interrupt(deepspeed_command(2, ROOT / "trainer/main.py", *flags), 56 + 17, kill_family)
+    theirs = deepspeed_command(2, ROOT / "trainer/main.py", *flags)
+    said = interrupt(theirs, 56 + 17, lambda process: process.terminate())
     assert "Resuming from run/checkpoints/stage01" in said
     newest = max(run.checkpoints.glob("stage*[0-9]"))
-    os.truncate(next(newest.glob("*optim_states.pt")), 100)
+    os.truncate(next(newest.glob("rank00001*")), 100)
 
-    done = run_to_end([*ours, "--json"], tmp_path)
+    done = run_to_end([*ours, "--json"], tmp_path, PARACAP_STATUS_FILE=str(status))
+    assert status.read_text() == "finished\n"
     assert f"{newest.name} is damaged" in done.stderr
     assert "Resuming from run/checkpoints/stage02" in done.stderr
     assert json.loads(done.stdout)["images"] == 5

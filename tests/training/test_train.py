@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import socket
+import threading
 
 import pytest
 import torch
@@ -15,12 +17,15 @@ from data_shards.files import claim_folder
 from data_shards.tokenizers import load_tokenizer
 from data_shards.tokenizers.base import UNK
 from paracap import Captioner
-from tests.support import free_port, make_scene_shards, snapshot, tiny_recipe
+from tests.support import DECODERS, free_port, make_scene_shards, snapshot, tiny_recipe
+from tests.training.mishaps import StopAfter, poisoned
 from trainer.recipes import load_recipe, shipped_recipes
 from trainer.recipes.schema import DataSettings
-from trainer.training import engine
+from trainer.training import engine, tracking
 from trainer.training.corpus import Corpus
+from trainer.training.inputs import Inputs
 from trainer.training.run_folder import RunFolder
+from trainer.training.signals import StoppedError
 from trainer.training.train import train
 
 STANDING_STILL = "stages.pictures.optimizer.learning_rate=1e-30"
@@ -28,8 +33,8 @@ STANDING_STILL = "stages.pictures.optimizer.learning_rate=1e-30"
 
 @pytest.fixture
 def run(world, small_data, tmp_path):
-    def start(*settings, out="run", data=small_data, config="zero2"):
-        train(tiny_recipe(*settings), data, tmp_path / out, config, world)
+    def start(*settings, out="run", data=small_data, config="zero2", stop=None):
+        train(tiny_recipe(*settings), Inputs(data), tmp_path / out, config, world, stop)
         return RunFolder(tmp_path / out)
 
     return start
@@ -139,7 +144,7 @@ def test_every_shipped_recipe_runs(name, world, small_data, tmp_path):
     recipe = load_recipe(
         name, [*short, "model.width=16", "model.feed_forward=16", "model.lstm_size=16"]
     )
-    assert "CIDEr" in train(recipe, small_data, tmp_path / "run", "zero2", world)["scores"]
+    assert "CIDEr" in train(recipe, Inputs(small_data), tmp_path / "run", "zero2", world)["scores"]
 
 
 def test_a_loss_switched_on_partway_is_only_logged_until_then(run):
@@ -164,7 +169,7 @@ def test_joint_runs_on_one_caption_an_image_and_a_lost_text_encoder_is_refused(
 ):
     short = [f"stages.{number}.max_steps=2" for number in range(3)]
     recipe = load_recipe("joint", [*short, "model.width=16", "data.captions_per_image=1"])
-    train(recipe, small_data, tmp_path / "joint", "zero2", world)
+    train(recipe, Inputs(small_data), tmp_path / "joint", "zero2", world)
     logged = {key for line in RunFolder(tmp_path / "joint").metric_lines() for key in line}
     terms = ("reconstruction", "caption", "distance", "partial_order", "self_critical")
     assert {key for key in logged if key.startswith("loss/")} == {f"loss/{term}" for term in terms}
@@ -206,29 +211,83 @@ def test_a_cut_off_tar_is_found_before_anything_is_written(run, small_data, tmp_
 
 
 @pytest.mark.parametrize("config", ["zero1", "zero2", "zero3", "zero3_offload"])
-def test_a_failed_save_leaves_the_last_checkpoint_whole(run, monkeypatch, config):
+def test_a_failed_save_leaves_the_last_checkpoint_whole(run, monkeypatch, tmp_path, config):
     settings = ["model.dropout=0.1", "stages.pictures.epochs=3"]
     whole_save = engine.Engine.save
 
-    def save_until_the_disk_is_full(self, folder):
-        whole_save(self, folder)
-        if folder.name.startswith("stage02-step000000014"):
-            raise OSError(28, "No space left on device", str(folder))
+    def save_until_the_disk_is_full(self, path):
+        runs = whole_save(self, path)
+        if path.parent.name.startswith("stage02-step000000014"):
+            raise OSError(28, "No space left on device", str(path))
+        return runs
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match="Free some space"):
         patch.setattr(engine.Engine, "save", save_until_the_disk_is_full)
         run(*settings, config=config)
-    with pytest.raises(UserError, match="was saved with ranks 1, ZeRO"):
-        run(*settings, config="zero3" if config == "zero1" else "zero1")
+    assert not list(tmp_path.glob("run/checkpoints/*.partial"))
     resumed, unbroken = run(*settings, config=config), run(*settings, config=config, out="other")
     torch.testing.assert_close(parts(resumed.model), parts(unbroken.model), atol=0, rtol=0)
     assert [line["step"] for line in resumed.metric_lines()] == list(range(1, 29))
-    assert not list(resumed.checkpoints.glob("*.partial"))
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(run):
+@pytest.mark.parametrize("file", ["rank00000.safetensors", "record.json"])
+def test_one_changed_byte_falls_back_on_the_checkpoint_before(run, tmp_path, caplog, file):
+    settings = ["stages.text.epochs=2", "stages.text.validation.patience=1"]
+    with pytest.raises(StoppedError):
+        run(*settings, stop=StopAfter(9))
+    path = tmp_path / "run/checkpoints/stage01-step000000009" / file
+    content = path.read_bytes()
+    changed = content.replace(b'"step": 9', b'"step": 8')
+    path.write_bytes(changed if changed != content else content[:-1] + bytes([content[-1] ^ 1]))
+    caplog.set_level("INFO", "trainer")
+    resumed = run(*settings)
+    assert "Resuming from" in caplog.text and "stage01-step000000007" in caplog.text
+    assert (resumed.checkpoints / "damaged-stage01-step000000009").is_dir()
+    unbroken = run(*settings, out="other")
+    torch.testing.assert_close(parts(resumed.model), parts(unbroken.model), atol=0, rtol=0)
+
+
+def test_a_loss_that_stays_not_finite_stops_the_run(run):
+    settings = ["stages.pictures.tasks.caption.batch=2", "stages.text.max_steps=1"]
+    with poisoned(["nan"] * 9 + ["none"] + ["nan"] * 9):
+        run(*settings, out="recovers")
+    with poisoned(["nan"] * 10), pytest.raises(UserError, match="not finite in 10 steps in a row"):
+        run(*settings, out="persists")
     with pytest.raises(UserError, match=r"Lower stages\.text\.optimizer\.learning_rate"):
         run("stages.text.optimizer.learning_rate=1e30")
+
+
+@pytest.mark.parametrize(("steps", "words"), [(20, "10 steps in a row"), (3, "has diverged")])
+def test_self_critical_training_that_diverges_says_so(run, steps, words):
+    stage = f"""stages=[{{name: s, tasks: {{self_critical: {{batch: 2}}}}, max_steps: {steps},
+        optimizer: {{learning_rate: 1e30}}, validation: {{monitor: CIDEr, beam: 2}}}}]"""
+    with pytest.raises(UserError, match=words):
+        run(stage)
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_activation_checkpointing_changes_no_bit_with_dropout_and_sampling(run, decoder):
+    stages = """stages=[{name: c, max_steps: 3, tasks: {self_critical: {batch: 4}, caption: {}},
+        optimizer: {learning_rate: 0.01}}]"""
+    settings = [stages, f"model.decoder={decoder}", "model.dropout=0.3", "model.lstm_dropout=0.3"]
+    settings.append(f"running.deterministic={decoder == 'transformer'}")
+    lean = run(*settings, "running.activation_checkpointing=true", out="lean")
+    torch.testing.assert_close(parts(lean.model), parts(run(*settings).model), atol=0, rtol=0)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_a_server_that_never_answers_holds_no_training_up(run, monkeypatch, caplog):
+    monkeypatch.setitem(tracking.SECONDS_TO_FINISH, "FINISHED", 0.1)
+    before = set(threading.enumerate())
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "600")
+        assert run().model.is_dir()
+        assert "mlflow is not up to date" in caplog.text
+        assert "Cannot log" not in caplog.text  # Its first request is still open.
+    for thread in set(threading.enumerate()) - before:
+        if "_work" in thread.name:
+            thread.join()
 
 
 def test_metrics_reach_mlflow_once_its_store_is_back(run, monkeypatch, tmp_path, caplog):

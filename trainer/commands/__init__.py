@@ -18,6 +18,7 @@ from trainer.commands import (
     bench,
     caption,
     curves,
+    drill,
     evaluate,
     explain,
     inspect,
@@ -40,6 +41,7 @@ COMMANDS = (
     pointing,
     curves,
     bench,
+    drill,
 )
 
 

@@ -29,6 +29,16 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
+def add_deepspeed_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--deepspeed_config",
+        "--deepspeed-config",
+        metavar="NAME|FILE",
+        default="zero2",
+        help="zero1, zero2, zero3, zero3_offload or a JSON file (default: %(default)s)",
+    )
+
+
 def add_decoding(parser: argparse.ArgumentParser, n_best: bool = True) -> None:
     add_device(parser)
     group = parser.add_argument_group("decoding (the defaults are stored with the model)")

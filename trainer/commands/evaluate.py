@@ -17,7 +17,7 @@ from trainer.commands.common import (
     decoding_options,
     scores_report,
 )
-from trainer.inference.locations import find_model, read_config
+from trainer.inference.locations import data_of_run, find_model, read_config
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "models", metavar="MODEL", type=Path, nargs="+", help="several form an ensemble"
     )
     add_decoding(parser, n_best=False)
-    parser.add_argument("--data", type=parse_place, required=True, help="a folder or URL of shards")
+    parser.add_argument("--data", type=parse_place, help="shards (default: those of the RUN)")
     parser.add_argument("--split", default="test", help="default: %(default)s")
     parser.add_argument(
         "--out",
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    dataset = Dataset(arguments.data)
+    dataset = Dataset(arguments.data or data_of_run(arguments.models[0]))
     for path in arguments.models:
         extractor = read_config(find_model(path, "caption"))["extractor"]
         require_same(extractor, dataset.extractor, dataset.name)

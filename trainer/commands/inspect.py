@@ -93,7 +93,7 @@ def _describe_run(path: Path) -> dict[str, Any]:
     return {
         "kind": "run",
         "finished": folder.model.is_dir(),
-        "data": record.get("data") or "the generated scenes",
+        "data": next((name for name, _ in record["inputs"]["data"]), "the generated scenes"),
         "training_text": record["survey"],
         "finished_stages": record["stages"],
         "last_step": lines[-1] if lines else None,

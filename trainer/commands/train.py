@@ -9,8 +9,9 @@ from typing import Any
 
 from data_shards.errors import UserError
 from data_shards.storage import parse_place
-from trainer.commands.common import Report, count, scores_text
+from trainer.commands.common import Report, add_deepspeed_config, count, scores_text
 from trainer.training.launch import count_ranks, launch_ranks, was_launched
+from trainer.training.signals import WARNING, StopRequest, telling_status
 
 SAMPLES_PRINTED = 5
 
@@ -20,9 +21,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--recipe",
         metavar="NAME|FILE",
-        help="a shipped recipe or a YAML file (default: flickr8k with --data, else scenes)",
+        help="a shipped recipe or a YAML file (default: finetune with --from, flickr8k with "
+        "--data, else scenes)",
     )
     add("--data", type=parse_place, help="a folder or URL of shards (default: generated scenes)")
+    add(
+        "--text",
+        metavar="DATA",
+        type=parse_place,
+        action="append",
+        default=[],
+        help="more sentences for the text tasks, from `paracap shards --text`; may be repeated",
+    )
+    add("--from", dest="start", metavar="MODEL", type=Path, help="start from a trained model")
     add("--out", metavar="RUN", type=Path, help="the run's folder (default: runs/RECIPE)")
     add(
         "--set",
@@ -31,41 +42,79 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="change a key of the recipe, such as stages.caption.epochs=3",
     )
-    add(
-        "--deepspeed_config",
-        "--deepspeed-config",
-        metavar="NAME|FILE",
-        default="zero2",
-        help="zero1, zero2, zero3, zero3_offload or a JSON file (default: %(default)s)",
-    )
+    add_deepspeed_config(parser)
     add("--ranks", type=count, help="processes on this machine (default: one a GPU, or one)")
+    add("--dry-run", action="store_true", help="only print the stages, steps and memory")
     add("--local_rank", type=int, help=argparse.SUPPRESS)  # DeepSpeed's launcher passes it.
 
 
 def run(arguments: argparse.Namespace) -> Report | None:
+    stop = StopRequest()
+    # A scheduler's warning must not kill a training that is still starting, or already ending.
+    with stop.catching([WARNING]):
+        return _run(arguments, stop)
+
+
+def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     from trainer.recipes import load_recipe
 
-    name = arguments.recipe or ("flickr8k" if arguments.data else "scenes")
-    out = arguments.out or Path("runs", Path(name).stem)
+    usual = "finetune" if arguments.start else "flickr8k" if arguments.data else "scenes"
+    name = arguments.recipe or usual
+    if arguments.dry_run:
+        return _dry_run(arguments, load_recipe(name, arguments.set))
     if not was_launched():
         load_recipe(name, arguments.set)  # A misspelt key should not cost a launch.
         if (ranks := count_ranks(arguments.ranks)) > 1:
-            sys.exit(launch_ranks(ranks, arguments.words[1:]))
+            sys.exit(launch_ranks(ranks, arguments.words[1:], stop))
     elif arguments.ranks not in (None, int(os.environ["WORLD_SIZE"])):
         raise UserError("The launcher sets the number of ranks here. Leave --ranks out.")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # Or a lost rank prints C++ stacks.
 
     from trainer.training.world import join_world
 
-    with join_world() as world:
+    with telling_status(), join_world() as world:
         recipe = world.on_main(lambda: load_recipe(name, arguments.set))
         from trainer.training.train import train
 
-        report = train(recipe, arguments.data, out, arguments.deepspeed_config, world)
+        out = arguments.out or Path("runs", Path(name).stem)
+        report = train(recipe, _inputs(arguments), out, arguments.deepspeed_config, world, stop)
     return Report(report, _closing_words(report, not arguments.data)) if world.is_main else None
 
 
+def _inputs(arguments: argparse.Namespace) -> Any:
+    from trainer.training.inputs import Inputs
+
+    return Inputs(arguments.data, arguments.text, arguments.start)
+
+
+def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
+    from trainer.training.forecast import forecast
+
+    if was_launched() and os.environ["RANK"] != "0":
+        return None
+    ranks = arguments.ranks or int(os.environ.get("WORLD_SIZE", 0)) or count_ranks(None)
+    report = forecast(recipe, _inputs(arguments), arguments.deepspeed_config, ranks)
+    lines = [f"{ranks} rank(s), ZeRO {report['zero']}, {report['precision']}"]
+    for stage in report["stages"]:
+        mix = " + ".join(f"{task} (batch {size})" for task, size in stage["batches"].items())
+        sizes = {part: f"{size / 2**20:,.1f} MiB" for part, size in stage["bytes_per_rank"].items()}
+        total = sizes.pop("total")
+        lines += [
+            f"\nStage {stage['name']}: {mix}",
+            f"  {stage['steps']:,} steps, {stage['steps_per_epoch']:,} an epoch, "
+            f"each of {stage['passes']} pass(es)",
+            f"  {stage['parameters']:,} parameters",
+            f"  about {total} a rank, beside the libraries and ZeRO's buckets:",
+            *(
+                f"    {part:<12}{size:>14}{', on the host' * (part in stage['offloaded'])}"
+                for part, size in sizes.items()
+            ),
+        ]
+    return Report(report, "\n".join(lines))
+
+
 def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
-    run, data = shlex.quote(report["run"]), shlex.quote(report["data"])
+    run = shlex.quote(report["run"])
     lines, following = [""], []
     if samples := report["samples"][:SAMPLES_PRINTED]:
         lines.append(f"Captions of unseen pictures ({report['split']} split):")
@@ -76,7 +125,7 @@ def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
         lines += [scores_text(report["scores"]), ""]
         scene = Path(report["data"]).parent / "pictures" / samples[0]["file"]
         photo = shlex.quote(str(scene)) if on_scenes else "PHOTO"
-        following += [f"paracap caption {run} {photo}", f"paracap evaluate {run} --data {data}"]
+        following += [f"paracap caption {run} {photo}", f"paracap evaluate {run}"]
     else:
         following.append(f'paracap paraphrase {run} "SENTENCE"')
     following.append("mlflow ui")

@@ -24,10 +24,14 @@ def sample(
     """`count` independent samples for each source."""
 
     def draw(log_p: Tensor) -> Tensor:
+        shares = (log_p / temperature).softmax(1)
+        if torch.are_deterministic_algorithms_enabled():  # A GPU's cumsum is not.
+            return (shares / torch.empty_like(shares).exponential_(generator=generator)).argmax(1)
         # One random number a row; torch.multinomial draws one for every word.
-        sums = (log_p / temperature).softmax(1).cumsum(1)
+        sums = shares.cumsum(1)
         points = 1 - torch.rand(len(sums), 1, generator=generator, device=sums.device)
-        return torch.searchsorted(sums, points * sums[:, -1:])[:, 0]
+        chosen = torch.searchsorted(sums, points * sums[:, -1:])[:, 0]
+        return chosen.clamp_(max=sums.shape[1] - 1)  # For NaN, which the loss will show.
 
     return _roll_out(state, rules, count, draw)
 
@@ -55,6 +59,7 @@ def _roll_out(
             kept = going.repeat_interleave(count).nonzero()[:, 0]
             state.select(kept, going.nonzero()[:, 0])
             rows, tokens = rows[kept], tokens[kept]
+    written[:, -1] = EOS
     found = [
         Hypothesis(ids[: ids.index(EOS)], log_probability)
         for ids, log_probability in zip(written.tolist(), sums.tolist(), strict=True)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import torch
 
+from data_shards.errors import UserError
 from data_shards.records import Regions
 from trainer.decoding.beam import beam_search
 from trainer.decoding.ensemble import EnsembleState
@@ -97,4 +98,9 @@ def _generate(
     for batch in batches:
         sources = [to_device(source, device) for source in batch]
         for found in search(networks, sources, decoding, generator, allow_unknown):
+            if not found:
+                raise UserError(
+                    "The model's probabilities are not finite: its training has diverged. Train "
+                    "with a lower learning rate."
+                )
             yield [Candidate(tokenizer.decode(h.tokens), h.log_probability) for h in found]

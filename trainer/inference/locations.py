@@ -7,6 +7,7 @@ from typing import Any
 
 from data_shards.errors import UserError
 from data_shards.files import read_versioned
+from data_shards.storage import Place, parse_place
 
 log = logging.getLogger(__name__)
 
@@ -14,6 +15,8 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 FORMAT, VERSION = "paracap-model", 1
 RUN_RECORD = "run.json"
+RUN_FORMAT, RUN_VERSION = "paracap-run", 1
+SCENES = "scenes"
 FINAL_MODEL = "model"
 STAGE_MODELS = "stages"
 PARAPHRASER = "paraphraser"
@@ -22,6 +25,18 @@ PARAPHRASER = "paraphraser"
 def read_config(folder: Path) -> dict[str, Any]:
     fix = "Name a model folder, or a run that `paracap train` made."
     return read_versioned(folder / CONFIG, FORMAT, VERSION, fix)
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    fix = "Name a run that `paracap train` made, or a new folder for one."
+    return read_versioned(folder / RUN_RECORD, RUN_FORMAT, RUN_VERSION, fix)
+
+
+def data_of_run(path: Path) -> Place:
+    if not (path / RUN_RECORD).is_file():
+        raise UserError(f"{path} is no run, and so names no data. Give --data.")
+    given = read_run(path)["inputs"]["data"]
+    return parse_place(given[0][0]) if given else path / SCENES / "shards"
 
 
 def stage_folder(run: Path, number: int, name: str) -> Path:
@@ -36,8 +51,8 @@ def is_model_or_run(path: Path) -> bool:
     return (path / CONFIG).is_file() or (path / RUN_RECORD).is_file()
 
 
-def find_model(path: Path, task: str) -> Path:
-    """The model in a MODEL or RUN folder that was last trained on `task`."""
+def find_model(path: Path, task: str | None) -> Path:
+    """The model in a MODEL or RUN folder that was last trained on `task`, or on any."""
     if (path / FINAL_MODEL / CONFIG).is_file():
         path = path / FINAL_MODEL
     unfinished = (path / RUN_RECORD).is_file()
@@ -47,10 +62,13 @@ def find_model(path: Path, task: str) -> Path:
     else:
         folders = [path, path / PARAPHRASER] if (path / PARAPHRASER).is_dir() else [path]
     for folder in folders:
-        if can_do(read_config(folder).get("tasks", ()), task):
+        trained = read_config(folder).get("tasks", ())
+        if task is None or can_do(trained, task):
             if unfinished:
                 log.warning(f"{path} is unfinished, so its best model so far is used: {folder}")
             return folder
     if unfinished:
-        raise UserError(f"{path} has no {task} model yet. Let its training go on first.")
+        raise UserError(
+            f"{path} has no {task or 'trained'} model yet. Let its training go on first."
+        )
     raise UserError(f"{path} was not trained on the {task} task. Train a recipe that has it.")

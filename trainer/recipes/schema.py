@@ -111,6 +111,12 @@ class LikelihoodSettings(TaskSettings):
     )
 
 
+class TextSettings(LikelihoodSettings):
+    source: Literal["both", "captions", "text"] = Field(
+        default="both", description="The captions of `--data`, the corpora of `--text`, or both."
+    )
+
+
 class ConstraintSettings(Section):
     text_encoder: str | None = Field(
         default=None,
@@ -170,8 +176,8 @@ class SelfCriticalSettings(TaskSettings):
 class Tasks(Section):
     caption: CaptionSettings | None = None
     self_critical: SelfCriticalSettings | None = None
-    paraphrase: LikelihoodSettings | None = None
-    reconstruction: LikelihoodSettings | None = None
+    paraphrase: TextSettings | None = None
+    reconstruction: TextSettings | None = None
 
     def chosen(self) -> dict[str, TaskSettings]:
         return {name: settings for name, settings in self if settings is not None}
@@ -257,11 +263,22 @@ class Stage(Section):
 
 
 class RunningSettings(Section):
-    """What changes no weight, and so may change when a run resumes."""
+    """What is no part of the method, and so may change when a run resumes."""
 
     log_every_steps: Count = Field(default=20, description="Steps to a line of `metrics.jsonl`.")
     save_every_minutes: Positive = Field(default=10.0, description="Also after every validation.")
-    keep_checkpoints: Count = Field(default=2, description="The newest ones.")
+    keep_checkpoints: Annotated[int, Field(ge=2)] = Field(
+        default=2, description="The newest ones; at least two, in case one is damaged."
+    )
+    hang_minutes: Annotated[float, Field(gt=0, le=25)] = Field(
+        default=5.0, description="The job ends when no rank has moved for this long."
+    )
+    activation_checkpointing: bool = Field(
+        default=False, description="Save memory: run each block again in the backward pass."
+    )
+    deterministic: bool = Field(
+        default=False, description="Use torch's repeatable kernels, for exact resumes on a GPU."
+    )
     report_split: str = Field(
         default="val", description="The split that is scored when training ends."
     )

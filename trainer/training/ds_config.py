@@ -90,6 +90,10 @@ def load_settings(name: str, device: torch.device) -> DeepSpeedSettings:
     for key in (_ACCUMULATION, _MICRO_BATCH):
         if type(written.get(key, 1)) is not int or written.get(key, 1) < 1:
             raise UserError(f"{path}: '{key}' is {written[key]!r}. It must be a count above 0.")
+    for key in ("offload_optimizer", "offload_param"):
+        offload = written.get("zero_optimization", {}).get(key)
+        if isinstance(offload, dict) and offload.get("device") == "nvme":
+            raise UserError(f'{path}: {key} to NVMe cannot be checkpointed. Offload to "cpu".')
     for key, owner in _RECIPE_OWNS.items():
         if key in written:
             log.warning(f"{path} sets '{key}', but the recipe's stages.*.{owner} wins.")

@@ -1,22 +1,23 @@
 """The shards of the generated scenes, made as a user's are: from picture files and captions."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 from data_shards.extractors import SCENE_EXTRACTOR, ExtractorOptions, build_extractor
 from data_shards.manifest import MANIFEST, read_manifest
 from data_shards.readers import read_captions
-from data_shards.scenes import write_scenes
+from data_shards.scenes import SPLIT_SIZES, write_scenes
 from data_shards.writer import ShardOptions, write_shards
 
 log = logging.getLogger(__name__)
 
 
-def scene_shards(folder: Path) -> Path:
+def scene_shards(folder: Path, sizes: Mapping[str, int] = SPLIT_SIZES) -> Path:
     shards, pictures = folder / "shards", folder / "pictures"
     if not (shards / MANIFEST).exists() or not read_manifest(shards, unfinished=True).complete:
-        log.info(f"No --data was given, so scenes are generated in {folder}.")
-        captions = read_captions([write_scenes(pictures)])
+        log.info(f"Generating the built-in scenes in {folder}.")
+        captions = read_captions([write_scenes(pictures, sizes)])
         write_shards(
             captions,
             pictures,

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -21,13 +22,22 @@ from trainer.models.packing import to_device
 from trainer.recipes.schema import OptimizerSettings
 from trainer.tasks.base import Batch, Task
 from trainer.training.ds_config import DeepSpeedSettings
+from trainer.training.fragments import Runs, count_updates, read_fragments, write_fragments
 from trainer.training.optimizers import build_optimizer
+from trainer.training.recomputation import recompute_blocks
 from trainer.training.world import World
 from trainer.training.zero_internals import (
+    check_gradients,
     disable_shared_memory_op,
     mend_loss_scaling,
-    save_without_hanging,
     skip_needless_copies,
+)
+from trainer.training.zero_state import (
+    inner_optimizer,
+    loss_scale,
+    own_fragments,
+    set_loss_scale,
+    spread_masters,
 )
 
 
@@ -66,6 +76,12 @@ def prepare_deepspeed(settings: DeepSpeedSettings) -> None:
         raise UserError(f"DeepSpeed refuses {settings.source}: {error}") from None
 
 
+def _decoder_of(model: JointModel) -> JointModel:
+    """A copy without the other parts."""
+    left_out = {id(part): None for name, part in model.named_children() if name != "decoder"}
+    return copy.deepcopy(model, left_out)
+
+
 class Engine:
     """It takes `model` over: under ZeRO 3, read the weights through `copy_weights_to` alone."""
 
@@ -77,12 +93,15 @@ class Engine:
         settings: DeepSpeedSettings,
         micro_batches: int,
         world: World,
+        recompute: bool = False,
     ) -> None:
         self._world = world
         self.terms = [term for task in tasks for term in task.terms]
         # Ranks generate for different numbers of steps, which split weights do not allow.
         split = settings.zero_stage == 3 and any(task.generates for task in tasks)
-        self._whole = copy.deepcopy(model).to(world.device) if split else None
+        self._whole = _decoder_of(model).to(world.device) if split else None
+        if recompute:
+            recompute_blocks(model)
         self._module = _AllTasks(model, self._whole or model, tasks).to(world.device).train()
         self._engine: Any = deepspeed.initialize(
             model=self._module,
@@ -90,6 +109,7 @@ class Engine:
             config=settings.for_engine(micro_batches, optimizer.clip),
         )[0]
         mend_loss_scaling(self._engine.optimizer, settings.written.get("fp16", {}))
+        check_gradients(self._engine.optimizer)
         skip_needless_copies(self._engine.optimizer, world.size)
         if self._whole is not None:
             self._whole.to(next(self._module.parameters()).dtype)
@@ -100,8 +120,11 @@ class Engine:
         counts: Mapping[str, float],
         weights: Mapping[str, float],
         learning_rate: float,
-    ) -> Tensor:
-        """One update. `counts` are over all ranks and passes. Returns this rank's sums by term."""
+    ) -> dict[str, float] | None:
+        """One update. `counts`, and the sums by term that it returns, are over all ranks.
+
+        If a loss or a gradient is not finite, no rank updates anything, and it returns None.
+        """
         for group in self._engine.optimizer.param_groups:
             group["lr"] = learning_rate
         if self._whole is not None:
@@ -110,12 +133,30 @@ class Engine:
         undo = self._world.size * len(passes)
         factors = {term: undo * weight / (counts[term] or 1) for term, weight in weights.items()}
         totals = torch.zeros(len(self.terms), device=self._world.device)
-        for batches in passes:
+        for number, batches in enumerate(passes):
+            if number:
+                self._engine.step()  # It only counts the pass before.
             sums = self._engine([to_device(batch, self._world.device) for batch in batches])
             self._engine.backward(sum(sums[term] * factor for term, factor in factors.items()))
-            self._engine.step()
             totals += torch.stack([sums[term].detach() for term in self.terms])
-        return totals
+        shared = self._world.sum(totals)
+        applied = self._update(all(map(math.isfinite, shared)))
+        return dict(zip(self.terms, shared, strict=True)) if applied else None
+
+    def _update(self, finite: bool) -> bool:
+        engine, scale = self._engine, loss_scale(self._engine).get("cur_scale")
+        inner = inner_optimizer(engine)
+        if engine.optimizer is inner and scale is None:  # Then nothing else checks the gradient.
+            gradients = [p.grad.sum() for p in self._module.parameters() if p.grad is not None]
+            finite = finite and bool(torch.stack(gradients).sum().isfinite())
+        if not finite:  # DeepSpeed must still end the step, to clear its gradients.
+            vars(inner)["step"] = lambda: None
+        engine.step()
+        if not finite:
+            del vars(inner)["step"]
+        # An overflow that lowers the loss scale is fp16's normal course, and no fault.
+        lowered = loss_scale(engine).get("cur_scale") != scale
+        return finite and (engine.was_step_applied() or lowered)
 
     @torch.no_grad()
     def copy_weights_to(self, plain: JointModel, part: str = "") -> None:
@@ -125,11 +166,21 @@ class Engine:
                 whole = safe_get_full_fp32_param(parameter)
                 plain.get_parameter(name).copy_(parameter if whole is None else whole)
 
-    def save(self, folder: Path) -> None:
-        save_without_hanging(self._engine, folder)
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint needs beside the fragments. It is the same on all ranks."""
+        updates = count_updates(inner_optimizer(self._engine))
+        return {"updates": updates, "loss_scale": loss_scale(self._engine)}
 
-    def load(self, folder: Path) -> None:
-        self._engine.load_checkpoint(str(folder.parent), tag=folder.name)
+    def save(self, path: Path) -> Runs:
+        copied = self._engine.zero_optimization_stage() == 0 and not self._world.is_main
+        fragments = [] if copied else own_fragments(self._engine)
+        return write_fragments(path, fragments, inner_optimizer(self._engine))
+
+    def load(self, files: Mapping[Path, Runs], state: dict[str, Any]) -> None:
+        fragments, optimizer = own_fragments(self._engine), inner_optimizer(self._engine)
+        self._world.gather(lambda: read_fragments(files, fragments, optimizer, state["updates"]))
+        spread_masters(self._engine)
+        set_loss_scale(self._engine, state["loss_scale"])
 
     def close(self) -> None:
         self._engine.destroy()

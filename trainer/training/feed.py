@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from data_shards.dataset import Split
-from data_shards.order import share, step_positions, steps_per_epoch
+from data_shards.order import rank_positions, share, step_positions, steps_per_epoch
 from data_shards.seeds import derive_seed
 from trainer.tasks.base import Batch, Task
 from trainer.training.world import World
@@ -17,6 +17,7 @@ Passes = list[list[Batch]]  # For each pass of gradient accumulation, a batch of
 class Stream:
     task: Task
     split: Split
+    val: Split
     batch: int
     seed: int
 
@@ -26,7 +27,7 @@ class Stream:
 
     def batches(self, step: int, rank: int, ranks: int, passes: int) -> list[Batch]:
         epoch, positions = step_positions(step, len(self.split), self.batch)
-        ours = share(positions, rank, ranks)
+        ours = rank_positions(positions, rank, ranks)
         samples = self.split.shuffled(self.seed, epoch, ours, self.task.reads_pictures)
         seed = derive_seed(self.seed, step)
         return [self.task.prepare(share(samples, part, passes), seed) for part in range(passes)]
@@ -45,11 +46,11 @@ class Feed:
 
     def get(self, step: int) -> Passes:
         # On a CPU every core computes, and a reading thread would only hold one of them up.
-        if self._world.device.type == "cpu":
+        if self._world.device.type == "cpu" and not any(s.split.is_remote for s in self._streams):
             return self._load(step)
         current = self._ahead.get(step) or self._reader.submit(self._load, step)
         self._ahead = {step + 1: self._reader.submit(self._load, step + 1)}
         return current.result()
 
     def close(self) -> None:
-        self._reader.shutdown(cancel_futures=True)
+        self._reader.shutdown(wait=False, cancel_futures=True)

@@ -12,11 +12,11 @@ from pathlib import Path
 from types import FrameType
 
 from data_shards.errors import UserError
-from trainer.training.stopping import StopSignals
+from trainer.training.signals import OUR_LAUNCHER, SIGNALS, WARNING, StopRequest
 
 log = logging.getLogger(__name__)
 
-SECONDS_TO_FOLLOW = 10  # For the other ranks, once one has failed.
+SECONDS_TO_FOLLOW = 15  # For the other ranks, once one has failed.
 
 
 def was_launched() -> bool:
@@ -42,26 +42,30 @@ def count_ranks(wanted: int | None) -> int:
     return wanted or max(gpus, 1)
 
 
-def launch_ranks(ranks: int, arguments: Sequence[str]) -> int:
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def rank_variables(rank: int, ranks: int, port: int) -> dict[str, str]:
+    """For a training on this machine alone."""
+    numbers = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_SIZE": ranks}
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    return meeting | {name: str(number) for name, number in numbers.items()}
+
+
+def launch_ranks(ranks: int, arguments: Sequence[str], stop: StopRequest) -> int:
     """Run the ranks on this machine, and return their status.
 
     DeepSpeed's launcher would drop SIGUSR1, and kill a rank that takes over 30 s to save.
     """
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    shared = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": port,
-        "WORLD_SIZE": ranks,
-        "LOCAL_SIZE": ranks,
-    }
+    port = free_port()
     command = [sys.executable, "-u", str(Path(__file__).parent.parent / "main.py"), *arguments]
     children = []
+    signal.pthread_sigmask(signal.SIG_BLOCK, [WARNING])  # It would kill a rank that is starting.
     for rank in range(ranks):
-        own = {
-            name: str(value) for name, value in {**shared, "RANK": rank, "LOCAL_RANK": rank}.items()
-        }
+        own = rank_variables(rank, ranks, port) | {OUR_LAUNCHER: str(os.getpid())}
         children.append(subprocess.Popen(command, env=os.environ | own))
 
     def pass_on(number: int, frame: FrameType | None) -> None:
@@ -69,8 +73,11 @@ def launch_ranks(ranks: int, arguments: Sequence[str]) -> int:
             for child in children:
                 child.send_signal(number)
 
-    for number in StopSignals.SIGNALS:
+    for number in SIGNALS:
         signal.signal(number, pass_on)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [WARNING])
+    if stop.signalled:
+        pass_on(WARNING, None)
     while None in (statuses := [child.poll() for child in children]) and not any(statuses):
         time.sleep(0.1)
     deadline = time.monotonic() + SECONDS_TO_FOLLOW

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 import time
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 
 from data_shards.dataset import Dataset
-from data_shards.errors import SharedError, UserError
+from data_shards.errors import UserError
 from data_shards.progress import Progress
 from data_shards.seeds import derive_seed
 from trainer.inference.locations import can_do
@@ -21,22 +20,20 @@ from trainer.training.checkpoints import Checkpoints
 from trainer.training.ds_config import DeepSpeedSettings
 from trainer.training.engine import Engine
 from trainer.training.feed import Feed, Passes
-from trainer.training.meter import Meter
+from trainer.training.meter import Speedometer, Tally
 from trainer.training.optimizers import schedule_factor
 from trainer.training.plan import StagePlan
 from trainer.training.previews import draw_previews
 from trainer.training.run_folder import RunFolder
-from trainer.training.stopping import EarlyStopping, StopSignals
-from trainer.training.validation import validate
+from trainer.training.signals import StoppedError, StopRequest
+from trainer.training.stopping import EarlyStopping
+from trainer.training.validation import diverged, validate
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
 
 SHOWN = ("loss", "reward", "reconstruction", "Bleu_4", "CIDEr")
-
-
-class StoppedError(SharedError):
-    """A signal ended the training, after a save."""
+MOST_SKIPPED_IN_A_ROW = 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ class Surroundings:
     deepspeed: DeepSpeedSettings
     checkpoints: Checkpoints
     world: World
+    stop: StopRequest
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,8 @@ class StageLoop:
         steps_before: int,
         around: Surroundings,
     ) -> None:
-        """`model` has the first weights. It stays a plain copy, for validation and export."""
+        """`model` has the first weights. It stays a plain copy on the host, for validation."""
         self._plan, self._model, self._around = plan, model, around
-        self._val = around.dataset.split("val", stop=plan.stage.validation.images)
         self._steps_before, self._world = steps_before, around.world
         largest = max(stream.batch for stream in plan.streams)
         self._passes = around.deepspeed.micro_batches(largest, self._world.size)
@@ -86,9 +83,10 @@ class StageLoop:
             around.deepspeed,
             self._passes,
             self._world,
+            around.recipe.running.activation_checkpointing,
         )
-        self._meter = Meter(self._engine.terms, self._world)
-        self._step, self._stopping = 0, EarlyStopping()
+        self._tally, self._speed = Tally(), Speedometer()
+        self._step, self._skipped_in_a_row, self._stopping = 0, 0, EarlyStopping()
         self._saved_step, self._saved_at = 0, time.monotonic()
         self._summary = ""
 
@@ -99,21 +97,20 @@ class StageLoop:
         with (
             closing(self._engine),
             closing(Feed(self._plan.streams, self._passes, self._world)) as feed,
-            StopSignals() as signals,
             Progress(stage.name, self._plan.steps, "steps", self._step) as progress,
         ):
-            self._meter.restart()
+            self._speed = Speedometer()
             while self._step < self._plan.steps:
                 if self._stopping.is_exhausted(stage.validation.patience):
                     log.info(f"{stage.name}: {stage.validation.monitor} has stopped improving.")
                     break
-                self._take_step(feed, signals)
+                self._take_step(feed)
                 progress.advance(note=self._summary)
         return self._step
 
-    def _take_step(self, feed: Feed, signals: StopSignals) -> None:
+    def _take_step(self, feed: Feed) -> None:
         plan, stage, recipe = self._plan, self._plan.stage, self._around.recipe
-        passes, agreed = self._load_and_agree(feed, signals)
+        passes, agreed = self._load_and_agree(feed)
         if agreed.stop or agreed.save:
             self._save()
         if agreed.stop:
@@ -127,14 +124,19 @@ class StageLoop:
         factor = schedule_factor(stage.schedule, self._step, plan.steps, plan.epoch_steps)
         learning_rate = stage.optimizer.learning_rate * factor
         sums = self._engine.step(passes, agreed.counts, plan.factors(self._step), learning_rate)
-        self._meter.add(sums, agreed.counts, agreed.tokens)
         self._step += 1
+        self._speed.add(agreed.tokens)
+        if sums is None:
+            self._note_skipped()
+        else:
+            self._tally.add(sums, agreed.counts)
+            self._skipped_in_a_row = 0
         every = stage.validation.every_steps or plan.epoch_steps
         validating = self._step % every == 0 or self._step == plan.steps
         if validating or self._step % recipe.running.log_every_steps == 0:
             self._log(learning_rate, validating)
 
-    def _load_and_agree(self, feed: Feed, signals: StopSignals) -> tuple[Passes, _Agreement]:
+    def _load_and_agree(self, feed: Feed) -> tuple[Passes, _Agreement]:
         passes: Passes = []
         fault = None
         try:
@@ -146,9 +148,11 @@ class StageLoop:
         counts = [sum(batch.counts.get(term, 0) for batch in batches) for term in terms]
         minutes = (time.monotonic() - self._saved_at) / 60
         due = minutes >= self._around.recipe.running.save_every_minutes
-        ours = [*counts, sum(batch.tokens for batch in batches), signals.received, due, bool(fault)]
-        shared = self._world.sum(torch.tensor(ours, dtype=torch.float64)).tolist()
-        *counts, tokens, stop, save, faults = shared
+        flags = [self._around.stop.made, due, bool(fault)]
+        ours = [*counts, sum(batch.tokens for batch in batches), *flags]
+        *counts, tokens, stop, save, faults = self._world.sum(
+            torch.tensor(ours, dtype=torch.float64)
+        )
         if faults:
             self._save()
             self._world.raise_any(fault)
@@ -160,32 +164,37 @@ class StageLoop:
             "stage": name,
             "step": self._steps_before + self._step,
             "epoch": self._step / self._plan.epoch_steps,
-            **self._meter.read(self._plan.factors(self._step - 1)),
+            **self._tally.read(self._plan.factors(self._step - 1)),
+            **self._speed.read(),
             "learning_rate": learning_rate,
             "time": time.time(),
         }
-        self._require_finite(line["loss"])
+        self._tally = Tally()
         self._summary = f"{_shown(line)}, {line['steps_per_second']:.3g} steps/s"
         if validating:
             line |= self._validate()
         self._world.on_main(lambda: self._around.run.log_metrics(line))
         if validating:
             self._save()
-        self._meter.restart()
+        self._speed = Speedometer()
 
-    def _require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            name = self._plan.stage.name
-            raise SharedError(
-                f"The loss is {loss} by step {self._step:,} of stage {name}. Lower "
-                f"stages.{name}.optimizer.learning_rate, or train in fp32, with another --out."
-            )
+    def _note_skipped(self) -> None:
+        self._tally.skipped += 1
+        self._skipped_in_a_row += 1
+        stage = self._plan.stage
+        if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
+            steps = f"{self._skipped_in_a_row} steps in a row, up to step {self._step:,}"
+            raise diverged(stage, f"The loss or its gradient is not finite in {steps}")
+        log.warning(
+            f"Step {self._step:,} of stage {stage.name} is skipped: its loss or its gradient is "
+            "not finite."
+        )
 
     def _validate(self) -> dict[str, float]:
         stage, run = self._plan.stage, self._around.run
         self._engine.copy_weights_to(self._model.network)
-        scores, samples = validate(self._model, self._plan, self._val, self._passes, self._world)
-        self._require_finite(scores.get("loss", 0.0))
+        self._model.network.to(self._world.device)
+        scores, samples = validate(self._model, self._plan, self._passes, self._world)
         monitor = stage.validation.monitor
         if not scores.get(monitor):
             instead = (
@@ -197,6 +206,7 @@ class StageLoop:
         self._world.on_main(lambda: run.write_samples(name, samples))
         if can_do(self._model.tasks, "caption"):
             self._world.on_main(lambda: draw_previews(self._model, self._around.dataset, run, name))
+        self._model.network.cpu()
         if best:
             facts = {"stage": stage.name, "step": self._step, "validation": scores}
             exported = replace(self._model, training=facts)
@@ -209,17 +219,26 @@ class StageLoop:
 
     def _save(self) -> None:
         if self._step > self._saved_step:
-            self._require_finite(self._meter.read(self._plan.factors(self._step - 1))["loss"])
-            state = {"step": self._step, "stopping": asdict(self._stopping)}
+            state = {
+                "step": self._step,
+                "skipped_in_a_row": self._skipped_in_a_row,
+                "stopping": asdict(self._stopping),
+                "tally": asdict(self._tally),
+                "engine": self._engine.state(),
+            }
             self._around.checkpoints.save(self._plan.number, self._step, self._engine.save, state)
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
     def _resume(self) -> None:
         if found := self._around.checkpoints.newest(self._plan.number):
-            folder, state = found
-            self._engine.load(folder)
+            state = found.state
+            self._engine.load(found.files, state["engine"])
             self._step = self._saved_step = state["step"]
-            self._stopping = EarlyStopping(**state["stopping"])
-            log.info(f"Resuming from {folder}.")
+            self._skipped_in_a_row = state["skipped_in_a_row"]
+            self._stopping, self._tally = (
+                EarlyStopping(**state["stopping"]),
+                Tally(**state["tally"]),
+            )
+            log.info(f"Resuming from {found.folder}.")
         last = self._steps_before + self._step
         self._world.on_main(lambda: self._around.run.forget_metrics_after(last))

@@ -1,41 +1,41 @@
 """The losses and the throughput since the last logged step."""
 
 import time
-from collections.abc import Mapping, Sequence
-
-import torch
-from torch import Tensor
-
-from trainer.training.world import World
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
-class Meter:
-    def __init__(self, terms: Sequence[str], world: World) -> None:
-        self._terms, self._world = terms, world
-        self.restart()
+@dataclass
+class Tally:
+    """Over all ranks. A checkpoint keeps it, so that a resumed run logs the same lines."""
 
-    def restart(self) -> None:
-        self._sums = torch.zeros(len(self._terms), device=self._world.device)
-        self._counts = dict.fromkeys(self._terms, 0.0)
+    sums: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, float] = field(default_factory=dict)
+    skipped: int = 0
+
+    def add(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> None:
+        for term, value in sums.items():
+            self.sums[term] = self.sums.get(term, 0.0) + value
+            self.counts[term] = self.counts.get(term, 0.0) + counts[term]
+
+    def read(self, factors: Mapping[str, float]) -> dict[str, float]:
+        means = {term: self.sums[term] / count for term, count in self.counts.items() if count}
+        losses = weigh(means, factors) if self.counts else {}
+        return {**losses, "skipped_steps": self.skipped} if self.skipped else losses
+
+
+class Speedometer:
+    def __init__(self) -> None:
         self._steps, self._tokens, self._start = 0, 0.0, time.perf_counter()
 
-    def add(self, sums: Tensor, counts: Mapping[str, float], tokens: float) -> None:
-        """`sums` are this rank's, and stay on its device; the rest is over all ranks."""
-        self._sums += sums
-        for term in self._terms:
-            self._counts[term] += counts[term]
+    def add(self, tokens: float) -> None:
         self._steps += 1
         self._tokens += tokens
 
-    def read(self, factors: Mapping[str, float]) -> dict[str, float]:
-        """All ranks must call it."""
-        sums = dict(
-            zip(self._terms, self._world.sum(self._sums.to("cpu", copy=True)).tolist(), strict=True)
-        )
+    def read(self) -> dict[str, float]:
         seconds = time.perf_counter() - self._start
-        means = {term: sums[term] / count for term, count in self._counts.items() if count}
         tokens = {"tokens_per_second": self._tokens / seconds} if self._tokens else {}
-        return {**weigh(means, factors), "steps_per_second": self._steps / seconds, **tokens}
+        return {"steps_per_second": self._steps / seconds, **tokens}
 
 
 def weigh(means: Mapping[str, float], factors: Mapping[str, float]) -> dict[str, float]:

@@ -1,22 +1,21 @@
 """What a recipe's stages come to on this data: their tasks, streams and steps."""
 
 import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from data_shards.errors import UserError
 from data_shards.seeds import derive_seed
 from trainer.inference.locations import stage_folder
-from trainer.inference.model_folder import load_model
 from trainer.models.joint import JointModel
+from trainer.models.layers import Architecture
 from trainer.recipes.schema import Recipe, Stage
 from trainer.tasks import build_task
 from trainer.tasks.base import Material
-from trainer.training.corpus import Text
 from trainer.training.feed import Stream
+from trainer.training.survey import Text
 
 log = logging.getLogger(__name__)
 
@@ -45,18 +44,29 @@ class StagePlan:
         return {term: factor for factors in by_task for term, factor in factors.items()}
 
 
-def plan_stages(recipe: Recipe, text: Text, run: Path, device: torch.device) -> list[StagePlan]:
+def architecture(recipe: Recipe, text: Text) -> Architecture:
+    features = text.corpus.dataset.extractor["feature_size"]
+    return Architecture(len(text.tokenizer), features, **recipe.model.model_dump())
+
+
+def plan_stages(
+    recipe: Recipe,
+    text: Text,
+    run: Path,
+    captions: Callable[[], Iterable[Sequence[str]]],
+    load_network: Callable[[Path], JointModel],
+) -> list[StagePlan]:
     material = Material(
         text.tokenizer,
         text.corpus.dataset.extractor["feature_size"],
         recipe.data.max_tokens,
         recipe.decoding.max_length or text.survey.usual_length,
-        lambda: (sample.captions for sample in text.corpus.pictured.texts()),
+        captions,
     )
     plans: list[StagePlan] = []
     for number, stage in enumerate(recipe.stages):
         frozen = _text_encoder(recipe, number, plans) if stage.tasks.constraint else None
-        loader = partial(_load_network, frozen, device) if frozen else None
+        loader = partial(load_network, frozen) if frozen else None
         if streams := _streams(recipe, stage, text, replace(material, text_encoder=loader)):
             folder = stage_folder(run, number, stage.name)
             plans.append(StagePlan(number, stage, streams, folder, material.max_tokens, frozen))
@@ -66,25 +76,28 @@ def plan_stages(recipe: Recipe, text: Text, run: Path, device: torch.device) -> 
             f"The recipe only paraphrases, and no training image of {text.corpus.dataset.name} "
             "gives it two captions. Add a caption stage, or captions."
         )
+    tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
+    if text.corpus.extra and all(getattr(t, "source", "captions") == "captions" for t in tasks):
+        raise UserError(
+            "No task of the recipe reads --text. Add a paraphrase or a reconstruction task, as "
+            "recipe joint has, or leave --text out."
+        )
     return plans
-
-
-def _load_network(folder: Path, device: torch.device) -> JointModel:
-    return load_model(folder, device).network
 
 
 def _streams(recipe: Recipe, stage: Stage, text: Text, material: Material) -> list[Stream]:
     streams = []
     for name, settings in stage.tasks.chosen().items():
         task = build_task(name, settings, material)
-        split = text.corpus.split_for(task.reads_pictures)
-        if not len(split) or (name == "paraphrase" and not text.survey.pairs):
+        split, source = text.corpus.training_split(settings), getattr(settings, "source", "")
+        if not len(split) or (name == "paraphrase" and not text.survey.has_pairs(source)):
             log.warning(
                 f"Stage {stage.name} leaves out its {name} task: the data has no pairs for it."
             )
         else:
             seed = derive_seed(recipe.seed, "order", stage.name, name)
-            streams.append(Stream(task, split, settings.batch, seed))
+            val = text.corpus.validation_split(settings, stage.validation.images)
+            streams.append(Stream(task, split, val, settings.batch, seed))
     return streams
 
 

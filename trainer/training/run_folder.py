@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from data_shards.errors import UserError
-from data_shards.files import read_versioned, write_json, write_text
-from trainer.inference.locations import FINAL_MODEL, RUN_RECORD
+from data_shards.files import write_json, write_text
+from trainer.inference.locations import (
+    FINAL_MODEL,
+    RUN_FORMAT,
+    RUN_RECORD,
+    RUN_VERSION,
+    SCENES,
+    read_run,
+)
 from trainer.recipes import load_recipe, recipe_text
 from trainer.recipes.documents import flatten
 from trainer.recipes.schema import Recipe
-
-FORMAT, VERSION = "paracap-run", 1
 
 
 class RunFolder:
@@ -25,33 +30,37 @@ class RunFolder:
         self.samples = path / "samples"
         self.checkpoints = path / "checkpoints"
         self.tokenizer = path / "tokenizer"
-        self.scenes = path / "scenes"
+        self.scenes = path / SCENES
         self.model = path / FINAL_MODEL
 
     def record(self) -> dict[str, Any]:
         """What the run has settled so far: its data, survey, finished stages and report."""
-        return read_versioned(self.path / RUN_RECORD, FORMAT, VERSION, "Choose another --out.")
+        return read_run(self.path)
 
     def note(self, **entries: Any) -> None:
         known = self.record() if (self.path / RUN_RECORD).exists() else {}
         write_json(
-            self.path / RUN_RECORD, {"format": FORMAT, "version": VERSION, **known, **entries}
+            self.path / RUN_RECORD,
+            {"format": RUN_FORMAT, "version": RUN_VERSION, **known, **entries},
         )
 
-    def begin(self, recipe: Recipe, data: str | None, fingerprint: str | None) -> None:
-        """Start a run, or check that this is the same one. Without `data` it is the scenes."""
+    def begin(self, recipe: Recipe, inputs: dict[str, list[list[str]]]) -> None:
+        """Start a run, or check that this is the same one. `inputs` is from `Inputs.check`."""
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
         if any(self.checkpoints.glob("stage*[0-9]")) or record.get("stages") or self.metric_lines():
             self._require_same_recipe(recipe)
-            if record["data_fingerprint"] != fingerprint:
-                raise UserError(
-                    f"{self.path} was trained on other data ({record['data'] or 'the scenes'}, as "
-                    "it was then). Give that data to resume, or choose another --out."
-                )
+            for flag, earlier in record["inputs"].items():
+                if [mark for _, mark in earlier] != [mark for _, mark in inputs[flag]]:
+                    given = " ".join(f"--{flag} {name}" for name, _ in earlier)
+                    raise UserError(
+                        f"{self.path} was trained on other data, with "
+                        f"{f'{given}, as it was then' if given else f'no --{flag}'}. Give the "
+                        "same to resume, or choose another --out."
+                    )
         else:
             self.note(stages={}, survey=None)
-        self.note(data=data, data_fingerprint=fingerprint)
+        self.note(inputs=inputs)
         write_text(self.recipe, recipe_text(recipe))
 
     def _require_same_recipe(self, recipe: Recipe) -> None:

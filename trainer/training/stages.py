@@ -2,20 +2,23 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from data_shards.seeds import derive_seed
 from trainer.inference.model_folder import TrainedModel, load_model
 from trainer.inference.options import Decoding
 from trainer.models.joint import TRANSFERS, JointModel
-from trainer.models.layers import Architecture
-from trainer.training.corpus import Text
 from trainer.training.loop import StageLoop, Surroundings
-from trainer.training.plan import StagePlan
+from trainer.training.plan import StagePlan, architecture
+from trainer.training.survey import Text
 
 log = logging.getLogger(__name__)
 
 
-def run_stages(plans: list[StagePlan], text: Text, around: Surroundings) -> None:
+def run_stages(
+    plans: list[StagePlan], text: Text, first: TrainedModel | None, around: Surroundings
+) -> None:
+    """`first` stands before the first stage, as if it were a stage's result."""
     finished: dict[str, int] = around.world.on_main(lambda: around.run.record()["stages"])
     for previous, plan in zip([None, *plans], plans, strict=False):
         name = plan.stage.name
@@ -24,10 +27,13 @@ def run_stages(plans: list[StagePlan], text: Text, around: Surroundings) -> None
             continue
         model = _fresh_model(plan, text, around)
         if previous is not None:
-            model = _take_over(model, plan, previous, around)
+            earlier = around.world.locally(partial(load_model, previous.folder, "cpu"))
+            model = _take_over(model, plan, earlier)
+        elif first is not None:  # Its text encoder, if it had one, lies in another run.
+            model = _take_over(model, plan, replace(first, constraint=None))
         mix = " + ".join(f"{stream.task.name} (batch {stream.batch})" for stream in plan.streams)
         frozen = f", constrained by {plan.text_encoder.name}" if plan.text_encoder else ""
-        transfer = f", transfer {plan.stage.transfer}" if previous else ""
+        transfer = f", transfer {plan.stage.transfer}" if previous or first else ""
         log.info(f"Stage {name}: {mix}{frozen}, {plan.steps:,} steps{transfer}.")
         finished[name] = StageLoop(plan, model, sum(finished.values()), around).run()
         around.world.on_main(lambda: around.run.note(stages=finished))
@@ -35,11 +41,9 @@ def run_stages(plans: list[StagePlan], text: Text, around: Surroundings) -> None
 
 def _fresh_model(plan: StagePlan, text: Text, around: Surroundings) -> TrainedModel:
     recipe, extractor = around.recipe, around.dataset.extractor
-    shape = Architecture(
-        len(text.tokenizer), extractor["feature_size"], **recipe.model.model_dump()
-    )
+    shape = architecture(recipe, text)
     around.world.seed(derive_seed(recipe.seed, "weights", plan.stage.name))
-    network = JointModel(shape).eval().to(around.world.device)
+    network = JointModel(shape).eval()
     wanted = recipe.decoding
     decoding = Decoding(
         wanted.beam, wanted.length_penalty, wanted.max_length or text.survey.usual_length
@@ -52,10 +56,7 @@ def _fresh_model(plan: StagePlan, text: Text, around: Surroundings) -> TrainedMo
     return TrainedModel(network, text.tokenizer, extractor, decoding, tasks, constraint, {})
 
 
-def _take_over(
-    model: TrainedModel, plan: StagePlan, previous: StagePlan, around: Surroundings
-) -> TrainedModel:
-    earlier = around.world.locally(lambda: load_model(previous.folder, "cpu"))
+def _take_over(model: TrainedModel, plan: StagePlan, earlier: TrainedModel) -> TrainedModel:
     parts = TRANSFERS[plan.stage.transfer]
     for part in parts:
         weights = earlier.network.get_submodule(part).state_dict()

@@ -1,9 +1,7 @@
-"""The two reasons to stop before the last step: no more gain, and a signal."""
+"""Early stopping, and the choice of a stage's best weights."""
 
-import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import FrameType, TracebackType
 
 
 @dataclass
@@ -23,25 +21,3 @@ class EarlyStopping:
 
     def is_exhausted(self, patience: int | None) -> bool:
         return patience is not None and self.since_best >= patience
-
-
-class StopSignals:
-    """A signal only sets a flag. The loop shares it, so all ranks save at one step."""
-
-    SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-
-    def __init__(self) -> None:
-        self.received = False
-
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        self.received = True
-
-    def __enter__(self) -> "StopSignals":
-        self._earlier = {number: signal.signal(number, self._note) for number in self.SIGNALS}
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        for number, handler in self._earlier.items():
-            signal.signal(number, handler)

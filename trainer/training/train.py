@@ -1,7 +1,9 @@
 """A whole training: set up the run, take its stages in turn, export and score."""
 
 import logging
-from contextlib import ExitStack
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,66 +13,85 @@ import torch
 from data_shards.dataset import Dataset
 from data_shards.files import claim_folder
 from data_shards.storage import Place
-from data_shards.tokenizers import load_tokenizer, save_tokenizer, train_tokenizer
-from data_shards.tokenizers.base import Normalizer
+from data_shards.tokenizers import load_tokenizer, save_tokenizer
 from trainer.inference.evaluation import free_results_path, score_captioned, write_results
 from trainer.inference.locations import RUN_RECORD, can_do
-from trainer.inference.model_folder import load_model
+from trainer.inference.model_folder import TrainedModel, load_model
 from trainer.recipes.documents import flatten
 from trainer.recipes.schema import Recipe
 from trainer.training.checkpoints import Checkpoints
-from trainer.training.corpus import Corpus, Survey, Text
+from trainer.training.corpus import Corpus, unpacking
 from trainer.training.ds_config import DeepSpeedSettings, load_settings
 from trainer.training.embedded import scene_shards
 from trainer.training.engine import prepare_deepspeed
 from trainer.training.export import export
-from trainer.training.loop import StoppedError, Surroundings
-from trainer.training.plan import plan_stages
+from trainer.training.inputs import Inputs, fit_recipe, require_same_features
+from trainer.training.lease import LEASE, lease
+from trainer.training.loop import Surroundings
+from trainer.training.plan import StagePlan, plan_stages
 from trainer.training.run_folder import RunFolder
+from trainer.training.signals import SIGNALS, StoppedError, StopRequest
 from trainer.training.stages import run_stages
+from trainer.training.survey import Survey, Text, new_tokenizer, take_survey
 from trainer.training.tracking import Tracker
 from trainer.training.validation import SAMPLES_SHOWN, caption_on_all_ranks
+from trainer.training.watchdog import watching
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
 
 
 def train(
-    recipe: Recipe, data: Place | None, out: Path, config: str, world: World
+    recipe: Recipe,
+    inputs: Inputs,
+    out: Path,
+    config: str,
+    world: World,
+    stop: StopRequest | None = None,
 ) -> dict[str, Any]:
-    """Start or resume the run in `out`, on the scenes if there is no `data`. Returns its report."""
-    settings = world.on_main(lambda: load_settings(config, world.device))
-    world.gather(lambda: prepare_deepspeed(settings))
-    machine = _announce(settings, world)
-    run = RunFolder(out)
-    with ExitStack() as held:
-        data = world.on_main(lambda: _open_run(run, recipe, data, held))
-        text = _prepare_text(recipe, data, run, world)
-        plans = world.locally(lambda: plan_stages(recipe, text, out, world.device))
-        checkpoints = Checkpoints(run.checkpoints, recipe.running.keep_checkpoints, machine, world)
-        around = Surroundings(recipe, text.corpus.dataset, run, settings, checkpoints, world)
-        parameters = flatten(recipe.model_dump(exclude={"running"}))
-        parameters |= flatten(text.corpus.dataset.extractor, "extractor.")
-        tags = {**machine, "data": text.corpus.dataset.full_name, "folder": out.resolve()}
-        tracker = world.locally(lambda: Tracker(run, parameters, tags) if world.is_main else None)
-        status, scores = "FAILED", {}
-        try:
-            run_stages(plans, text, around)
-            world.on_main(lambda: export(plans, run.model))
-            report = _report(around)
-            status = "FINISHED"
-            scores = {f"final/{report['split']}/{k}": v for k, v in report["scores"].items()}
-        except (StoppedError, KeyboardInterrupt):
-            status = "KILLED"
-            raise
-        finally:
-            if tracker is not None:
-                tracker.close(status, scores)
+    """Start or resume the run in `out`, and return its report."""
+    run, stop = RunFolder(out), stop or StopRequest()
+    # The watchdog ends first: rank 0 may wait for mlflow when the others have left.
+    with ExitStack() as held, watching(world) as watchdog:
+        held.enter_context(_kernels(recipe.running.deterministic))
+        settings = world.on_main(lambda: load_settings(config, world.device))
+        world.gather(lambda: prepare_deepspeed(settings))
+        machine = _announce(settings, world)
+        first = world.locally(inputs.first_model)
+        recipe = fit_recipe(recipe, first)
+        data = world.on_main(lambda: _open_run(run, recipe, inputs, held))
+        corpus = world.locally(lambda: inputs.corpus(recipe, data))
+        world.on_main(lambda: require_same_features(first, corpus.dataset))
+        text = _prepare_text(recipe, corpus, first, run, world)
+        plans = _plan(recipe, text, run, world)
+        checkpoints = Checkpoints(run.checkpoints, recipe.running.keep_checkpoints, world)
+        around = Surroundings(recipe, corpus.dataset, run, settings, checkpoints, world, stop)
+        scores: dict[str, float] = {}
+        world.on_main(lambda: held.enter_context(_tracked(around, machine, scores)))
+        watchdog.seconds = 60 * recipe.running.hang_minutes
+        with stop.catching(SIGNALS):
+            run_stages(plans, text, first, around)
+        world.on_main(lambda: export(plans, run.model))
+        report = _report(around)
+        scores |= {f"final/{report['split']}/{k}": v for k, v in report["scores"].items()}
     return report
 
 
+@contextmanager
+def _kernels(deterministic: bool) -> Iterator[None]:
+    earlier = torch.are_deterministic_algorithms_enabled()
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        if deterministic:
+            torch.use_deterministic_algorithms(earlier)
+
+
 def _announce(settings: DeepSpeedSettings, world: World) -> dict[str, Any]:
-    """Log the set-up, and return the part of it that a checkpoint depends on."""
+    """Log the set-up, and return it."""
     precision = settings.precision
     log.info(f"Precision: {precision}.")
     log.info(
@@ -81,39 +102,62 @@ def _announce(settings: DeepSpeedSettings, world: World) -> dict[str, Any]:
     return {"ranks": world.size, "ZeRO": settings.zero_stage, "precision": precision.name + way}
 
 
-def _open_run(run: RunFolder, recipe: Recipe, data: Place | None, held: ExitStack) -> Place:
-    """Check the data before the folder is touched, and the folder before any work."""
-    name = fingerprint = None
-    if data is not None:
-        dataset = Dataset(data)
-        dataset.check_files(["train", "val", recipe.running.report_split])
-        name, fingerprint = dataset.full_name, dataset.manifest.fingerprint
-    held.enter_context(claim_folder(run.path, RUN_RECORD))
-    run.begin(recipe, name, fingerprint)
-    if data is None:
-        data = scene_shards(run.scenes)
-        Dataset(data).check_files(["train", "val", recipe.running.report_split])
+def _open_run(run: RunFolder, recipe: Recipe, inputs: Inputs, held: ExitStack) -> Place:
+    """Check the inputs before the folder is touched, and the folder before any work."""
+    found = inputs.check(recipe.running.report_split)
+    held.enter_context(claim_folder(run.path, RUN_RECORD, LEASE))
+    held.enter_context(lease(run.path))
+    run.begin(recipe, found)
+    if inputs.data is not None:
+        return inputs.data
+    data = scene_shards(run.scenes)
+    Dataset(data).check_files(["train", "val", recipe.running.report_split])
     return data
 
 
-def _prepare_text(recipe: Recipe, data: Place, run: RunFolder, world: World) -> Text:
-    corpus = world.locally(lambda: Corpus(Dataset(data), recipe.data))
-
+def _prepare_text(
+    recipe: Recipe, corpus: Corpus, first: TrainedModel | None, run: RunFolder, world: World
+) -> Text:
     def settle() -> Survey:
         if not run.record()["survey"]:
-            wanted = recipe.tokenizer
-            normalize = Normalizer(wanted.lowercase, wanted.strip_punctuation)
-            tokenizer = train_tokenizer(
-                wanted.kind, corpus.sentences(), normalize, wanted.min_count, wanted.size
-            )
+            tokenizer = first.tokenizer if first else new_tokenizer(recipe, corpus)
             save_tokenizer(tokenizer, run.tokenizer)
-            run.note(survey=asdict(corpus.survey(tokenizer)))
+            run.note(survey=asdict(take_survey(corpus, tokenizer)))
         return Survey(**run.record()["survey"])
 
     survey = world.on_main(settle)
     tokenizer = world.locally(lambda: load_tokenizer(run.tokenizer))
     survey.report(tokenizer)
     return Text(corpus, tokenizer, survey)
+
+
+def _plan(recipe: Recipe, text: Text, run: RunFolder, world: World) -> list[StagePlan]:
+    counts_words = any(s.tasks.constraint or s.tasks.self_critical for s in recipe.stages)
+    captions = unpacking(world.on_main(text.corpus.packed_captions) if counts_words else b"")
+
+    def load_network(folder: Path) -> Any:
+        return load_model(folder, world.device).network
+
+    return world.locally(lambda: plan_stages(recipe, text, run.path, captions, load_network))
+
+
+@contextmanager
+def _tracked(
+    around: Surroundings, machine: dict[str, Any], scores: dict[str, float]
+) -> Iterator[None]:
+    """`scores` are read when the block ends."""
+    parameters = flatten(around.recipe.model_dump(exclude={"running"}))
+    parameters |= flatten(around.dataset.extractor, "extractor.")
+    tags = {**machine, "data": around.dataset.full_name, "folder": around.run.path.resolve()}
+    tracker, status = Tracker(around.run, parameters, tags), "FAILED"
+    try:
+        yield
+        status = "FINISHED"
+    except (StoppedError, KeyboardInterrupt):
+        status = "KILLED"
+        raise
+    finally:
+        tracker.close(status, scores)
 
 
 def _report(around: Surroundings) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """Validation: spread over the ranks, on a plain copy of the model, and scored as one corpus."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import chain
 
 import torch
 
 from data_shards.dataset import Split
+from data_shards.errors import SharedError
 from data_shards.order import share
 from trainer.inference.evaluation import Captioned, caption_split, score_captioned
 from trainer.inference.generation import batched, from_sentences
@@ -14,6 +16,7 @@ from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
 from trainer.metrics.scoring import score_captions
 from trainer.models.packing import to_device
+from trainer.recipes.schema import Stage
 from trainer.training.feed import Stream
 from trainer.training.meter import weigh
 from trainer.training.plan import StagePlan
@@ -24,24 +27,35 @@ SAMPLES_SHOWN = 8
 Samples = list[tuple[str, str, str]]  # A source, what the model made of it, and a reference.
 
 
+def diverged(stage: Stage, sign: str) -> SharedError:
+    return SharedError(
+        f"{sign} of stage {stage.name}. Lower stages.{stage.name}.optimizer.learning_rate, or "
+        "train in fp32, with another --out."
+    )
+
+
 def validate(
-    model: TrainedModel, plan: StagePlan, split: Split, passes: int, world: World
+    model: TrainedModel, plan: StagePlan, passes: int, world: World
 ) -> tuple[dict[str, float], Samples]:
     """The losses, the scores of what the stage generates, and some of that to look at."""
     scores: dict[str, float] = {}
     samples: Samples = []
     streams = [stream for stream in plan.streams if not stream.task.generates]
-    if means := _losses(model, streams, split, passes, world):
+    if means := _losses(model, streams, passes, world):
         # With the factors of the stage's end, so that a loss switched on midway causes no jump.
         scores |= weigh(means, plan.factors(plan.steps - 1))
+        if not math.isfinite(scores["loss"]):
+            raise diverged(plan.stage, f"The loss is {scores['loss']} in a validation")
+    splits = {stream.task.name: stream.val for stream in plan.streams}
     decoding = model.decoding.changed(beam=plan.stage.validation.beam)
-    if any(stream.task.reads_pictures for stream in plan.streams):
-        images = caption_on_all_ranks(model, split, decoding, world)
+    if pictured := [stream.val for stream in plan.streams if stream.task.reads_pictures]:
+        images = caption_on_all_ranks(model, pictured[0], decoding, world)
         scores |= world.on_main(lambda: score_captioned(images, by_character=True).values)
         samples += [(i.file, i.caption, i.references[0]) for i in images[:SAMPLES_SHOWN]]
     if "paraphrase" in model.tasks:
-        samples += world.on_main(lambda: _paraphrases(model, split, decoding))
+        samples += world.on_main(lambda: _paraphrases(model, splits["paraphrase"], decoding))
     if "reconstruction" in model.tasks:
+        split = splits["reconstruction"]
         by_rank = world.gather(
             lambda: _reconstructions(model, split, decoding, plan.max_tokens, world)
         )
@@ -55,7 +69,7 @@ def validate(
 
 
 def _paraphrases(model: TrainedModel, split: Split, decoding: Decoding) -> Samples:
-    sets = [sample.captions for sample in islice(split.texts(), SAMPLES_SHOWN)]
+    sets = [sample.captions for sample in split.texts(SAMPLES_SHOWN)]
     made = from_sentences(model, [model.tokenizer.encode(members[0]) for members in sets], decoding)
     return [(one[0], found[0].text, one[-1]) for one, found in zip(sets, made, strict=True)]
 
@@ -75,7 +89,7 @@ def _reconstructions(
 
 
 def _losses(
-    model: TrainedModel, streams: Sequence[Stream], split: Split, passes: int, world: World
+    model: TrainedModel, streams: Sequence[Stream], passes: int, world: World
 ) -> dict[str, float]:
     """Each term's mean as in training, but without dropout. Terms with no data are left out."""
 
@@ -83,8 +97,9 @@ def _losses(
     def sums_and_counts() -> tuple[dict[str, float], dict[str, float]]:
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, float] = defaultdict(float)
-        positions = share(range(len(split)), world.rank, world.size)
         for stream in streams:
+            split = stream.val
+            positions = share(range(len(split)), world.rank, world.size)
             task, at_once = stream.task, -(-stream.batch // (world.size * passes))
             for samples in batched(split.stored(positions, task.reads_pictures), at_once):
                 batch = to_device(task.prepare(samples, stream.seed), world.device)

@@ -1,14 +1,16 @@
 """The ranks of a training, and what they say to each other."""
 
+import ipaddress
 import logging
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -26,32 +28,26 @@ class World:
     rank: int
     size: int
     device: torch.device
-    host_group: Any  # Over gloo, so that flags and counts never wait for a GPU.
+    host_group: Any  # Over gloo, for Python objects.
+    store: Store
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def sum(self, values: Tensor) -> Tensor:
-        """Of a tensor on the host, in place."""
+    def sum(self, values: Tensor) -> list[float]:
+        """On the device, since gloo's ring would take a hop for each rank."""
         if self.size > 1:
-            dist.all_reduce(values, group=self.host_group)
-        return values
+            values = values.to(self.device, torch.float64, copy=True)
+            dist.all_reduce(values)
+        return values.tolist()
 
     def gather(self, work: Callable[[], T]) -> list[T]:
         """Every rank's result of `work`. Bad input on one rank is raised on all."""
-        outcome: tuple[T | None, str | None]
-        try:
-            outcome = work(), None
-        except (UserError, OSError) as error:
-            outcome = None, describe_error(error)
-        outcomes: list[Any] = [outcome] * self.size
+        outcomes = [_attempt(work)] * self.size
         if self.size > 1:
-            dist.all_gather_object(outcomes, outcome, group=self.host_group)
-        for _, message in outcomes:
-            if message is not None:
-                raise SharedError(message)
-        return [result for result, _ in outcomes]
+            dist.all_gather_object(outcomes, outcomes[0], group=self.host_group)
+        return _results(outcomes)
 
     def locally(self, work: Callable[[], T]) -> T:
         """Every rank does the work and keeps its own result, but they fail together."""
@@ -76,8 +72,24 @@ class World:
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Rank 0 does the work, and all ranks get its result."""
-        results: list[Any] = self.gather(lambda: work() if self.is_main else None)
-        return results[0]
+        outcomes: list[Any] = [_attempt(work) if self.is_main else None]
+        if self.size > 1:
+            dist.broadcast_object_list(outcomes, 0, group=self.host_group)
+        return _results(outcomes)[0]
+
+
+def _attempt(work: Callable[[], T]) -> tuple[T | None, str | None]:
+    try:
+        return work(), None
+    except (UserError, OSError) as error:
+        return None, describe_error(error)
+
+
+def _results(outcomes: Sequence[tuple[Any, str | None]]) -> list[Any]:
+    for _, message in outcomes:
+        if message is not None:
+            raise SharedError(message)
+    return [result for result, _ in outcomes]
 
 
 @contextmanager
@@ -87,14 +99,38 @@ def join_world() -> Iterator[World]:
     if rank > 0:
         logging.disable(logging.WARNING)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    store = _private_store(rank, size)
-    if store is not None:
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
+    try:
+        store = _private_store(rank, size)
+        if store is not None:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        elif interface := _interface_towards(os.environ.get("MASTER_ADDR", "")):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
+    except dist.DistError as error:
+        meeting = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+        raise UserError(
+            f"Rank {rank} cannot meet the others at {meeting} ({str(error).splitlines()[0]}). "
+            "Check that all have started, that they reach that address, and that the port is free."
+        ) from None
     group = dist.new_group(backend="gloo", timeout=TIMEOUT) if backend == "nccl" else None
-    yield World(rank, size, device, group)
+    yield World(rank, size, device, group, dist.distributed_c10d._get_default_store())
     dist.destroy_process_group()
+
+
+def _interface_towards(host: str) -> str | None:
+    """Left alone, gloo takes the address of the node's own name, which is often loopback."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect(address)  # This sends nothing.
+            ours = probe.getsockname()[0]
+    except OSError:
+        return None
+    if ipaddress.ip_address(ours).is_loopback:
+        return None
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, known in interfaces if ours in (a.address for a in known)), None)
 
 
 def _take_device(local_rank: int) -> torch.device:

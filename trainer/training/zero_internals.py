@@ -1,10 +1,10 @@
 """Every change that we make to DeepSpeed's internals. pyproject.toml pins its version for them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import deepspeed
+import torch
 from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
 
 
@@ -51,21 +51,15 @@ def skip_needless_copies(optimizer: Any, ranks: int) -> None:
         optimizer.buffered_reduce_fallback = lambda *arguments, **options: None
 
 
-def save_without_hanging(engine: Any, folder: Path) -> None:
-    """A rank whose write fails still passes DeepSpeed's barriers, where the others wait for it."""
-    write, faults = engine.checkpoint_engine.save, []
+def check_gradients(optimizer: Any) -> None:
+    """ZeRO 1 and 2 skip a gradient that is not finite only if they compute its norm."""
+    if getattr(optimizer, "compute_grad_norm", True) or optimizer.check_grad_overflow:
+        return
 
-    def write_or_note(*arguments: Any, **options: Any) -> None:
-        try:
-            write(*arguments, **options)
-        except (OSError, RuntimeError) as error:
-            faults.append(error)
+    def any_fault() -> torch.Tensor:
+        groups = optimizer.averaged_gradients.values()
+        sums = [gradient.sum() for group in groups for gradient in group if gradient is not None]
+        return ~torch.stack(sums).sum().isfinite().view(1)
 
-    engine._copy_recovery_script = lambda *arguments: None  # Our exports make it needless.
-    engine.checkpoint_engine.save = write_or_note
-    try:
-        engine.save_checkpoint(str(folder.parent), tag=folder.name, save_latest=False)
-    finally:
-        engine.checkpoint_engine.save = write
-    if faults:
-        raise faults[0]
+    optimizer.check_grad_overflow = True
+    optimizer.has_overflow_partitioned_grads_serial = any_fault

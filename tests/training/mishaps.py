@@ -1,0 +1,48 @@
+"""Things that befall a training at a chosen step."""
+
+from contextlib import contextmanager
+from itertools import count
+from unittest.mock import patch
+
+import torch
+
+from trainer.tasks.caption import CaptionTask
+from trainer.training.signals import StopRequest
+
+
+class StopAfter(StopRequest):
+    def __init__(self, steps):
+        super().__init__()
+        self._steps, self._asked = steps, count()
+
+    @property
+    def made(self):
+        return next(self._asked) == self._steps
+
+
+def _spoil_gradient(loss):
+    spoilt = loss * 1
+    spoilt.register_hook(lambda gradient: gradient * torch.nan)
+    return spoilt
+
+
+POISONS = {
+    "nan": lambda loss: loss * torch.nan,
+    "infinite loss alone": lambda loss: loss + torch.inf,
+    "gradient alone": _spoil_gradient,
+    "none": lambda loss: loss,
+}
+
+
+@contextmanager
+def poisoned(kinds):
+    """The caption loss of the first passes, each in its way."""
+    healthy, remaining = CaptionTask.losses, iter(kinds)
+
+    def losses(self, *arguments, **options):
+        sums = healthy(self, *arguments, **options)
+        kind = next(remaining, "none") if torch.is_grad_enabled() else "none"
+        return {term: POISONS[kind](value) for term, value in sums.items()}
+
+    with patch.object(CaptionTask, "losses", losses):
+        yield

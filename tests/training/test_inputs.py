@@ -1,0 +1,150 @@
+"""Text corpora beside the images, starting from a model, and the dry run."""
+
+import json
+import os
+from collections import Counter
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from data_shards.dataset import Dataset
+from data_shards.errors import UserError
+from data_shards.tokenizers import load_tokenizer
+from data_shards.tokenizers.base import UNK
+from tests.support import TINY_RECIPE, tiny_recipe
+from trainer.recipes import load_recipe
+from trainer.tasks.paraphrase import ParaphraseTask
+from trainer.training import corpus, survey
+from trainer.training.feed import Stream
+from trainer.training.inputs import Inputs
+from trainer.training.run_folder import RunFolder
+from trainer.training.train import train
+
+SETS = 30
+
+
+@pytest.fixture
+def text(paracap, tmp_path, small_data):
+    leaked = next(Dataset(small_data).split("val").texts()).captions
+    rows = [[f"zebra number {n} grazes", f"a grazing zebra called {n}"] for n in range(SETS)]
+    rows = [[*row, max(leaked, key=len)] for row in rows[:3]] + rows[3:]
+    (tmp_path / "sets.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    made = paracap("shards", tmp_path / "sets.jsonl", "--text", "--out", tmp_path / "text")
+    assert made.status == 0, made.err
+    return tmp_path / "text"
+
+
+@pytest.mark.parametrize("source", ["both", "text"])
+def test_a_text_task_reads_each_set_of_its_sources_once_an_epoch(
+    source, text, small_data, world, tmp_path, monkeypatch, caplog
+):
+    seen, prepare = Counter(), ParaphraseTask.prepare
+
+    def noting(self, samples, seed):
+        seen.update(tuple(sample.captions) for sample in samples if torch.is_grad_enabled())
+        return prepare(self, samples, seed)
+
+    monkeypatch.setattr(ParaphraseTask, "prepare", noting)
+    caplog.set_level("WARNING", "trainer")
+    recipe = tiny_recipe(f"stages.text.tasks.paraphrase.source={source}")
+    train(recipe, Inputs(small_data, [text]), tmp_path / "run", "zero2", world)
+    sources = [text, small_data] if source == "both" else [text]
+    assert seen == Counter(
+        tuple(sample.captions)
+        for data in sources
+        for sample in Dataset(data).split("train").texts()
+    )
+    assert UNK not in load_tokenizer(tmp_path / "run/model").encode("zebra")
+    assert "1 captions of held-out images" in caplog.text
+    with pytest.raises(UserError, match=f"other data, with --text {text}"):
+        train(recipe, Inputs(small_data), tmp_path / "run", "zero2", world)
+
+
+@pytest.mark.parametrize(
+    ("source", "given", "words"), [("text", 0, "with --text"), ("captions", 1, "reads --text")]
+)
+def test_a_missing_or_unread_corpus_is_refused(source, given, words, text, small_data, world):
+    recipe = tiny_recipe(f"stages.text.tasks.paraphrase.source={source}")
+    with pytest.raises(UserError, match=words):
+        train(recipe, Inputs(small_data, [text] * given), text.parent / "run", "zero2", world)
+
+
+def test_tables_come_from_a_bounded_sample(small_data, monkeypatch):
+    for module in (corpus, survey):
+        monkeypatch.setattr(module, "COUNTED", 10)
+    whole = corpus.Corpus(Dataset(small_data), tiny_recipe().data)
+    first = [sample.captions for sample in whole.pictured.texts()][:10]
+    assert list(corpus.unpacking(whole.packed_captions())()) == first
+    found = survey.take_survey(whole, survey.new_tokenizer(tiny_recipe(), whole))
+    assert (found.sampled, found.captions) == (True, sum(map(len, first)))
+
+
+@pytest.mark.parametrize(("ranks", "batch"), [(1, 7), (2, 43), (5, 3), (7, 20), (64, 50)])
+def test_each_sample_counts_once_an_epoch_on_any_number_of_ranks(small_data, ranks, batch):
+    class Listing:
+        reads_pictures = False
+
+        def prepare(self, samples, seed):
+            return [sample.id for sample in samples]
+
+    split = Dataset(small_data).split("train")
+    stream = Stream(Listing(), split, split, batch, 1)
+
+    def taken(step, ranks):
+        shares = (stream.batches(step, rank, ranks, 2) for rank in range(ranks))
+        return sorted(number for passes in shares for ids in passes for number in ids)
+
+    steps = range(stream.epoch_steps, 2 * stream.epoch_steps)
+    assert [taken(step, ranks) for step in steps] == [taken(step, 1) for step in steps]
+    everything = sorted(number for step in steps for number in taken(step, ranks))
+    assert everything == sorted(sample.id for sample in split.texts())
+
+
+def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
+    small_data, world, tmp_path, paracap
+):
+    first, second = tmp_path / "first", tmp_path / "second"
+    train(tiny_recipe("decoding.beam=2"), Inputs(small_data), first, "zero2", world)
+    still = ["stages.0.max_steps=1", "stages.0.optimizer.learning_rate=1e-30", "model.dropout=0.3"]
+    recipe = load_recipe("finetune", still)
+    train(recipe, Inputs(small_data, start=first), second, "zero2", world)
+    before, after = (load_file(run / "model/model.safetensors") for run in (first, second))
+    torch.testing.assert_close(after, before)
+    resolved = load_recipe(str(second / "recipe.yaml"))
+    assert (resolved.model.width, resolved.model.dropout, resolved.decoding.beam) == (16, 0.3, 2)
+    train(resolved, Inputs(small_data, start=first), second, "zero2", world)
+    with pytest.raises(UserError, match="other data, with --from"):
+        train(resolved, Inputs(small_data, start=first / "stages/01-text"), second, "zero2", world)
+
+    scores = paracap("evaluate", second, "--json").json
+    assert scores == paracap("evaluate", first, "--data", small_data, "--json").json
+    assert "Give --data" in paracap("evaluate", second / "model").err
+
+    config = json.loads((first / "model/config.json").read_text())
+    config["extractor"]["name"] = "another"
+    (first / "model/config.json").write_text(json.dumps(config))
+    with pytest.raises(UserError, match="another"):
+        train(recipe, Inputs(small_data, start=first), tmp_path / "third", "zero2", world)
+
+
+def test_a_dry_run_foretells_the_training_and_writes_nothing(small_data, world, tmp_path, paracap):
+    flags = ["--recipe", TINY_RECIPE, "--data", small_data, "--out", tmp_path / "run", "--dry-run"]
+
+    def caption_stage(*more):
+        return paracap("train", *flags, *more, "--json").json["stages"][1]
+
+    alone, shared = caption_stage(), caption_stage("--ranks", 7, "--deepspeed_config", "zero3")
+    lean = caption_stage("--set", "running.activation_checkpointing=true")
+    assert "Stage pictures: caption (batch 7)" in paracap("train", *flags).out
+    assert os.listdir(tmp_path) == []
+
+    train(tiny_recipe(), Inputs(small_data), tmp_path / "run", "zero2", world)
+    run, memory = RunFolder(tmp_path / "run"), alone["bytes_per_rank"]
+    assert alone["steps"] == run.record()["stages"]["pictures"]
+    saved = load_file(max(run.checkpoints.glob("stage02*/rank*")))
+    assert memory["weights"] + memory["optimizer"] == sum(value.nbytes for value in saved.values())
+    assert memory["weights"] == 4 * alone["parameters"]
+    assert shared["bytes_per_rank"]["weights"] == memory["weights"] // 7
+    assert 0 < shared["bytes_per_rank"]["activations"] < memory["activations"] / 2
+    assert 0 < lean["bytes_per_rank"]["activations"] < memory["activations"] / 2

@@ -1,0 +1,58 @@
+"""Starting ranks again and again, without paying for the imports each time."""
+
+import logging
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from data_shards.allocator import keep_freed_memory
+from trainer.training.launch import free_port, rank_variables
+from trainer.training.world import join_world
+
+
+def has_gpus_for(ranks: int) -> bool:
+    return torch.cuda.device_count() >= ranks
+
+
+@contextmanager
+def running_ranks(
+    ranks: int, log: Path, work: Callable[..., object], *arguments: Any
+) -> Iterator[list[BaseProcess]]:
+    """Each has one thread, and calls `work(world, *arguments)`. Leaving the block kills them."""
+    context: Any = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+    if not torch.cuda.is_available():
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["trainer.studies.preload"])
+    port, processes = free_port(), []
+    try:
+        for rank in range(ranks):
+            variables = rank_variables(rank, ranks, port) | {"OMP_NUM_THREADS": "1"}
+            if not has_gpus_for(ranks):
+                variables |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+            processes.append(context.Process(target=_be, args=(variables, log, work, arguments)))
+            processes[-1].start()
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _be(variables: dict[str, str], log: Path, work: Callable[..., object], arguments: Any) -> None:
+    os.environ.update(variables)
+    with log.open("a") as stream:
+        for standard in (sys.stdout, sys.stderr):
+            os.dup2(stream.fileno(), standard.fileno())
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("trainer").setLevel(logging.INFO)
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    with join_world() as world:
+        work(world, *arguments)

@@ -1,0 +1,70 @@
+"""Keeps a second job out of a run's folder where file locks do not reach across nodes."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+import psutil
+
+from data_shards.errors import UserError
+
+LEASE = ".lease"
+SECONDS_A_BEAT = 3.0
+BEATS_AWAITED = 5
+
+
+@contextmanager
+def lease(folder: Path) -> Iterator[None]:
+    """The holder counts in a file. A newcomer watches that count, since clocks may differ."""
+    path, done = folder / LEASE, threading.Event()
+    holder = f"{socket.gethostname()} {os.getpid()}"
+    while True:
+        try:
+            with path.open("x") as stream:
+                stream.write(holder)
+            break
+        except FileExistsError:
+            _require_abandoned(path)
+            path.unlink(missing_ok=True)
+
+    def beat() -> None:
+        for number in count():
+            if done.wait(SECONDS_A_BEAT):
+                return
+            with suppress(OSError), path.open("r+") as stream:  # In place: the disk may be full.
+                stream.write(f"{holder} {number}")
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        path.unlink(missing_ok=True)
+
+
+def _require_abandoned(path: Path) -> None:
+    def read() -> list[str]:
+        with suppress(FileNotFoundError):
+            return path.read_text(errors="replace").split()
+        return []
+
+    first = read()
+    host, process, *_ = *first, "", ""
+    if host == socket.gethostname() and process.isdigit() and not psutil.pid_exists(int(process)):
+        return
+    for _beat in range(BEATS_AWAITED):
+        time.sleep(SECONDS_A_BEAT)
+        if not path.exists():
+            return
+        if (now := read()) and now != first:
+            raise UserError(
+                f"{path.parent} is in use by a training on {now[0]}. Wait for it, or choose "
+                "another --out."
+            )

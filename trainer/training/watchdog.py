@@ -1,0 +1,162 @@
+"""Ends a training that has a dead or hung rank, and names that rank.
+
+Every second each rank tells the rendezvous store whether its code has moved, and how many
+collectives it has entered. One stuck rank soon holds all up, so a job hangs when none moves. The
+culprit is a rank that has fallen silent, or else the one that the others are waiting for.
+"""
+
+import json
+import os
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+
+import torch.distributed as dist
+
+from data_shards.errors import SharedError, UserError
+from trainer.training.world import TIMEOUT, World
+
+SECONDS_A_TICK = 1.0
+TICKS_OF_SILENCE = 4
+RANKS_NAMED = 8
+_ADVICE = "Run the same command again to resume from the last checkpoint."
+_numbers = count()
+
+
+@dataclass(frozen=True)
+class Pulse:
+    host: str
+    tick: int = 0
+    moves: int = 0
+    collectives: int = 0
+    place: str = ""
+
+
+class Watchdog:
+    def __init__(self, world: World) -> None:
+        self.seconds = TIMEOUT.total_seconds()  # Until the caller knows better.
+        self._world, self._main = world, threading.get_ident()
+        self._store = dist.PrefixStore(f"watchdog{next(_numbers)}", world.store.clone())  # type: ignore[attr-defined]
+        host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+        self._store.set(str(world.rank), json.dumps(asdict(Pulse(host))))
+        self._pulses = dict(enumerate(world.gather(lambda: Pulse(host))))
+        self._heard = dict.fromkeys(self._pulses, 0)  # The tick of each rank's last new pulse.
+        self._tick, self._last_move, self._verdict = 0, 0, ""
+        self._in_doubt, self._done = world.is_main, threading.Event()
+        # A call to the store may block for good, so another thread keeps the time.
+        self._threads = [threading.Thread(target=f, daemon=True) for f in (self._talk, self._judge)]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._done.set()
+        for thread in self._threads:
+            thread.join(2 * SECONDS_A_TICK)
+
+    def name_the_dead(self) -> None:
+        """After a collective has failed. Raises if a rank is gone."""
+        self._in_doubt = True
+        time.sleep((TICKS_OF_SILENCE + 2) * SECONDS_A_TICK)
+        if silent := self._silent():
+            kind = UserError if self._speaks_for(silent) else SharedError
+            raise kind(f"{self._named(silent)} has died. See its log. {_ADVICE}") from None
+
+    def _talk(self) -> None:
+        rank, earlier, moves = self._world.rank, None, 0
+        for tick in count(1):
+            if self._done.wait(SECONDS_A_TICK):
+                return
+            position, place = self._look()
+            moves, earlier = moves + (position != earlier), position
+            pulse = Pulse(self._pulses[rank].host, tick, moves, position[0], place)
+            # Only rank 0 reads all pulses, or the store's load would grow with their square.
+            ranks = list(self._pulses) if self._in_doubt else [0]
+            try:
+                self._store.set(str(rank), json.dumps(asdict(pulse)))
+                if self._verdict:
+                    self._store.set("verdict", self._verdict)
+                elif self._store.check(["verdict"]):
+                    self._verdict = self._store.get("verdict").decode()
+                found = self._store.multi_get(list(map(str, ranks)))
+            except RuntimeError:  # The store has gone with rank 0.
+                return
+            for other, text in zip(ranks, found, strict=True):
+                self._hear(other, Pulse(**json.loads(text)))
+
+    def _hear(self, rank: int, pulse: Pulse) -> None:
+        if pulse.tick != self._pulses[rank].tick:
+            self._heard[rank] = self._tick
+        if pulse.moves != self._pulses[rank].moves:
+            self._last_move = self._tick
+        self._pulses[rank] = pulse
+
+    def _look(self) -> tuple[tuple[int, ...], str]:
+        """What tells two moments of the training thread apart, and its place in words."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._current_frames()[self._main])]
+        groups = list(dist.distributed_c10d._world.pg_map)
+        collectives = sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
+        top = frames[0]
+        place = f"{top.f_code.co_name} ({Path(top.f_code.co_filename).name}, line {top.f_lineno})"
+        return (collectives, *(frame.f_lasti for frame in frames)), place
+
+    def _judge(self) -> None:
+        # Ticks are counted, not read from a clock, so that a suspended job goes on unharmed.
+        while not self._verdict:
+            if self._done.wait(SECONDS_A_TICK):
+                return
+            self._tick += 1
+            since = self._last_move if self._world.is_main else self._heard[0] + TICKS_OF_SILENCE
+            if (self._tick - since) * SECONDS_A_TICK > self.seconds:
+                self._verdict = self._blame()
+                if self._world.rank <= 1:
+                    print(f"paracap: {self._verdict}", file=sys.stderr, flush=True)
+                time.sleep(3 * SECONDS_A_TICK)  # For the others to hear it.
+        time.sleep(SECONDS_A_TICK)
+        os._exit(1)  # Nothing else ends a thread that waits in a collective.
+
+    def _silent(self) -> list[int]:
+        silent = [r for r, tick in self._heard.items() if self._tick - tick >= TICKS_OF_SILENCE]
+        # A rank that cannot hear itself has lost the store, which lives in rank 0.
+        return [0] if self._world.rank in silent else silent
+
+    def _speaks_for(self, silent: Sequence[int]) -> bool:
+        return self._world.rank == min(self._pulses.keys() - set(silent), default=0)
+
+    def _named(self, ranks: Sequence[int]) -> str:
+        names = [f"{rank} on {self._pulses[rank].host}" for rank in ranks[:RANKS_NAMED]]
+        more = f" and {len(ranks) - RANKS_NAMED} more" if len(ranks) > RANKS_NAMED else ""
+        return f"Rank {', rank '.join(names)}{more}"
+
+    def _blame(self) -> str:
+        fewest = min(pulse.collectives for pulse in self._pulses.values())
+        behind = [rank for rank, pulse in self._pulses.items() if pulse.collectives == fewest]
+        if silent := (self._silent() if self._world.is_main else [0]):
+            fault = f"{self._named(silent)} does not answer"
+        elif len(behind) == self._world.size > 1:
+            fault = f"{self._named(behind)} all wait, so a network or a device has failed"
+        else:
+            fault = f"{self._named(behind)} hangs in {self._pulses[behind[0]].place}"
+        return (
+            f"{fault}, and nothing has moved for {self.seconds:.0f} s (running.hang_minutes). "
+            f"{_ADVICE}"
+        )
+
+
+@contextmanager
+def watching(world: World) -> Iterator[Watchdog]:
+    watchdog = Watchdog(world)
+    try:
+        yield watchdog
+    except RuntimeError:
+        if world.size > 1:
+            watchdog.name_the_dead()
+        raise
+    finally:
+        watchdog.close()
