@@ -1,5 +1,7 @@
 """DETR, and the selection of boxes. tests/rcnn has what needs detectron2."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -53,6 +55,15 @@ def test_detr_gives_the_librarys_own_boxes_and_states(detr, size):
     np.testing.assert_allclose(regions.features, output.last_hidden_state[0, best], atol=3e-3)
     inside = found["boxes"][best].numpy().clip(0, size * 2)
     np.testing.assert_allclose(regions.boxes, inside, atol=0.01)
+
+
+def test_detr_loads_with_a_timm_backbone_named_as_on_the_hub(tmp_path):
+    save_backbone("detr-timm", tmp_path)
+    spelt_out = build(tmp_path).identity
+    settings = json.loads((tmp_path / "config.json").read_text())
+    settings["backbone"] = settings.pop("backbone_config")["backbone"]
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    assert build(tmp_path).identity == spelt_out
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 1), (2, 900)])

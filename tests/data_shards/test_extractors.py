@@ -84,3 +84,20 @@ def test_a_photo_is_captioned_from_the_regions_in_its_shard(family, paracap, mon
     check_photos_get_their_shards_regions(paracap, monkeypatch, model, samples)
     refused = paracap("caption", model, *samples, "--weights", "model.pkl")
     assert "--weights is for models whose regions come from detectron2" in refused.err
+
+
+@pytest.mark.parametrize("missing", [None, "model.safetensors", "preprocessor_config.json"])
+def test_the_hub_is_asked_only_when_the_cache_lacks_a_file(missing, monkeypatch, tmp_path):
+    save_backbone("vit", tmp_path / "hub")
+    cache = shutil.copytree(tmp_path / "hub", tmp_path / "cache", ignore=lambda *_: [missing])
+    downloads = []
+
+    def snapshot(name, allow_patterns, local_files_only):
+        if not local_files_only:
+            downloads.append(name)
+            shutil.copytree(tmp_path / "hub", cache, dirs_exist_ok=True)
+        return cache
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    assert build("owner/vit").identity["name"] == "owner/vit"
+    assert len(downloads) == (missing is not None)
