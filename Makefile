@@ -39,6 +39,6 @@ $(DETECTRON2)/.installed: pyproject.toml
 	$(DETECTRON2)/bin/python -c 'import tomllib; \
 		print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' \
 		| grep -Ev '^(torch|deepspeed|mlflow)\b' > $(DETECTRON2)/requirements.txt
-	$(DETECTRON2)/bin/pip install --quiet -r $(DETECTRON2)/requirements.txt hypothesis psutil pytest
+	$(DETECTRON2)/bin/pip install --quiet -r $(DETECTRON2)/requirements.txt hypothesis pytest
 	$(DETECTRON2)/bin/pip install --quiet --no-deps --editable .
 	touch $@

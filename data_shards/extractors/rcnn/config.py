@@ -20,7 +20,11 @@ class _Loader(yaml.SafeLoader):
     """Older versions of detectron2 tagged the tuples in the configs that they saved."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+def _as_list(loader: _Loader, node: Any) -> list[Any]:
+    return loader.construct_sequence(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _as_list)
 
 
 def read_settings(name: str) -> Settings:
