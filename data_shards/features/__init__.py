@@ -36,6 +36,8 @@ def scan_features(paths: Sequence[Path], format_name: str | None = None) -> Cata
         else:
             (scan_hdf5 if kind == "hdf5" else scan_tsv)(path, catalogue)
     scan_arrays(arrays, catalogue)
+    if not catalogue.features and catalogue.faults:
+        raise UserError(f"No row of the features can be used. Mend them: {catalogue.faults[0]}.")
     if not catalogue.features:
         what = "boxes, and no features" if catalogue.boxes else "no features"
         raise UserError(

@@ -1,5 +1,6 @@
 """What the readers of given features share. A row is one image's record, in any format."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from data_shards.records import LeftOut
 
 MOST_ROW_BYTES = 256_000_000  # A line of a TSV, or one array.
+_NUMBER = re.compile(r"\+?([0-9]{1,30})(?:[.,]([0-9]{1,30}))?(?:[eE]\+([0-9]{1,2}))?")
 
 
 class BrokenRowError(Exception):
@@ -61,3 +63,17 @@ def require_numbers(what: str, kind: str, size: int) -> None:
         raise BrokenRowError(f"{what} does not hold numbers")
     if size > MOST_ROW_BYTES:
         raise BrokenRowError(f"{what} has {size:,} bytes, and the limit is {MOST_ROW_BYTES:,}")
+
+
+def whole_number(text: str) -> int | None:
+    """Also as 640.0 or 6.40E+02. Not 6.4E+02, which may be rounded, or 1.000, a thousand to some."""
+    if not (match := _NUMBER.fullmatch(text)):
+        return None
+    whole, fraction, power = match[1], match[2] or "", int(match[3] or 0)
+    if (
+        len(fraction) < power
+        or fraction[power:].strip("0")
+        or (len(fraction), match[3]) == (3, None)
+    ):
+        return None
+    return int(whole + fraction[:power])

@@ -5,15 +5,14 @@ import re
 from collections.abc import Sequence
 
 from data_shards.errors import UserError
-from data_shards.features.base import Catalogue, Row, Rows
+from data_shards.features.base import Catalogue, Row, Rows, whole_number
 from data_shards.readers.columns import is_picture_name
 from data_shards.readers.reading import id_key
 from data_shards.records import CaptionedImage, ImageId, LeftOut
 
 log = logging.getLogger(__name__)
 
-# COCO_train2014_000000000009, 000000000009 and a data frame's 9.0 are all 9.
-_NUMBERED = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)(?:\.0)?")
+_COCO_PREFIX = re.compile(r"^COCO_[a-z]+\d{4}_")
 
 Matches = dict[ImageId, list[Row]]
 
@@ -43,7 +42,7 @@ def match_rows(
     if spare := [row for row in catalogue.features if id(row) not in used]:
         log.info(
             f"{len(spare):,} row(s) of features belong to no image of the captions, such as "
-            f"{spare[0].place}."
+            f"{spare[0].name[:60]!r} ({spare[0].place})."
         )
     return matched, missing
 
@@ -89,11 +88,9 @@ def _spellings(name: str) -> list[str]:
     """From the most exact to the loosest: fewer folders, no extension, the bare number."""
     *folders, whole = _parts(name)
     stem = whole.rpartition(".")[0] if is_picture_name(whole) else whole
-    number = _NUMBERED.fullmatch(stem)
-    ends = [f"={whole}"] * (stem != whole) + [
-        f"~{stem}",
-        f"#{number[1] if number else stem.lower()}",
-    ]
+    number = whole_number(_COCO_PREFIX.sub("", stem))  # COCO_train2014_000000000009 is 9.
+    ends = [f"={whole}"] if stem != whole else []
+    ends += [f"~{stem}", f"#{stem.lower() if number is None else number}"]
     return ["/".join([*folders[start:], end]) for start in range(len(folders) + 1) for end in ends]
 
 

@@ -4,13 +4,20 @@ import binascii
 import logging
 import re
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data_shards.errors import UserError
-from data_shards.features.base import MOST_ROW_BYTES, Arrays, BrokenRowError, Catalogue
+from data_shards.features.base import (
+    MOST_ROW_BYTES,
+    Arrays,
+    BrokenRowError,
+    Catalogue,
+    whole_number,
+)
 from data_shards.features.lines import LineFile, cell_text, split_cells, wide_encoding
 from data_shards.progress import Progress
 from data_shards.readers.limits import NAME_CHARACTERS
@@ -31,7 +38,6 @@ _HEADINGS = {
 }
 _BOTTOM_UP = (0, 1, 2, 3, 4, 5)  # The columns of _HEADINGS, in their order.
 _LXMERT = (0, 2, 1, 7, 8, 9)  # It has the height first.
-_NUMBER = re.compile(rb"\+?(\d{1,9})(?:[.,]0{1,2})?")
 _BASE64 = re.compile(rb"(?:b['\"])?[A-Za-z0-9+/]{22}")  # One box is as long as this.
 
 
@@ -72,10 +78,14 @@ class TsvRow:
         )
 
 
+def _number(cell: bytes) -> int | None:
+    return whole_number(cell_text(cell[:100]))
+
+
 def _whole(cell: bytes, what: str) -> int:
-    if not (match := _NUMBER.fullmatch(cell)):
+    if (number := _number(cell)) is None:
         raise BrokenRowError(f"{what} is {cell_text(cell[:20])!r}, which is no whole number")
-    return int(match[1])
+    return number
 
 
 def _floats(cell: bytes, count: int, what: str) -> NDArray[np.float32]:
@@ -103,32 +113,32 @@ def _row_columns(cells: list[bytes]) -> tuple[int, ...] | None:
     for columns in (_BOTTOM_UP, _LXMERT):
         if len(cells) > max(columns):
             _, width, height, count, boxes, _ = (cells[column] for column in columns)
-            if all(map(_NUMBER.fullmatch, (width, height, count))) and _BASE64.match(boxes):
+            if None not in map(_number, (width, height, count)) and _BASE64.match(boxes):
                 return columns
     return None
 
 
-def find_table(path: Path) -> _Table | None:
+def _find_table(path: Path) -> _Table:
     """The layout that a header or the first whole row shows."""
     with path.open("rb") as stream:
         file = LineFile(path, wide_encoding(stream.read(16)))
-    for _, (_, offset, size) in zip(range(MOST_TITLE_LINES), file.spans(), strict=False):
+    for _, offset, size in islice(file.spans(), MOST_TITLE_LINES):
         line = file.read(offset, size) if size <= MOST_ROW_BYTES else b""
         for separator in _SEPARATORS:
             cells = split_cells(line, separator, MOST_COLUMNS)
             if columns := _header_columns(cells) or _row_columns(cells):
                 return _Table(file, separator, columns)
-    return None
+    head = cell_text(file.read(0, 60))
+    start = f"It starts with {head!r}" if head else "It is empty"
+    raise UserError(
+        f"{path} is not a feature file that Paracap knows. {start}. Give a bottom-up TSV "
+        "(image_id, w, h, num_boxes, boxes, features; or LXMERT's 10 columns), a folder of npz or "
+        "npy files, or HDF5."
+    )
 
 
 def scan_tsv(path: Path, catalogue: Catalogue) -> None:
-    table = find_table(path)
-    if table is None:
-        raise UserError(
-            f"{path} is not a feature file that Paracap knows. Give a bottom-up TSV (image_id, w, "
-            "h, num_boxes, boxes, features; or LXMERT's 10 columns), a folder of npz or npy files, "
-            "or HDF5."
-        )
+    table = _find_table(path)
     rows_before = len(catalogue.features)
     with Progress(f"Reading {path.name}", path.stat().st_size >> 20, "MiB") as progress:
         for number, offset, size in table.file.spans():
@@ -149,7 +159,7 @@ def _name(table: _Table, line: bytes, on_top: bool) -> str | None:
     filled = [cell for cell in cells if cell.strip(b"\x1a")]
     if not filled or (len(line) < NAME_CHARACTERS and _header_columns(cells)):
         return None
-    if on_top and len(filled) < 3 and not _NUMBER.fullmatch(filled[-1]):
+    if on_top and len(filled) < 3 and _number(filled[-1]) is None:
         log.info(f"{table.file.path}: {cell_text(filled[0][:60])!r} is read as a title.")
         return None
     cell = cells[table.columns[0]] if len(cells) > table.columns[0] else b""

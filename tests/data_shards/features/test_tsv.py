@@ -69,6 +69,15 @@ def test_a_second_row_with_other_values_is_listed(tmp_path):
     assert re.search("line 5.*differs from .*line 1", report)
 
 
+def test_numbers_may_be_spelt_as_data_frames_do_but_never_rounded(tmp_path):
+    made = records([9, 1030, 123000])
+    rows = [cells(record) for record in made]
+    rows[0][:3], rows[1][:3] = ["9.0", "640.00", "480,0"], ["1.030E+03", "6.40E+02", "4.800e+02"]
+    rows[2][0] = "1.23E+05"
+    (tmp_path / "x.tsv").write_text("\n".join(map("\t".join, rows)))
+    assert_stored(convert(tmp_path, [9, 1030, 123000], tmp_path / "x.tsv")[0], made[:2])
+
+
 BOX = np.array([[0, 0, 5, 5]], np.float32)
 
 
@@ -84,7 +93,7 @@ BOX = np.array([[0, 0, 5, 5]], np.float32)
         (np.ones((1, 6)), BOX + np.inf, (9, 9), "boxes are not all finite"),
         (np.ones((1, 6)), BOX.astype(np.float64), (9, 9), "boxes are 1 x 8"),
         (np.ones((1, 6)), BOX, (0, 9), "no picture's size"),
-        (np.ones((1, 6)), BOX, ("1.024", 9), "no whole number"),
+        (np.ones((1, 6)), BOX, ("1.000", 9), "no whole number"),
     ],
 )
 def test_an_image_without_a_good_row_is_left_out(tmp_path, features, boxes, size, reason):
