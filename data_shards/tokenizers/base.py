@@ -1,5 +1,6 @@
 """What all tokenizers share: special ids, and the clean-up of text."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ _PUNCTUATION = regex.compile(
     r"(?:(?<=[\p{L}\p{M}\d])['\u2019-](?=[\p{L}\d])|(?<=\d)[.,:](?=\d)|'(?=s\b)|[&%])(*SKIP)(*F)"
     r"|[\p{P}`]"
 )
+_USUAL = re.compile(r"[a-zA-Z ,.]*")  # Most captions, which need none of that.
 _CONTROL = regex.compile(r"\p{Cc}")
 
 
@@ -29,6 +31,8 @@ class Normalizer:
 
     def __call__(self, text: str) -> str:
         text = text.lower() if self.lowercase else text
+        if self.strip_punctuation and _USUAL.fullmatch(text):
+            return " ".join(text.replace(",", " ").replace(".", " ").split())
         if not text.isprintable():
             text = _CONTROL.sub(" ", text)
         if self.strip_punctuation:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 import regex
 
@@ -18,8 +19,13 @@ _TOKEN = regex.compile(
 _UNSPACED_CHARACTER = regex.compile(rf"([{_UNSPACED}]\p{{M}}*)")
 
 
+def _is_plain(text: str) -> bool:
+    """Then its tokens are what lies between its spaces."""
+    return text.isascii() and text.encode().replace(b" ", b"").isalnum()
+
+
 def split_words(text: str) -> list[str]:
-    if text.isascii() and text.replace(" ", "").isalnum():
+    if _is_plain(text):
         return [" " + word for word in text.split()]
     return list(_TOKEN.findall(" " + text))
 
@@ -36,6 +42,7 @@ class WordTokenizer:
         self.normalize = normalize
         self._tokens = [*(" " + token for token in SPECIAL_TOKENS), *words]
         self._ids = {word: number for number, word in enumerate(words, len(SPECIAL_TOKENS))}
+        self._plain_ids = {word[1:]: number for word, number in self._ids.items() if word[0] == " "}
 
     @classmethod
     def train(
@@ -59,7 +66,10 @@ class WordTokenizer:
         return len(self._tokens)
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(token, UNK) for token in split_words(self.normalize(text))]
+        text = self.normalize(text)
+        if _is_plain(text):
+            return list(map(self._plain_ids.get, text.split(), repeat(UNK)))
+        return [self._ids.get(token, UNK) for token in split_words(text)]
 
     def encode_words(self, text: str) -> EncodedWords:
         tokens = split_words(self.normalize(text))

@@ -80,3 +80,11 @@ def test_a_changed_vocabulary_is_refused(tmp_path):
     (tmp_path / "words.json").write_text('[" other"]')
     with pytest.raises(UserError, match=r"words\.json is missing or changed"):
         load_tokenizer(tmp_path)
+
+
+@given(st.text("aB ,.3'"), st.sampled_from([AS_IT_IS, AS_THE_PAPERS]))
+def test_the_short_cuts_for_plain_text_change_nothing(text, normalize):
+    # A letter beyond ASCII takes the text the long way.
+    assert normalize(text) == normalize(text + " é").removesuffix("é").strip()
+    tokenizer = trained("word", ["a B aa a,a a3 é"], normalize)
+    assert tokenizer.encode(text) == tokenizer.encode(text + " é")[:-1]

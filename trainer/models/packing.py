@@ -3,15 +3,21 @@
 Only attention needs rectangles. All indices are made on the host before the forward pass.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 T = TypeVar("T")
+
+
+def _end_to_end(rows: Iterable[Iterable[int]]) -> Tensor:
+    """torch.tensor reads a list several times more slowly."""
+    return torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,8 @@ class Sentences:
     @classmethod
     def of(cls, sentences: Sequence[Sequence[int]]) -> "Sentences":
         return cls(
-            torch.tensor(list(chain.from_iterable(sentences))),
-            torch.tensor(list(chain.from_iterable(range(len(ids)) for ids in sentences))),
+            _end_to_end(sentences),
+            _end_to_end(map(range, map(len, sentences))),
             Layout.of([len(ids) for ids in sentences]),
         )
 
@@ -89,7 +95,7 @@ class Targets:
         sentences = list(chain.from_iterable(groups))
         return cls(
             Sentences.of([[bos, *ids] for ids in sentences]),
-            torch.tensor(list(chain.from_iterable([*ids, eos] for ids in sentences))),
+            _end_to_end([*ids, eos] for ids in sentences),
             Layout.of([sum(len(ids) + 1 for ids in group) for group in groups]),
             [len(ids) + 1 for ids in sentences],
             [number for number, group in enumerate(groups) for _ in group],
