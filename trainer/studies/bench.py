@@ -14,6 +14,7 @@ from trainer.studies.caption_files import COCO_IMAGES, caption_growth, caption_r
 from trainer.studies.extraction import SIGLIP_BASE, extraction
 from trainer.studies.feature_files import tsv_conversion
 from trainer.studies.footprint import Measured
+from trainer.studies.loading import loader
 from trainer.studies.overheads import TWO_CORES, constraint, reward
 from trainer.studies.workloads import BASE, SMALL, Work, beam_search, training_step
 from trainer.training.world import World
@@ -34,6 +35,7 @@ CASES: dict[str, Case] = {
     "read-captions": partial(caption_reading, COCO_IMAGES),
     "read-captions-growth": partial(caption_growth, COCO_IMAGES),
     "convert-tsv": partial(tsv_conversion, 500),
+    "loader": partial(loader, "caption", BASE, 1000),
     "extraction": partial(extraction, SIGLIP_BASE, 48),
 }
 

@@ -1,0 +1,82 @@
+"""One loader worker, from tars in the page cache to batches, beside a plain webdataset pipeline."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from webdataset import WebDataset
+
+from data_shards.dataset import Dataset
+from data_shards.manifest import Manifest
+from data_shards.shard_file import write_shard
+from data_shards.tokenizers.base import EOS, Normalizer
+from trainer.models.layers import Architecture
+from trainer.recipes.schema import LikelihoodSettings
+from trainer.studies.baseline import padded
+from trainer.studies.footprint import Measured
+from trainer.studies.workloads import random_data
+from trainer.tasks import build_task
+from trainer.training.feed import Stream
+from trainer.training.world import World
+
+SHARDS, BATCH = 4, 50
+DISTINCT = 250  # Samples are repeated in the tars, since drawing them is slow.
+
+
+@contextmanager
+def loader(
+    task_name: str, shape: Architecture, shard_size: int, world: World
+) -> Iterator[Measured]:
+    """An epoch. Both sides tokenize and collate; only ours shuffles and tests checksums."""
+    samples, material = random_data(shape, min(shard_size, DISTINCT))
+    for sample in samples:
+        sample.captions[:] = [f"{text.strip().capitalize()}." for text in sample.captions]
+    material.tokenizer.normalize = Normalizer(lowercase=True, strip_punctuation=True)
+    task, cpu = build_task(task_name, LikelihoodSettings(), material), torch.device("cpu")
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        repeated = [replace(samples[n % len(samples)], id=n) for n in range(shard_size)]
+        shards = [write_shard(folder, f"train-{n:06d}", repeated) for n in range(SHARDS)]
+        Manifest(None, "", shard_size, True, {"train": shards}).save(folder)
+
+        def ours() -> None:
+            stream = Stream(task, Dataset(folder).split("train"), BATCH, seed=0)
+            for step in range(stream.epoch_steps):
+                stream.batches(step, 0, 1, 1)
+
+        def collate(rows: list[tuple[Any, Any]]) -> tuple[torch.Tensor, torch.Tensor]:
+            texts = (text for _, described in rows for text in described["captions"])
+            targets = padded([[*material.tokenizer.encode(text), EOS] for text in texts], cpu)
+            return torch.from_numpy(np.stack([features for features, _ in rows])), targets
+
+        def baseline() -> None:
+            tars = WebDataset([str(folder / shard.file) for shard in shards], shardshuffle=False)
+            for _ in tars.decode().to_tuple("features.npy", "json").batched(BATCH, collate):
+                pass
+
+        figures: dict[str, Any] = {"images": SHARDS * shard_size}
+        yield (
+            _rated(ours, figures, "images_per_second"),
+            _rated(baseline, figures, "baseline_images_per_second"),
+            figures,
+        )
+
+
+def _rated(epoch: Callable[[], None], figures: dict[str, Any], key: str) -> Callable[[], None]:
+    seconds = []
+
+    def run() -> None:
+        start = time.perf_counter()
+        epoch()
+        seconds.append(time.perf_counter() - start)
+        # As in the row's own times, the first turn does not count.
+        figures[key] = round(figures["images"] / statistics.median(seconds[1:] or seconds))
+
+    return run
