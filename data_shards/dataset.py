@@ -9,7 +9,7 @@ from pathlib import Path
 
 from data_shards.errors import UserError
 from data_shards.extractors.base import Identity
-from data_shards.manifest import MANIFEST, Shard, read_manifest
+from data_shards.manifest import MANIFEST, Manifest, Shard, read_manifest
 from data_shards.order import LANES, EpochOrder
 from data_shards.records import Sample
 from data_shards.shard_reader import ShardReader, check_size
@@ -18,11 +18,28 @@ from data_shards.storage import Place, open_storage
 OPEN_SHARDS = 4 * LANES
 
 
+def _read_listing(path: Path) -> Manifest:
+    """A manifest may come from anyone."""
+    try:
+        manifest = read_manifest(path.parent)
+        for shard in chain.from_iterable(manifest.splits.values()):
+            names, counts = (shard.file, shard.index), (shard.images, shard.captions, shard.bytes)
+            if not (
+                all(name.isprintable() and name.strip(".") for name in names)
+                and all(isinstance(count, int) and count >= 0 for count in counts)
+                and isinstance(shard.sha256, str)
+            ):
+                raise TypeError(ascii(shard))
+    except TypeError as error:
+        raise UserError(f"{path} is damaged ({error}). Copy it again.") from None
+    return manifest
+
+
 class Dataset:
     def __init__(self, place: Place) -> None:
         self.storage = open_storage(place)
         self.name = self.storage.name
-        self.manifest = self.storage.parse(MANIFEST, lambda path: read_manifest(path.parent))
+        self.manifest = self.storage.parse(MANIFEST, _read_listing)
         self.reader = lru_cache(OPEN_SHARDS)(partial(ShardReader, self.storage))
         self.reads = 0  # A sign of life during long work.
 

@@ -3,6 +3,8 @@
 import json
 import zlib
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from data_shards.errors import UserError
 from data_shards.manifest import REBUILD, Shard
 from data_shards.records import Regions, Sample
-from data_shards.shard_file import read_index
+from data_shards.shard_file import MEMBERS, read_index
 from data_shards.storage import Storage
 
 
@@ -27,49 +29,70 @@ def check_size(storage: Storage, shard: Shard) -> None:
 
 
 class ShardReader:
-    """It checks every byte that it returns."""
+    """It checks every byte that it returns. Any thread may call it."""
 
     def __init__(self, storage: Storage, shard: Shard) -> None:
         self._storage, self._shard = storage, shard
-        index, place = storage.parse(shard.index, read_index, shard.sha256), storage.name
-        if index.get("shard") != asdict(shard):
-            raise UserError(f"{place}/{shard.index} is the index of another shard. {REBUILD}")
+        self._spans = storage.parse(shard.index, partial(_read_spans, shard))
         try:
-            self._spans = np.array(index["samples"], np.int64).reshape(shard.images, -1, 3)
-            ends = self._spans[..., 0] + self._spans[..., 1]
-            if self._spans.min() < 0 or ends.max() > shard.bytes:
-                raise ValueError("an offset lies outside the tar")
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise UserError(f"{place}/{shard.index} is damaged ({error}). {REBUILD}") from None
-        self._read_range = storage.ranges(shard.file, shard.bytes, shard.sha256)
+            self._tar = storage.open(shard)
+        except FileNotFoundError:
+            check_size(storage, shard)
+            raise
 
     def _members(self, number: int, count: int) -> list[memoryview]:
         """The sample's first `count` members, in one read."""
         spans = self._spans[number, :count].tolist()
         start, end = min(spans)[0], sum(max(spans)[:2])
-
-        def split(content: memoryview) -> list[memoryview]:
-            return [content[offset - start : offset - start + size] for offset, size, _ in spans]
+        members: list[memoryview] = []
 
         def is_whole(content: memoryview) -> bool:
-            return list(map(zlib.crc32, split(content))) == [checksum for *_, checksum in spans]
+            members.clear()
+            for offset, size, checksum in spans:
+                members.append(content[offset - start : offset - start + size])
+                if zlib.crc32(members[-1]) != checksum:
+                    return False
+            return True
 
-        if (content := self._read_range(start, end - start, is_whole)) is None:
-            check_size(self._storage, self._shard)
-            raise UserError(
-                f"{self._storage.name}/{self._shard.file} is damaged at byte {start:,} or after "
-                f"(sample {number}). {REBUILD}"
-            )
-        return split(content)
+        try:
+            if self._tar.read(start, end - start, is_whole) is not None:
+                return members
+        except FileNotFoundError:
+            pass
+        check_size(self._storage, self._shard)
+        raise self._damage(number)
+
+    def _damage(self, number: int) -> UserError:
+        return UserError(
+            f"{self._storage.name}/{self._shard.file} is damaged at byte "
+            f"{self._spans[number, :, 0].min():,} or after (sample {number}). {REBUILD}"
+        )
 
     def read(self, number: int, with_regions: bool) -> Sample:
-        described, *arrays = self._members(number, 3 if with_regions else 1)
-        text, regions = json.loads(str(described, "utf-8")), None
-        if arrays:
-            boxes = _npy_values(arrays[1], "<f4").reshape(-1, 4)
-            regions = Regions(_npy_values(arrays[0], "<f2").reshape(len(boxes), -1), boxes)
-        size = (text["width"], text["height"])
-        return Sample(text["id"], text["file"], size, text["captions"], regions)
+        described, *arrays = self._members(number, len(MEMBERS) if with_regions else 1)
+        try:
+            text, regions = json.loads(str(described, "utf-8")), None
+            if arrays:
+                boxes = _npy_values(arrays[1], "<f4").reshape(-1, 4)
+                regions = Regions(_npy_values(arrays[0], "<f2").reshape(len(boxes), -1), boxes)
+            size = (text["width"], text["height"])
+            return Sample(text["id"], text["file"], size, text["captions"], regions)
+        except (LookupError, TypeError, ValueError, RecursionError):
+            raise self._damage(number) from None
+
+
+def _read_spans(shard: Shard, path: Path) -> NDArray[np.int64]:
+    """[samples, members, 3]: an offset, a size and a checksum."""
+    index = read_index(path)
+    if index.get("shard") != asdict(shard):
+        raise UserError(f"{path} is the index of another shard. {REBUILD}")
+    try:
+        spans = np.array(index["samples"], np.int64).reshape(shard.images, -1, 3)
+        if spans.min() < 0 or (spans[..., 1] > shard.bytes - spans[..., 0]).any():
+            raise ValueError("an offset lies outside the tar")
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise UserError(f"{path} is damaged ({error}). {REBUILD}") from None
+    return spans
 
 
 def _npy_values(content: memoryview, dtype: str) -> NDArray[Any]:

@@ -4,13 +4,20 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
+from urllib.parse import unquote
+
+from data_shards.manifest import Shard
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 Place = Path | str  # A folder, or a URL.
-# An offset, a size, and a test of the bytes there, to those bytes. None if they fail the test.
-ReadRange = Callable[[int, int, Callable[[memoryview], bool]], memoryview | None]
+Check = Callable[[memoryview], bool]
+
+
+class Tar(Protocol):
+    def read(self, offset: int, size: int, is_whole: Check) -> memoryview | None:
+        """None if the bytes fail the check. Any thread may call it."""
 
 
 class Storage(Protocol):
@@ -20,10 +27,11 @@ class Storage(Protocol):
     def size(self, file: str) -> int | None:
         """None if it cannot be told. Raises FileNotFoundError."""
 
-    def parse(self, file: str, read: Callable[[Path], T], version: str | None = None) -> T:
-        """What `read` makes of a small file. One with a `version` never changes."""
+    def parse(self, file: str, read: Callable[[Path], T]) -> T:
+        """What `read` makes of a small file, which may be missing."""
 
-    def ranges(self, file: str, size: int, version: str) -> ReadRange: ...
+    def open(self, shard: Shard) -> Tar:
+        """If the tar is missing, this or a read raises FileNotFoundError."""
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         """`map`, with as many reads at once as pay."""
@@ -31,12 +39,15 @@ class Storage(Protocol):
 
 def parse_place(text: str) -> Place:
     """pathlib would drop one of a URL's two slashes."""
+    if text.startswith("file:///"):
+        return Path(unquote(text.removeprefix("file://")))
     return text if "://" in text else Path(text)
 
 
 def open_storage(place: Place) -> Storage:
-    if isinstance(place, Path) or "://" not in place:
-        return LocalStorage(Path(place))
+    place = parse_place(place) if isinstance(place, str) else place
+    if isinstance(place, Path):
+        return LocalStorage(place)
     from data_shards.remote import RemoteStorage
 
     return RemoteStorage(place)
@@ -51,27 +62,26 @@ class LocalStorage:
     def size(self, file: str) -> int | None:
         return (self._folder / file).stat().st_size
 
-    def parse(self, file: str, read: Callable[[Path], T], version: str | None = None) -> T:
+    def parse(self, file: str, read: Callable[[Path], T]) -> T:
         return read(self._folder / file)
 
-    def ranges(self, file: str, size: int, version: str) -> ReadRange:
-        return _OpenFile(self._folder / file).read
+    def open(self, shard: Shard) -> Tar:
+        return _LocalTar(self._folder / shard.file)
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         return map(work, items)
 
 
-class _OpenFile:
+class _LocalTar:
+    _descriptor = -1
+
     def __init__(self, path: Path) -> None:
-        self._descriptor = -1
         self._descriptor = os.open(path, os.O_RDONLY)
 
     def __del__(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
 
-    def read(
-        self, offset: int, size: int, is_whole: Callable[[memoryview], bool]
-    ) -> memoryview | None:
+    def read(self, offset: int, size: int, is_whole: Check) -> memoryview | None:
         content = memoryview(os.pread(self._descriptor, size, offset))
         return content if is_whole(content) else None
