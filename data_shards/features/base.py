@@ -66,7 +66,7 @@ def require_numbers(what: str, kind: str, size: int) -> None:
 
 
 def whole_number(text: str) -> int | None:
-    """Also as 640.0 or 6.40E+02. Not 6.4E+02, which may be rounded, or 1.000, a thousand to some."""
+    """Also as 640.0 or 6.40E+02. Not 6.4E+02 (perhaps rounded) or 1.000 (perhaps 1,000)."""
     if not (match := _NUMBER.fullmatch(text)):
         return None
     whole, fraction, power = match[1], match[2] or "", int(match[3] or 0)
