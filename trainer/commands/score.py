@@ -10,6 +10,7 @@ from data_shards.manifest import MANIFEST
 from data_shards.readers import read_captions
 from data_shards.readers.reading import id_key
 from data_shards.readers.results import read_results
+from data_shards.storage import Place, open_storage, parse_place
 from trainer.commands.common import Report, add_scoring, scores_report
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", metavar="RESULTS", type=Path, help="COCO results JSON")
     parser.add_argument(
-        "references", metavar="REFERENCES", type=Path, help="a caption file, or DATA"
+        "references", metavar="REFERENCES", type=parse_place, help="a caption file, or DATA"
     )
     add_scoring(parser)
 
@@ -30,7 +31,8 @@ def run(arguments: argparse.Namespace) -> Report:
     if unknown := [key for key in results if not references.get(key)]:
         raise UserError(
             f"{len(unknown):,} of the {len(results):,} images in {arguments.results} have no "
-            f"caption in {arguments.references}, such as {unknown[0]}. Give their references."
+            f"caption in {open_storage(arguments.references).name}, such as {unknown[0]}. "
+            "Give their references."
         )
     log.info(f"Scoring {len(results):,} of the {len(references):,} images that have references.")
     if len(results) == 1:
@@ -42,8 +44,8 @@ def run(arguments: argparse.Namespace) -> Report:
     return scores_report(scores.values, scores.missing)
 
 
-def _references(path: Path) -> dict[str, list[str]]:
-    if (path / MANIFEST).is_file():
+def _references(path: Place) -> dict[str, list[str]]:
+    if isinstance(path, str) or (path / MANIFEST).is_file():
         dataset = Dataset(path)
         splits = map(dataset.split, dataset.manifest.splits)
         return {id_key(sample.id): sample.captions for split in splits for sample in split.texts()}
