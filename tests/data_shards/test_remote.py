@@ -22,6 +22,7 @@ from data_shards.shard_file import write_shard
 from tests.data_shards.test_cache import disk_use
 from tests.file_server import serving
 from tests.support import random_samples, snapshot, tiny_recipe
+from trainer.training.inputs import Inputs
 from trainer.training.train import train
 
 TAR = "train-000001.tar"
@@ -327,7 +328,8 @@ def test_training_and_evaluating_over_a_failing_server_equal_the_local_and_keep_
         url = server.url.replace("//", "//me:open%2Fsesame@") + "?key=sesame"
         places = {tmp_path / "local": data, tmp_path / "remote": url}
         reports = [
-            train(tiny_recipe(), place, out, "zero2", world) for out, place in places.items()
+            train(tiny_recipe(), Inputs(place), out, "zero2", world)
+            for out, place in places.items()
         ]
         shutil.rmtree(tmp_path / "cache")
         here, there = (

@@ -47,7 +47,8 @@ def loader(
         Manifest(None, "", shard_size, True, {"train": shards}).save(folder)
 
         def ours() -> None:
-            stream = Stream(task, Dataset(folder).split("train"), BATCH, seed=0)
+            split = Dataset(folder).split("train")
+            stream = Stream(task, split, split, BATCH, seed=0)
             for step in range(stream.epoch_steps):
                 stream.batches(step, 0, 1, 1)
 
