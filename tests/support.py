@@ -98,6 +98,10 @@ def snapshot(folder):
     return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
 
+def contents(folder):
+    return {path.relative_to(folder): digest for path, digest in snapshot(folder).items()}
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -38,14 +38,14 @@ def plan_shards(
     images: Sequence[CaptionedImage], found: Iterable[Member[Place]], shard_size: int
 ) -> Plan[Place]:
     """An image that was not found keeps its place, so finding it later moves no other."""
-    members = {member.image.id: member for member in found}
+    members = {id(member.image): member for member in found}
     splits: dict[str, list[CaptionedImage]] = {}
     # In hashed order, any prefix of a split is a random sample of it.
     for image in sorted(images, key=lambda image: derive_seed("place", str(image.id))):
         splits.setdefault(str(image.split), []).append(image)
     return {
         f"{split}-{start // shard_size:06d}": [
-            members[image.id] for image in own[start : start + shard_size] if image.id in members
+            members[id(image)] for image in own[start : start + shard_size] if id(image) in members
         ]
         for split, own in sorted(splits.items())
         for start in range(0, len(own), shard_size)

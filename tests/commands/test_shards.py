@@ -15,7 +15,7 @@ from data_shards.readers import read_captions
 from data_shards.scenes import write_scenes
 from tests.backbones import save_backbone
 from tests.data_shards.features.writing import records, write_tsv
-from tests.support import snapshot
+from tests.support import contents, snapshot
 
 OWN_NAMES = (
     r"\.lock|manifest\.json|left_out\.jsonl|[a-z]+-\d{6}\.(tar|index\.json)|previews/\w{16}\.jpg"
@@ -35,10 +35,6 @@ def shards(paracap, pictures, tmp_path):
         return paracap("shards", *inputs, "--out", tmp_path / out, "--shard-size", 8, *flags)
 
     return run
-
-
-def contents(folder):
-    return {path.name: digest for path, digest in snapshot(folder).items()}
 
 
 def test_shards_and_inspect_agree_with_the_captions(shards, paracap, pictures, tmp_path):

@@ -20,14 +20,10 @@ from data_shards.writer import ShardOptions, write_shards
 from tests.backbones import save_backbone
 from tests.data_shards.features.writing import records, write_hdf5
 from tests.shard_workers import Dying, Telling
-from tests.support import ROOT, kill_family, snapshot
+from tests.support import ROOT, contents, kill_family
 from trainer.commands import main
 
 MAIN = "import sys; from trainer.commands import main; sys.exit(main())"
-
-
-def contents(folder):
-    return {path.relative_to(folder): digest for path, digest in snapshot(folder).items()}
 
 
 @pytest.fixture(scope="module")
