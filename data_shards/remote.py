@@ -16,7 +16,7 @@ from data_shards.errors import UserError
 from data_shards.files import fingerprint
 from data_shards.manifest import Shard
 from data_shards.order import LANES
-from data_shards.storage import Check, Tar
+from data_shards.storage import PIECE, Check, Tar
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,15 @@ class RemoteStorage:
 
     def open(self, shard: Shard) -> Tar:
         return _RemoteTar(self, shard)
+
+    def pieces(self, file: str, size: int) -> Iterator[bytes]:
+        start = 0
+        while start < size:  # A server may send less than was asked for, or the whole file.
+            fetched = self.client.fetch(file, start, min(start + PIECE, size))
+            if not (piece := fetched[start:] if len(fetched) == size else fetched):
+                return
+            yield piece
+            start += len(piece)
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         remaining, abandoned = iter(items), threading.Event()

@@ -11,6 +11,7 @@ from data_shards.manifest import Shard
 T = TypeVar("T")
 U = TypeVar("U")
 
+PIECE = 1 << 23
 Place = Path | str  # A folder, or a URL.
 Check = Callable[[memoryview], bool]
 
@@ -32,6 +33,9 @@ class Storage(Protocol):
 
     def open(self, shard: Shard) -> Tar:
         """If the tar is missing, this or a read raises FileNotFoundError."""
+
+    def pieces(self, file: str, size: int) -> Iterator[bytes]:
+        """The whole file as it is stored now, never from a cache."""
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         """`map`, with as many reads at once as pay."""
@@ -67,6 +71,11 @@ class LocalStorage:
 
     def open(self, shard: Shard) -> Tar:
         return _LocalTar(self._folder / shard.file)
+
+    def pieces(self, file: str, size: int) -> Iterator[bytes]:
+        with (self._folder / file).open("rb") as stream:
+            while piece := stream.read(PIECE):
+                yield piece
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         return map(work, items)

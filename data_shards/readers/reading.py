@@ -14,6 +14,7 @@ from data_shards.splits import SPLIT_WORDS, held_out_most
 _KIND_NAMES = {str: "text", int: "a whole number", list: "a list"}
 _YEAR = re.compile(r"(?<=[a-z])20\d\d\Z")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 
 
@@ -139,6 +140,4 @@ def shown(value: Any) -> str:
 
 def printable(text: str) -> str:
     """With line breaks and terminal codes spelt out."""
-    if text.isprintable():
-        return text
-    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)
+    return _UNPRINTABLE.sub(lambda mark: ascii(mark[0])[1:-1], text)

@@ -1,74 +1,112 @@
-"""Describe a caption file, a folder of shards, a run or a model."""
+"""Describe caption files, shards, a run or a model."""
 
 import argparse
+import logging
 import math
-from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
-from data_shards.manifest import MANIFEST
-from data_shards.readers import read_captions
+from data_shards.inspection.figures import caption_figures, data_counts, data_figures
+from data_shards.inspection.page import caption_cards, data_cards, require_free, write_page
+from data_shards.inspection.verification import find_damage
+from data_shards.manifest import MANIFEST, REBUILD
+from data_shards.readers import READERS, read_captions
+from data_shards.readers.reading import printable
+from data_shards.storage import Place, parse_place
 from trainer.commands.common import Report
 from trainer.inference.locations import CONFIG, RUN_RECORD, WEIGHTS, read_config
 
-FAULTS_SHOWN = 20
+log = logging.getLogger(__name__)
+
+SHOWN_IN_TERMINAL, SHOWN_IN_PAGE = 10, 1000  # Entries of a list.
+_MARKERS = {MANIFEST: "DATA", RUN_RECORD: "RUN", CONFIG: "MODEL"}
+_FLAGS = {
+    "verify": ["DATA"],
+    "html": ["CAPTIONS", "DATA"],
+    "images": ["CAPTIONS"],
+    "format": ["CAPTIONS"],
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="CAPTIONS|DATA|RUN|MODEL", type=Path)
+    add = parser.add_argument
+    add(
+        "paths",
+        metavar="CAPTIONS|DATA|RUN|MODEL",
+        type=parse_place,
+        nargs="+",
+        help="several caption files are merged; DATA may be a URL",
+    )
+    add("--verify", action="store_true", help="check every byte of DATA against its checksums")
+    add("--html", metavar="PAGE", type=Path, help="write samples with their boxes and captions")
+    add("--images", metavar="DIR", type=Path, help="the pictures of CAPTIONS, for --html")
+    add("--format", choices=[reader.name for reader in READERS], help="default: by the content")
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    path = arguments.path
-    if (path / MANIFEST).is_file():
-        facts = describe_data(path)
-    elif (path / RUN_RECORD).is_file():
-        facts = _describe_run(path)
-    elif (path / CONFIG).is_file():
-        facts = _describe_model(path)
+    kind, first = _checked_kind(arguments), arguments.paths[0]
+    if kind in ("RUN", "MODEL"):
+        facts = _describe_run(first) if kind == "RUN" else _describe_model(first)
+        return Report(facts, outline(facts))
+    if kind == "CAPTIONS":
+        found = read_captions(arguments.paths, arguments.format)
+        facts, title = caption_figures(found), ", ".join(path.name for path in arguments.paths)
+        cards = caption_cards(found.images, arguments.images) if arguments.html else {}
     else:
-        facts = _describe_captions(path)
-    return Report(facts, outline(facts))
+        dataset = Dataset(first)
+        if arguments.verify and (damage := find_damage(dataset)):
+            facts = data_counts(dataset) | {"verified": False, "damaged": damage}
+            return Report(facts, f"{outline(facts)}\n\n{REBUILD}", failed=True)
+        dataset.check_files(dataset.manifest.splits)
+        facts, title = data_figures(dataset), dataset.name
+        facts |= {"verified": True} if arguments.verify else {}
+        cards = data_cards(dataset) if arguments.html else {}
+    if arguments.html:
+        write_page(arguments.html, title, outline(_shortened(facts, SHOWN_IN_PAGE)), cards)
+        log.info(f"Wrote {arguments.html}.")
+    return Report(facts, outline(_shortened(facts, SHOWN_IN_TERMINAL)))
 
 
-def describe_data(folder: Path) -> dict[str, Any]:
-    dataset = Dataset(folder)
-    manifest = dataset.manifest
-    dataset.check_files(manifest.splits)
-    splits = {
-        name: {
-            "images": sum(shard.images for shard in shards),
-            "captions": sum(shard.captions for shard in shards),
-            "shards": len(shards),
-        }
-        for name, shards in manifest.splits.items()
-    }
-    return {
-        "kind": "data",
-        **{key: sum(split[key] for split in splits.values()) for key in ("images", "captions")},
-        "splits": splits,
-        "extractor": manifest.extractor,
-        "left_out": manifest.left_out,
-    }
+def _kind(place: Place) -> str:
+    if isinstance(place, str):
+        return "DATA"
+    return next((kind for name, kind in _MARKERS.items() if (place / name).is_file()), "CAPTIONS")
 
 
-def _describe_captions(path: Path) -> dict[str, Any]:
-    found = read_captions([path])
-    splits: dict[str, Counter[str]] = {}
-    for image in found.images:
-        split = splits.setdefault(image.split or "none", Counter())
-        split.update(images=1, captions=len(image.captions))
-    return {
-        "kind": "captions",
-        "images": len(found.images),
-        "captions": sum(len(image.captions) for image in found.images),
-        "words": sum(len(text.split()) for image in found.images for text in image.captions),
-        "splits": dict(sorted(splits.items())),
-        "left_out": Counter(fault.kind for fault in found.left_out),
-        "first_left_out": [str(fault) for fault in found.left_out[:FAULTS_SHOWN]],
-    }
+def _checked_kind(arguments: argparse.Namespace) -> str:
+    kinds = list(map(_kind, arguments.paths))
+    if len(kinds) > 1 and set(kinds) != {"CAPTIONS"}:
+        raise UserError("Only caption files are merged. Name one DATA, RUN or MODEL at a time.")
+    for flag, takers in _FLAGS.items():
+        if getattr(arguments, flag) and kinds[0] not in takers:
+            raise UserError(f"--{flag} is for {' or '.join(takers)}, not {kinds[0]}. Leave it out.")
+    if arguments.images and not arguments.html:
+        raise UserError("--images gives the pictures for --html. Give that too.")
+    if arguments.html:
+        require_free(arguments.html)
+    return kinds[0]
+
+
+def _shortened(facts: dict[str, Any], most: int) -> dict[str, Any]:
+    """With the long lists as lines for people."""
+
+    def first(lines: list[str]) -> list[str]:
+        more = [f"and {len(lines) - most:,} more, which --json lists"] if len(lines) > most else []
+        return lines[:most] + more
+
+    left_out = [f"{entry['place']}: {entry['reason']}" for entry in facts["left_out_entries"]]
+    pictures = [" = ".join(first(copies)) for copies in facts["duplicates"]["pictures"]]
+    duplicates = facts["duplicates"] | {"pictures": first(pictures)}
+    return facts | {"duplicates": duplicates, "left_out_entries": first(left_out)}
+
+
+def describe_data(place: Place) -> dict[str, Any]:
+    dataset = Dataset(place)
+    dataset.check_files(dataset.manifest.splits)
+    return data_counts(dataset)
 
 
 def _describe_model(folder: Path) -> dict[str, Any]:
@@ -104,15 +142,25 @@ def _describe_run(path: Path) -> dict[str, Any]:
     }
 
 
-def outline(facts: dict[str, Any], indent: str = "") -> str:
-    lines = []
+def outline(facts: dict[str, Any]) -> str:
+    return "\n".join(map(printable, _lines(facts, "")))
+
+
+def _lines(facts: dict[str, Any], indent: str) -> Iterator[str]:
     for key, value in facts.items():
         if isinstance(value, dict) and value:
-            lines += [f"{indent}{key}:", outline(value, indent + "  ")]
+            numbers = all(isinstance(inner, int | float) for inner in value.values())
+            if numbers and len(line := ", ".join(f"{k} {_word(v)}" for k, v in value.items())) < 70:
+                yield f"{indent}{key}: {line}"
+            else:
+                yield from (f"{indent}{key}:", *_lines(value, indent + "  "))
         elif isinstance(value, list) and value and isinstance(value[0], str):
-            lines += [f"{indent}{key}:", *(f"{indent}  {entry}" for entry in value)]
-        elif isinstance(value, float):
-            lines.append(f"{indent}{key}: {round(value, 6)}")
+            yield from (f"{indent}{key}:", *(f"{indent}  {entry}" for entry in value))
         else:
-            lines.append(f"{indent}{key}: {'none' if value in (None, {}, []) else value}")
-    return "\n".join(lines)
+            yield f"{indent}{key}: {_word(value)}"
+
+
+def _word(value: object) -> object:
+    if isinstance(value, float):
+        return round(value, 6)
+    return "none" if value in (None, {}, []) else value

@@ -1,0 +1,86 @@
+"""Checking every byte of a data set against its manifest and indexes."""
+
+import hashlib
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from data_shards.dataset import Dataset
+from data_shards.errors import UserError
+from data_shards.manifest import REBUILD, Shard
+from data_shards.progress import Progress
+from data_shards.shard_file import read_index
+from data_shards.shard_reader import check_size
+from data_shards.storage import Storage
+
+
+def find_damage(dataset: Dataset) -> list[str]:
+    """A sentence for each fault, so that one pass names all that must be mended."""
+    shards = [shard for shards in dataset.manifest.splits.values() for shard in shards]
+    faults = []
+    with Progress("Verifying", len(shards), "shards") as progress:
+        for shard in shards:
+            fault = _fault(dataset.storage, shard)
+            if fault and dataset.storage.is_remote:  # It may have come about on the way.
+                fault = _fault(dataset.storage, shard)
+            faults += [fault] if fault else []
+            progress.advance()
+    return faults
+
+
+def _fault(storage: Storage, shard: Shard) -> str | None:
+    try:
+        _verify(storage, shard)
+    except UserError as error:
+        return str(error).removesuffix(f" {REBUILD}")
+    return None
+
+
+def _verify(storage: Storage, shard: Shard) -> None:
+    check_size(storage, shard)
+    digest = hashlib.sha256()
+
+    def pieces() -> Iterator[bytes]:
+        for piece in storage.pieces(shard.file, shard.bytes):
+            digest.update(piece)
+            yield piece
+
+    damaged = _damaged_samples(_members(storage, shard), pieces())
+    if digest.hexdigest() != shard.sha256:
+        place = f"{len(damaged):,} sample(s), first in number {min(damaged)}" if damaged else ""
+        raise UserError(f"{storage.name}/{shard.file} is damaged in {place or 'a header'}.")
+    if damaged:
+        raise UserError(f"{storage.name}/{shard.index} is damaged at sample {min(damaged)}.")
+
+
+def _members(storage: Storage, shard: Shard) -> list[tuple[int, int, int, int]]:
+    """The offset, size, checksum and sample of each member, in the tar's order."""
+    index = storage.parse(shard.index, read_index)  # With no version, it is never the cached one.
+    try:
+        if index["shard"] != asdict(shard) or len(index["samples"]) != shard.images:
+            raise ValueError("it does not agree with the manifest")
+        return sorted(
+            (int(offset), int(size), int(checksum), number)
+            for number, sample in enumerate(index["samples"])
+            for offset, size, checksum in sample
+        )
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise UserError(f"{storage.name}/{shard.index} is damaged ({error}).") from None
+
+
+def _damaged_samples(members: list[tuple[int, int, int, int]], pieces: Iterator[bytes]) -> set[int]:
+    waiting, damaged = deque(members), set()
+    start = running = 0  # Of the piece, and the checksum so far of a member that spans several.
+    for piece in map(memoryview, pieces):
+        while waiting:
+            offset, size, checksum, sample = waiting[0]
+            running = zlib.crc32(piece[max(offset - start, 0) : offset + size - start], running)
+            if offset + size > start + len(piece):
+                break
+            if running != checksum:
+                damaged.add(sample)
+            running = 0
+            waiting.popleft()
+        start += len(piece)
+    return damaged | {sample for *_, sample in waiting}
