@@ -108,5 +108,10 @@ def write_page(path: Path, title: str, outline: str, cards: Cards) -> None:
     """Every value is escaped, and the page's policy forbids scripts and requests besides."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(title=title, outline=outline, splits=cards)
+    page = environment.from_string(template).render(
+        title=title,
+        outline=outline,
+        splits=sorted(cards.items(), key=lambda split: split[0] != "train"),
+        has_boxes=any(card.boxes for own in cards.values() for card in own),
+    )
     write_text(path, "\n".join(map(printable, page.split("\n"))))

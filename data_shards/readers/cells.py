@@ -44,6 +44,13 @@ def unquote(cell: str) -> str:
     return cell.strip(" ")[1:-1].replace('""', '"') if is_quoted(cell) else cell
 
 
+def unwrap(line: str, outer: str) -> str:
+    """A row as it was before a spreadsheet, which cut it at `outer` or nowhere, saved it again."""
+    if not outer:
+        return unquote(line)
+    return outer.join(map(unquote, Cutter(outer).cut(line)[0])).rstrip(outer)
+
+
 def line_end(text: str, start: int) -> int:
     end = text.find("\n", start)
     return len(text) if end < 0 else end

@@ -27,8 +27,9 @@ class CocoReader:
 
     def read(self, source: Source) -> Reading:
         found, path = Reading(), str(source.path)
-        images = _images(json_field(source.json, "images", (list,), path), source, found)
-        found.images = list(images.values())
+        listed = json_field(source.json, "images", (list, NoneType), path)
+        split = split_in_name(source.path.stem)
+        images = _images(listed or [], path, split, found)
         annotations = json_field(source.json, "annotations", (list, NoneType), path) or []
         if annotations and not any(isinstance(a, dict) and "caption" in a for a in annotations):
             raise UserError(
@@ -42,18 +43,24 @@ class CocoReader:
             except BrokenEntryError as error:
                 found.leave_out("caption", place, error.reason)
                 continue
+            if listed is None:  # References that are only scored against may list no images.
+                images.setdefault(
+                    id_key(image_id), CaptionedImage(image_id, str(image_id), [], split)
+                )
             if image := images.get(id_key(image_id)):
                 found.add_caption(image, entry.get("caption"), place)
             else:
                 found.leave_out("caption", place, f"image_id {image_id} is not among 'images'")
+        found.images = list(images.values())
         return found
 
 
-def _images(entries: list[Any], source: Source, found: Reading) -> dict[str, CaptionedImage]:
+def _images(
+    entries: list[Any], path: str, split: str | None, found: Reading
+) -> dict[str, CaptionedImage]:
     images: dict[str, CaptionedImage] = {}
-    split = split_in_name(source.path.stem)
     for number, entry in enumerate(entries):
-        place = f"{source.path}, images[{number}]"
+        place = f"{path}, images[{number}]"
         try:
             image_id = checked_id(entry, "id", place)
             # References that are only scored against often have no file names.

@@ -21,7 +21,7 @@ _EXTENSION = r"\.(?:jpe?g|png|webp|bmp|gif|tiff?|avif)"
 _NUMBER = r"(?:\.\d++)?#\d++"
 # Lines added by hand may lack the number.
 _START = re.compile(
-    rf'\s*+"?+(.+?{_EXTENSION})(?:({_NUMBER})"?+ *+[\t,;|]?|"?+ *+\t)', re.IGNORECASE
+    rf'\s*+"?+(.+?{_EXTENSION})(?:( ?{_NUMBER})"?+ *+[\t,;|]?|"?+ *+\t)', re.IGNORECASE
 )
 _RUN_ON = re.compile(rf"(?<![\w-])([\w-]++{_EXTENSION}){_NUMBER}(?:[\t,;|]| )", re.IGNORECASE)
 _ANY_NUMBER = re.compile(r"#\d++\t")

@@ -11,7 +11,7 @@ import numpy as np
 from data_shards.errors import UserError
 from data_shards.readers.limits import JSON_DEPTH
 
-_START = re.compile(r'\s*+(?:\{|\[\s*+[\[\]{"])')
+_START = re.compile(r'\s*+(?:\{(?![\w-]++\})|\[\s*+[\[\]{"])')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _PIECE = 1 << 22

@@ -12,6 +12,7 @@ from data_shards.records import CaptionedImage, CaptionSet, ImageId, LeftOut
 from data_shards.splits import SPLIT_WORDS, held_out_most
 
 _KIND_NAMES = {str: "text", int: "a whole number", list: "a list"}
+_NO_VALUE = {"#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "N/A", "NULL", "NaN", "nan"}
 _YEAR = re.compile(r"(?<=[a-z])20\d\d\Z")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNPRINTABLE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff]")
@@ -47,6 +48,8 @@ class Reading(CaptionSet):
             fault = f"has {len(text):,} characters, and the limit is {CAPTION_CHARACTERS:,}"
         elif not text.isascii() and _SURROGATE.search(text):
             fault = "holds a broken character; save it as UTF-8"
+        elif text in _NO_VALUE:
+            fault = f"is {text}, which stands for a missing value"
         elif not (text[:1].isalnum() or _says_something(text)):
             fault = "is empty"
         else:

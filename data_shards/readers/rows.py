@@ -20,6 +20,7 @@ from data_shards.readers.source import Source
 from data_shards.records import CaptionedImage, ImageId
 
 _WHOLE_NUMBER = re.compile(r"\s*+(0|[1-9][0-9]{0,17})(?:[.,]0)?\s*+")
+_ROUNDED = re.compile(r"\s*+\d[.,]\d++E\+\d++\s*+", re.IGNORECASE)
 _STRING = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""")
 _LIST = re.compile(rf"\s*+\[\s*+(?:(?:{_STRING.pattern})[\s,]*+)++\]\s*+")
 
@@ -75,6 +76,10 @@ def _image_id(row: Row, in_table: bool, place: str) -> ImageId | None:
         raise BrokenEntryError(place, "the row names no picture")
     if in_table and (number := _WHOLE_NUMBER.fullmatch(str(cell))):
         return int(number[1])
+    if in_table and _ROUNDED.fullmatch(str(cell)):
+        raise BrokenEntryError(
+            place, f"a spreadsheet has rounded the id to {cell}; keep it as text"
+        )
     return checked_id({"image_id": cell}, "image_id", place)
 
 

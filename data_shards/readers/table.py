@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from data_shards.errors import UserError
-from data_shards.readers.cells import is_quoted, line_end, unquote
+from data_shards.readers.cells import is_quoted, line_end, unquote, unwrap
 from data_shards.readers.columns import Row, holds_pairs, is_picture_name, read_label
 from data_shards.readers.limits import ROW_CHARACTERS
 from data_shards.readers.reading import BrokenEntryError, Reading, shown
@@ -30,6 +30,7 @@ class Table:
         self._texts = columns.get("sentences" if self._pairs else "caption", [self._width])
         self._key = columns.get("label" if self._pairs else "picture", columns.get("id", [0]))[0]
         self._escaped = True
+        self._may_be_wrapped = self._width > 1 and not (self._pairs and self._separator == "\t")
         probed = [cells for _, cells in islice(self._cut_rows(), _ROWS_PROBED)]
         self._escaped = self._separator != "\t" or _escapes_quotes(probed)
         whole = [list(map(unquote, cells)) for cells in probed if len(cells) == self._width]
@@ -68,11 +69,15 @@ class Table:
         number = text.count("\n", 0, start) + 1
         blank = f' \t\xa0"{separator}'
         plain = self._layout.cutter.plain_row(self._width).fullmatch
+        outer = self._layout.outer
         while start < len(text):
             end = line_end(text, start)
             line, lines = text[start:end], 1
             if len(line) > ROW_CHARACTERS:
                 yield number, []
+            elif outer or (line[:1] == '"' and self._may_be_wrapped and is_quoted(line)):
+                if (line := unwrap(line, outer)).strip(blank):
+                    yield number, self._layout.cutter.cut(line)[0]
             elif self._escaped and (row := plain(line)):
                 if line.strip(blank):
                     yield number, list(row.groups())

@@ -1,9 +1,10 @@
 """Finding a table in a text: its separator, its header, and what its columns hold."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from data_shards.readers.cells import Cutter, unquote
+from data_shards.readers.cells import Cutter, unquote, unwrap
 from data_shards.readers.columns import (
     Columns,
     find_columns,
@@ -16,6 +17,7 @@ from data_shards.readers.columns import (
 
 _CUTTERS = [Cutter(separator) for separator in "\t,;|"]
 _LINES_PROBED = 50
+_LINES_BELOW = 3
 _CHARACTERS_PROBED = 200_000
 
 
@@ -26,6 +28,7 @@ class Layout:
     titles: list[str]  # The lines above the table.
     has_header: bool
     start: int  # Of the first row, in the text.
+    outer: str = ""  # The separator of a spreadsheet that did not know the table's own.
 
     @property
     def columns(self) -> Columns:
@@ -35,22 +38,41 @@ class Layout:
 def find_layout(text: str) -> Layout | None:
     lines = text[:_CHARACTERS_PROBED].split("\n")[:_LINES_PROBED]
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
-    bare_list = None
-    for number, line in enumerate(lines):
-        for cutter in _CUTTERS:
-            header = _cells(cutter, line)
-            columns = find_columns(header)
-            if holds_captions(columns) or holds_pairs(columns):
-                return Layout(cutter, header, lines[:number], True, starts[number + 1])
-            if lists_pictures(header) and not bare_list:
-                bare_list = Layout(cutter, header, lines[:number], True, starts[number + 1])
-        for cutter in _CUTTERS:
-            if header := _caption_header(_cells(cutter, text, starts[number])):
-                if bare_list and len(bare_list.header) > 1:
-                    return bare_list
-                return Layout(cutter, header, lines[:number], False, starts[number])
-    layouts = (_pair_layout(cutter, text, lines, starts) for cutter in _CUTTERS)
-    return bare_list or next(filter(None, layouts), None)
+    doubtful: list[Layout] = []  # What the next lines do not bear out may be a title.
+    for number in range(len(lines)):
+        later = [line for line in lines[number + 1 :] if line.strip(' \t,;|"')][:_LINES_BELOW]
+        for layout in _layouts_at(text, lines, starts, number):
+            if not later or any(_fits(layout, line) for line in later):
+                if layout.has_header:
+                    return layout
+                # Its first rows, or its header, may be followed by a caption of many lines.
+                return next((above for above in doubtful if len(above.header) > 1), layout)
+            doubtful.append(layout)
+    pairs = (_pair_layout(cutter, text, lines, starts) for cutter in _CUTTERS)
+    return next(filter(None, [*pairs, *doubtful]), None)
+
+
+def _layouts_at(text: str, lines: list[str], starts: list[int], number: int) -> Iterator[Layout]:
+    """The tables that may start in this line: with it as their header, or as their first row."""
+    titles = lines[:number]
+    for cutter in _CUTTERS:
+        outer = lines[number].rstrip()[-1:].replace(cutter.separator, "")
+        outer = outer if outer in (",", ";") else ""
+        header = _cells(cutter, unwrap(lines[number], outer))
+        columns = find_columns(header)
+        if holds_captions(columns) or holds_pairs(columns) or lists_pictures(header):
+            yield Layout(cutter, header, titles, True, starts[number + 1], outer)
+    for cutter in _CUTTERS:
+        if header := _caption_header(_cells(cutter, text, starts[number])):
+            yield Layout(cutter, header, titles, False, starts[number])
+
+
+def _fits(layout: Layout, line: str) -> bool:
+    if layout.has_header and len(layout.header) > 1:
+        return layout.cutter.separator in line
+    if layout.has_header:
+        return is_picture_name(line) and not any(cutter.separator in line for cutter in _CUTTERS)
+    return _caption_header(_cells(layout.cutter, line))[:1] == layout.header[:1]
 
 
 def _cells(cutter: Cutter, text: str, start: int = 0) -> tuple[str, ...]:

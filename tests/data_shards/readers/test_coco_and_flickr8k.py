@@ -30,6 +30,8 @@ COCO = {
         "My captions\nimage\tcaption\n" + TOKENS,
         TOKENS.replace(" .\na.jpg#1", " .a.jpg#1"),
         TOKENS.replace("a.jpg#0", "a.jpg.1#0"),
+        TOKENS.replace("#1\t", " #1 "),
+        TOKENS.replace("#1\t", "\t"),
         TOKENS.replace('\tA café, "open" .', ',"A café, ""open"" ."').replace("#1\t", "#1;"),
     ],
 )
@@ -73,6 +75,14 @@ def test_coco_files_merge_and_take_their_splits_from_their_names(tmp_path):
         CaptionedImage(9, "c.jpg", [], "val"),
     ]
     assert "annotations[0]: image_id 1 is not among" in str(found.left_out[0])
+
+
+def test_coco_references_need_no_list_of_images(tmp_path):
+    found = read(tmp_path, {"annotations": COCO["annotations"]})
+    assert [(image.id, image.captions) for image in found.images] == [
+        (8, ["two\ncats"]),
+        (7, ["狗"]),
+    ]
 
 
 def test_karpathy_json(tmp_path):

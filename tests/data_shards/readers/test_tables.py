@@ -12,10 +12,12 @@ from tests.data_shards.readers.writing import (
     read,
     save,
     splits_of,
+    table,
 )
 
 CLEAN = 'image,caption\na.jpg,"A dog, ""Rex"", at a café"\na.jpg,It runs\nb c.v2.JPG,Two cats\n'
 EXPECTED = {"a.jpg": ['A dog, "Rex", at a café', "It runs"], "b c.v2.JPG": ["Two cats"]}
+BARRED = TEXT_FORMATS["flickr30k"](EXPECTED)
 UNQUOTED = CLEAN.replace('"A dog, ""Rex"", at a café"', 'A dog, "Rex", at a café')
 
 
@@ -31,6 +33,11 @@ UNQUOTED = CLEAN.replace('"A dog, ""Rex"", at a café"', 'A dog, "Rex", at a caf
         "My photos,\n\n" + CLEAN,
         "image\n" + CLEAN,
         "sep=,\n" + CLEAN,
+        "First picture,a.jpg\n" + CLEAN,
+        "Image; text\n\n" + CLEAN,
+        table([[line] for line in CLEAN.splitlines()], delimiter=";"),
+        table([[line] for line in CLEAN.splitlines()]),
+        table([(line + ",,").split(",")[:3] for line in BARRED.splitlines()]),
         CLEAN.replace("\n", ",,\n,,,\n"),
         CLEAN.replace("image,caption", " File Name , TEXT "),
         CLEAN.replace("image,caption", "filepath,comment"),
@@ -41,7 +48,7 @@ UNQUOTED = CLEAN.replace('"A dog, ""Rex"", at a café"', 'A dog, "Rex", at a caf
         'image,caption\na.jpg,"[\'A dog, ""Rex"", at a café\', \'It runs\']"\nb c.v2.JPG,Two cats',
         'caption,image\nA dog, "Rex", at a café,a.jpg\nIt runs,a.jpg\nTwo cats,b c.v2.JPG\n',
     ],
-    ids=range(18),
+    ids=range(23),
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
     found = read(tmp_path, content)
@@ -82,6 +89,24 @@ def test_broken_rows_are_listed_with_their_line_and_the_others_are_kept(tmp_path
         "line 7: the caption of a.jpg has 10,001 chara",
         "line 8: the row is longer than 1,000,000 char",
     ]
+
+
+def test_what_a_spreadsheet_has_destroyed_is_left_out(tmp_path):
+    found = read(tmp_path, "image_id,caption\n1.00009E+11,A dog\n7,#NAME?\n7,A cat\n")
+    assert by_file(found) == {"7": ["A cat"]}
+    assert [fault[:39] for fault in faults(found)] == [
+        "line 2: a spreadsheet has rounded the i",
+        "line 3: the caption of 7 is #NAME?, whi",
+    ]
+
+
+def test_a_name_in_braces_is_not_the_start_of_json(tmp_path):
+    assert by_file(read(tmp_path, "{1a-2b}.jpg,A dog")) == {"{1a-2b}.jpg": ["A dog"]}
+
+
+def test_a_first_row_of_many_lines_is_no_title(tmp_path):
+    found = read(tmp_path, 'a.jpg,"A\nb\nc\nd\ne"\nb.jpg,A cat\nc.jpg,A cow\n')
+    assert by_file(found) == {"a.jpg": ["A\nb\nc\nd\ne"], "b.jpg": ["A cat"], "c.jpg": ["A cow"]}
 
 
 def test_a_broken_json_line_costs_only_itself(tmp_path):
