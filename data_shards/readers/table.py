@@ -176,4 +176,4 @@ def _escapes_quotes(rows: list[list[str]]) -> bool:
     """MRPC's and many other TSV files do not, and there even outer quotes belong to the text."""
     with_quotes = [cell for cells in rows for cell in cells if '"' in cell]
     bare = sum(not is_quoted(cell) for cell in with_quotes)
-    return bare <= sum(is_quoted(cell) and '""' in cell for cell in with_quotes)
+    return not bare or bare < sum(is_quoted(cell) and '""' in cell for cell in with_quotes)
