@@ -101,7 +101,7 @@ def _array_spans(dataset: Dataset) -> Iterator[NDArray[np.int64]]:
     """For each shard, [samples, features and boxes, size and checksum]."""
     for shards in dataset.manifest.splits.values():
         for shard in shards:
-            index = dataset.storage.parse(shard.index, read_index, shard.sha256)
+            index = dataset.storage.parse(shard.index, read_index)
             yield np.array(index["samples"], np.int64)[:, 1:3, 1:]
 
 

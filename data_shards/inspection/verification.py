@@ -32,6 +32,8 @@ def find_damage(dataset: Dataset) -> list[str]:
 def _fault(storage: Storage, shard: Shard) -> str | None:
     try:
         _verify(storage, shard)
+    except FileNotFoundError:  # Some servers tell no sizes, so it shows only now.
+        return f"{storage.name}/{shard.file} is missing."
     except UserError as error:
         return str(error).removesuffix(f" {REBUILD}")
     return None
@@ -56,7 +58,7 @@ def _verify(storage: Storage, shard: Shard) -> None:
 
 def _members(storage: Storage, shard: Shard) -> list[tuple[int, int, int, int]]:
     """The offset, size, checksum and sample of each member, in the tar's order."""
-    index = storage.parse(shard.index, read_index)  # With no version, it is never the cached one.
+    index = storage.parse(shard.index, read_index)
     try:
         if index["shard"] != asdict(shard) or len(index["samples"]) != shard.images:
             raise ValueError("it does not agree with the manifest")
@@ -72,7 +74,7 @@ def _members(storage: Storage, shard: Shard) -> list[tuple[int, int, int, int]]:
 def _damaged_samples(members: list[tuple[int, int, int, int]], pieces: Iterator[bytes]) -> set[int]:
     waiting, damaged = deque(members), set()
     start = running = 0  # Of the piece, and the checksum so far of a member that spans several.
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         while waiting:
             offset, size, checksum, sample = waiting[0]
             running = zlib.crc32(piece[max(offset - start, 0) : offset + size - start], running)

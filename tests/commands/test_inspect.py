@@ -12,6 +12,7 @@ from PIL import Image
 from data_shards.dataset import Dataset
 from data_shards.scenes import write_scenes
 from tests.data_shards.readers.writing import json_lines, save, table
+from tests.file_server import serving
 
 MARKUP = '</li><script>alert("x")</script> &amp; <img src=x onerror=y> {{ 7 * 7 }}'
 ODD_NAME = 'a"><b onclick="x.png'
@@ -175,6 +176,24 @@ def test_verify_names_every_damaged_file(paracap, small_data, tmp_path, monkeypa
         "train-000002.tar is cut off",
         "val-000000.index.json is damaged at sample 2.",
     ]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_url_gives_the_same_and_verify_sees_past_the_cache(
+    paracap, data, tmp_path, monkeypatch, ranges
+):
+    monkeypatch.setenv("PARACAP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("data_shards.remote.PIECE", 5000)
+    local = paracap("inspect", data, "--verify", "--json").json
+    with serving(data) as server:
+        server.ranges, faults = ranges, {2: "drop", 3: "flip", 4: "cut"}
+        server.fault = lambda file, count: faults.get(count) if file.endswith(".tar") else None
+        flags = ["--verify", "--html", tmp_path / "page.html", "--json"]
+        assert paracap("inspect", server.url, *flags).json == local
+        assert len(Page(tmp_path / "page.html").all("image")) == 4
+        flip(data / "val-000000.tar", 2000)
+        done = paracap("inspect", server.url, "--verify")
+    assert (done.status, "val-000000.tar is damaged" in done.out) == (1, True)
 
 
 def test_flags_that_do_not_fit_are_refused_and_no_file_is_lost(paracap, captions, small_data):
