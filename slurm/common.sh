@@ -96,7 +96,7 @@ train_or_requeue() {
     # In the background, since a shell runs its traps only between commands.
     "${LAUNCH[@]}" paracap train "$@" &
     step=$!
-    trap 'warned=1; kill -USR1 "$step" 2>/dev/null || true' USR1
+    trap 'warned=1; kill -USR1 "$step" || true; say "SLURM warns that the job ends soon."' USR1
     trap 'ended=1' TERM # SLURM tells the ranks itself. The job must last until they have saved.
     while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done
     wait "$step" && return 0 || status=$?

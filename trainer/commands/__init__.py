@@ -18,6 +18,7 @@ from trainer.commands import (
     bench,
     caption,
     curves,
+    doctor,
     drill,
     evaluate,
     explain,
@@ -26,6 +27,7 @@ from trainer.commands import (
     pointing,
     score,
     shards,
+    slurm,
     train,
 )
 
@@ -33,6 +35,8 @@ COMMANDS = (
     shards,
     inspect,
     train,
+    slurm,
+    doctor,
     caption,
     paraphrase,
     evaluate,

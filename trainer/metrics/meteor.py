@@ -62,6 +62,22 @@ def meteor_score(
     return float(scores[-1])
 
 
+def java_version() -> str:
+    """Start Java as METEOR does, with its heap, but spare it the jar's slow loading."""
+    _find_jar()
+    command = [_find_java(), *_JAVA_OPTIONS, "-version"]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, errors="replace", timeout=SILENCE_LIMIT_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise MeteorUnavailableError(f"Java did not start ({error}). {_CURE}") from error
+    lines = (done.stderr + done.stdout).strip().splitlines() or [f"status {done.returncode}"]
+    if done.returncode:
+        raise MeteorUnavailableError(f"Java did not start ({' '.join(lines)[:300]}). {_CURE}")
+    return next((line for line in lines if " version " in line), lines[0])
+
+
 def _as_field(caption: str) -> str:
     return _LINE_BREAK.sub(" ", caption).replace(_SEPARATOR, "")
 

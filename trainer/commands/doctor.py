@@ -1,0 +1,65 @@
+"""Check this machine, or under srun an allocation, and say how to mend what fails."""
+
+import argparse
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+
+from data_shards.errors import UserError
+from data_shards.storage import parse_place
+from trainer.commands.common import Report, count
+from trainer.doctor.findings import Finding, first_line
+
+HOSTS_NAMED = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", type=parse_place, help="the shards that the training will read")
+    add("--out", metavar="RUN", type=Path, default=Path("runs"), help="where it will write")
+    add("--deepspeed_config", default="zero2")
+    add("--min-bandwidth", metavar="GB/S", type=float, help="fail if the collective is slower")
+    add("--wait", metavar="S", type=count, default=120, help="for the others (default: 120)")
+
+
+def run(arguments: argparse.Namespace) -> Report | None:
+    try:
+        from trainer.doctor.examination import Plans, examine
+    except (ImportError, OSError) as error:
+        raise UserError(
+            f"The libraries do not load ({first_line(error)}). "
+            "Install Paracap into a new environment on this kind of node."
+        ) from None
+
+    plans = Plans(
+        arguments.data,
+        arguments.out,
+        arguments.deepspeed_config,
+        arguments.min_bandwidth,
+        arguments.wait,
+    )
+    if (findings := examine(plans)) is None:
+        return None
+    hosts = list(dict.fromkeys(host for finding in findings for host in finding.hosts))
+    failed = list(dict.fromkeys(f.check for f in findings if f.status == "failed"))
+    lines = [f"On {_names(hosts)}:", *(_line(finding, len(hosts)) for finding in findings)]
+    lines.append(f"Failed: {', '.join(failed)}." if failed else "Nothing failed.")
+    return Report([asdict(finding) for finding in findings], "\n".join(lines), bool(failed))
+
+
+def _names(hosts: list[str]) -> str:
+    more = len(hosts) - HOSTS_NAMED
+    return ", ".join(hosts[:HOSTS_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _line(finding: Finding, all_hosts: int) -> str:
+    start = f"{finding.status:<9}{finding.check:<12}"
+    where = f"On {_names(finding.hosts)}: " if len(finding.hosts) < all_hosts else ""
+    return textwrap.fill(
+        where + finding.text,
+        100,
+        initial_indent=start,
+        subsequent_indent=" " * len(start),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
