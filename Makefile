@@ -3,7 +3,7 @@ VENV := .venv
 DETECTRON2 := .venv-detectron2
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: train test test-detectron2 lint install
+.PHONY: train test test-slurm test-detectron2 lint install
 
 train: install
 	deepspeed trainer/main.py --deepspeed_config ds_configs/zero2.json $(ARGS)
@@ -13,6 +13,9 @@ test: install
 
 test-detectron2: $(DETECTRON2)/.installed
 	$(DETECTRON2)/bin/pytest tests/rcnn $(ARGS)
+
+test-slurm: install
+	tests/slurm/cluster.sh $(VENV)/bin/pytest tests/slurm $(ARGS)
 
 lint: install
 	$(VENV)/bin/ruff check .

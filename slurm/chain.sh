@@ -50,9 +50,8 @@ done
 shift || true
 
 # If this script is itself a job, its allocation must not pass for that of the others.
-for name in "${!SLURM_@}"; do
-    [[ "$name" == SLURM_CONF* || "$name" == SLURM_CLUSTERS ]] || unset "$name"
-done
+unset "${!SLURM_JOB_@}" "${!SLURM_NTASKS@}" "${!SLURM_CPUS_@}" "${!SLURM_GPUS@}" "${!SLURM_MEM_@}" \
+    "${!SLURM_TRES_@}" SLURM_NPROCS SLURM_RESTART_COUNT
 
 submit() {
     local name="$1" job

@@ -2,7 +2,6 @@
 # A script then runs `one_task paracap ...`, `on_all_ranks paracap ...` or `train_or_requeue FLAGS`.
 
 SCRIPTS="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"
-MOST_REQUEUES="${PARACAP_MOST_REQUEUES:-100}"
 
 say() { echo "paracap: $*" >&2; }
 
@@ -88,7 +87,7 @@ one_task() {
 
 # Runs `paracap train`. Succeeds only if the training is finished, so `afterok` can be trusted.
 train_or_requeue() {
-    local step status word warned="" ended=""
+    local step status warned=""
     prepare_ranks
     PARACAP_STATUS_FILE="$(mktemp)"
     export PARACAP_STATUS_FILE
@@ -97,12 +96,14 @@ train_or_requeue() {
     "${LAUNCH[@]}" paracap train "$@" &
     step=$!
     trap 'warned=1; kill -USR1 "$step" || true; say "SLURM warns that the job ends soon."' USR1
-    trap 'ended=1' TERM # SLURM tells the ranks itself. The job must last until they have saved.
+    trap : TERM # SLURM tells the ranks itself. The job must last until they have saved.
     while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done
     wait "$step" && return 0 || status=$?
-    word="$(<"$PARACAP_STATUS_FILE")"
-    [[ "$word" == saved ]] || exit "$status"
-    if [[ -z "$warned" || -n "$ended" ]]; then
+    [[ "$(<"$PARACAP_STATUS_FILE")" == saved ]] || exit "$status"
+    # A grace time before pre-emption begins with SIGTERM to the ranks alone.
+    [[ "$(shown job "$SLURM_JOB_ID" PreemptTime)" != [0-9]* ]] || warned=1
+    # A job that is no longer running was cancelled, or SLURM has requeued it already.
+    if [[ -z "$warned" || "$(shown job "$SLURM_JOB_ID" JobState)" != RUNNING ]]; then
         fail "The training is saved. The same command resumes it."
     fi
     requeue
@@ -110,7 +111,7 @@ train_or_requeue() {
 
 requeue() {
     local count="${SLURM_RESTART_COUNT:-0}"
-    ((count < MOST_REQUEUES)) ||
+    ((count < ${PARACAP_MOST_REQUEUES:-100})) ||
         fail "The training is saved, but was requeued $count times. The same command resumes it."
     say "The training is saved. Job $SLURM_JOB_ID goes back into the queue."
     scontrol requeue "$SLURM_JOB_ID" || fail "SLURM refuses. The same command resumes the training."

@@ -1,14 +1,17 @@
 """Check this machine, or under srun an allocation, and say how to mend what fails."""
 
 import argparse
+import sys
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
 
 from data_shards.errors import UserError
 from data_shards.storage import parse_place
-from trainer.commands.common import Report, count
+from trainer.commands.common import Report, add_deepspeed_config, count
 from trainer.doctor.findings import Finding, first_line
+from trainer.training.launch import count_ranks, launch_ranks, was_launched
+from trainer.training.signals import StopRequest
 
 HOSTS_NAMED = 8
 
@@ -17,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=parse_place, help="the shards that the training will read")
     add("--out", metavar="RUN", type=Path, default=Path("runs"), help="where it will write")
-    add("--deepspeed_config", default="zero2")
+    add_deepspeed_config(parser)
+    add("--ranks", type=count, help="processes on this machine (default: one a GPU, or one)")
     add("--min-bandwidth", metavar="GB/S", type=float, help="fail if the collective is slower")
     add("--wait", metavar="S", type=count, default=120, help="for the others (default: 120)")
 
@@ -30,6 +34,9 @@ def run(arguments: argparse.Namespace) -> Report | None:
             f"The libraries do not load ({first_line(error)}). "
             "Install Paracap into a new environment on this kind of node."
         ) from None
+    if not was_launched() and (ranks := count_ranks(arguments.ranks)) > 1:
+        entry = ["-P", "-m", "trainer.commands"]
+        sys.exit(launch_ranks(ranks, arguments.words, StopRequest(), entry))
 
     plans = Plans(
         arguments.data,

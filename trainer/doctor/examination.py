@@ -70,7 +70,9 @@ def _run_checks(
     by_rank = gather(lambda: {name: attempt(check) for name, check in checks.items()})
     findings = []
     for name in by_rank[0]:
-        found = merge(name, ((h, f[name]) for h, f in zip(hosts, by_rank, strict=True) if name in f))
+        found = merge(
+            name, ((h, f[name]) for h, f in zip(hosts, by_rank, strict=True) if name in f)
+        )
         findings += found
         if name in _MUST_AGREE and sum(finding.status == "ok" for finding in found) > 1:
             differ = f"The nodes differ. {_MUST_AGREE[name]}"

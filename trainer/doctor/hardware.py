@@ -14,7 +14,7 @@ from trainer.training.precision import fast_types
 
 # For each precision, its type and the error that a product may have, relative to its norm.
 TYPES = {
-    "fp32": (torch.float32, 2e-3),  # A GPU may round the factors to TF32.
+    "fp32": (torch.float32, 1e-3),  # A GPU may round the factors to TF32.
     "bf16": (torch.bfloat16, 2e-2),
     "fp16": (torch.float16, 3e-3),
 }

@@ -17,6 +17,7 @@ from trainer.training.signals import OUR_LAUNCHER, SIGNALS, WARNING, StopRequest
 log = logging.getLogger(__name__)
 
 SECONDS_TO_FOLLOW = 15  # For the other ranks, once one has failed.
+TRAINING = (str(Path(__file__).parent.parent / "main.py"),)
 
 
 def was_launched() -> bool:
@@ -55,13 +56,15 @@ def rank_variables(rank: int, ranks: int, port: int) -> dict[str, str]:
     return meeting | {name: str(number) for name, number in numbers.items()}
 
 
-def launch_ranks(ranks: int, arguments: Sequence[str], stop: StopRequest) -> int:
+def launch_ranks(
+    ranks: int, arguments: Sequence[str], stop: StopRequest, entry: Sequence[str] = TRAINING
+) -> int:
     """Run the ranks on this machine, and return their status.
 
     DeepSpeed's launcher would drop SIGUSR1, and kill a rank that takes over 30 s to save.
     """
     port = free_port()
-    command = [sys.executable, "-u", str(Path(__file__).parent.parent / "main.py"), *arguments]
+    command = [sys.executable, "-u", *entry, *arguments]
     children = []
     signal.pthread_sigmask(signal.SIG_BLOCK, [WARNING])  # It would kill a rank that is starting.
     for rank in range(ranks):
