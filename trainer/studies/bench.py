@@ -16,6 +16,7 @@ from trainer.studies.feature_files import tsv_conversion
 from trainer.studies.footprint import Measured
 from trainer.studies.loading import loader
 from trainer.studies.overheads import TWO_CORES, constraint, reward
+from trainer.studies.scaling import two_ranks
 from trainer.studies.workloads import BASE, SMALL, Work, beam_search, training_step
 from trainer.training.world import World
 
@@ -32,6 +33,7 @@ CASES: dict[str, Case] = {
     "reward": partial(reward, "pycocoevalcap", TWO_CORES, 32),
     "reward-in-step": partial(reward, "step", TWO_CORES, 32),
     "constraint-in-step": partial(constraint, "hinge", TWO_CORES, 32),
+    "two-ranks": partial(two_ranks, "caption", SMALL, 13),
     "read-captions": partial(caption_reading, COCO_IMAGES),
     "read-captions-growth": partial(caption_growth, COCO_IMAGES),
     "convert-tsv": partial(tsv_conversion, 500),

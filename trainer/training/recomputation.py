@@ -29,9 +29,12 @@ def _recomputed(block: nn.Module, forward: Callable[..., Any], *inputs: Any) -> 
         now = block.training
         block.train(training)
         try:
-            return forward(*arguments)
+            output = forward(*arguments)
         finally:
             block.train(now)
+        # This product makes the second run come before any layer's backward pass. Within one,
+        # ZeRO 3 would free that layer's weights too soon.
+        return output * output.new_ones(()) if isinstance(output, torch.Tensor) else output
 
     # ZeRO 3 needs every module that starts to end, and empties the weights that torch would check.
     return checkpoint(

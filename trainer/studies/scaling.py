@@ -1,0 +1,66 @@
+"""Two ranks of one thread beside one, each with the same batch."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import psutil
+
+from data_shards.errors import UserError
+from trainer.models.joint import JointModel
+from trainer.models.layers import Architecture
+from trainer.recipes.schema import LikelihoodSettings
+from trainer.studies.footprint import Measured
+from trainer.studies.ranks import running_ranks
+from trainer.studies.workloads import engine_step, random_data
+from trainer.tasks import build_task
+from trainer.training.world import World
+
+STEPS_A_TURN = 3
+
+
+def _serve(
+    world: World, pipes: Sequence[Connection], name: str, shape: Architecture, images: int
+) -> None:
+    samples, material = random_data(shape, images)
+    task, model = build_task(name, LikelihoodSettings(), material), JointModel(shape)
+    parameters = sum(p.numel() for n, p in model.named_parameters() if n.startswith(task.parts))
+    with engine_step(model, task, samples, world) as step:
+        while steps := pipes[world.rank].recv():
+            before = psutil.Process().io_counters().write_chars
+            for _ in range(steps):
+                step()
+            sent = (psutil.Process().io_counters().write_chars - before) // steps
+            pipes[world.rank].send({"parameters": parameters, "bytes_sent_a_step": sent})
+
+
+@contextmanager
+def two_ranks(name: str, shape: Architecture, images: int, world: World) -> Iterator[Measured]:
+    """Both sides train on the same number of images, so a ratio of 2 would be perfect."""
+    figures: dict[str, Any] = {}
+
+    def start(ranks: int) -> Callable[[], None]:
+        ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(ranks)), strict=True)
+        stack.enter_context(running_ranks(ranks, log, _serve, theirs, name, shape, images))
+        for pipe in theirs:
+            pipe.close()
+
+        def turn() -> None:
+            try:
+                for pipe in ours:
+                    pipe.send(STEPS_A_TURN * 2 // ranks)
+                answers = [pipe.recv() for pipe in ours]
+            except (EOFError, OSError):
+                raise UserError(f"A rank has failed:\n{log.read_text()[-2000:]}") from None
+            if ranks == 2:
+                figures.update(answers[0], steps_a_turn=STEPS_A_TURN)
+
+        return turn
+
+    with ExitStack() as stack:
+        log = Path(stack.enter_context(TemporaryDirectory()), "log")
+        yield start(2), start(1), figures
