@@ -1,5 +1,6 @@
 """A Faster R-CNN's proposals as regions, from a user's files or from what a model recorded."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ class RcnnExtractor(Detector):
         device: str | None,
         expected_sha256: str | None = None,
     ) -> None:
+        # These are about detectron2's code, and users can do nothing about them.
+        warnings.filterwarnings("ignore", "torch.meshgrid: in an|`torch.jit.script` is deprecated")
         try:
             from data_shards.extractors.rcnn.network import PROPOSALS, FasterRCNN
         except (ImportError, AttributeError) as error:  # It was built for other libraries.

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import warnings
 from typing import Any
 
 import torch
@@ -16,9 +15,6 @@ from data_shards.errors import UserError
 from data_shards.extractors.rcnn import VISUAL_GENOME
 from data_shards.extractors.rcnn.caffe_parts import DilatedRes5ROIHeads
 from data_shards.extractors.rcnn.config import Settings, flatten
-
-# It is about the library's anchors, and users can do nothing about it.
-warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 PROPOSALS = 300
 BOXES_AT_ONCE = 50  # All 300 would take 480 MB for each map of the Visual Genome head.
