@@ -7,6 +7,7 @@ culprit is a rank that has fallen silent, or else the one that the others are wa
 
 import json
 import os
+import signal
 import socket
 import sys
 import threading
@@ -21,6 +22,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 from data_shards.errors import SharedError, UserError
+from trainer.training.signals import StopRequest
 from trainer.training.world import TIMEOUT, World
 
 SECONDS_A_TICK = 1.0
@@ -156,7 +158,8 @@ def watching(world: World) -> Iterator[Watchdog]:
         yield watchdog
     except RuntimeError:
         if world.size > 1:
-            watchdog.name_the_dead()
+            with StopRequest().catching([signal.SIGTERM]):  # The launcher sends it at once.
+                watchdog.name_the_dead()
         raise
     finally:
         watchdog.close()
