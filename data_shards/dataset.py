@@ -41,7 +41,6 @@ class Dataset:
         self.name = self.storage.name
         self.manifest = self.storage.parse(MANIFEST, _read_listing)
         self.reader = lru_cache(OPEN_SHARDS)(partial(ShardReader, self.storage))
-        self.reads = 0  # A sign of life during long work.
 
     @property
     def full_name(self) -> str:
@@ -108,7 +107,6 @@ class Split:
         def read(job: tuple[_Span, ShardReader, int]) -> Sample:
             span, reader, within = job
             sample = reader.read(span.numbers[within], with_regions)
-            span.dataset.reads += 1
             if span.captions is None:
                 return sample
             return replace(sample, captions=sample.captions[: span.captions])

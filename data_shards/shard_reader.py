@@ -1,7 +1,6 @@
 """Reading one shard's samples by their offsets."""
 
 import json
-import zlib
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32  # Python's own would be the loader's largest cost.
 
 from data_shards.errors import UserError
 from data_shards.manifest import REBUILD, Shard
@@ -50,7 +50,7 @@ class ShardReader:
             members.clear()
             for offset, size, checksum in spans:
                 members.append(content[offset - start : offset - start + size])
-                if zlib.crc32(members[-1]) != checksum:
+                if crc32(members[-1]) != checksum:
                     return False
             return True
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from data_shards.errors import UserError
 from tests.training.mishaps import StopAfter, poisoned
 from trainer.recipes import load_recipe
+from trainer.training import previews
 from trainer.training.inputs import Inputs
 from trainer.training.signals import StoppedError
 from trainer.training.train import train
@@ -25,6 +26,7 @@ def run_case(name, case, world):
 
 
 def main():
+    previews.DRAWN = 0  # They would take a third of the time.
     cases = json.loads(Path(sys.argv[-1]).read_text())
     with join_world() as world:
         for name, case in cases.items():

@@ -21,7 +21,7 @@ from tests.support import DECODERS, free_port, make_scene_shards, snapshot, tiny
 from tests.training.mishaps import StopAfter, poisoned
 from trainer.recipes import load_recipe, shipped_recipes
 from trainer.recipes.schema import DataSettings
-from trainer.training import engine, tracking
+from trainer.training import engine, previews, tracking
 from trainer.training.corpus import Corpus
 from trainer.training.inputs import Inputs
 from trainer.training.run_folder import RunFolder
@@ -32,7 +32,9 @@ STANDING_STILL = "stages.pictures.optimizer.learning_rate=1e-30"
 
 
 @pytest.fixture
-def run(world, small_data, tmp_path):
+def run(world, small_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(previews, "DRAWN", 0)  # They would take a third of the time.
+
     def start(*settings, out="run", data=small_data, config="zero2", stop=None):
         train(tiny_recipe(*settings), Inputs(data), tmp_path / out, config, world, stop)
         return RunFolder(tmp_path / out)
