@@ -28,10 +28,13 @@ class Checked:
         return np.array_equal(self.features, other.features)
 
     def placed(self, size: tuple[int, int] | None) -> tuple[tuple[int, int], Regions]:
-        """Without a size, the picture is taken to end where its boxes do."""
+        """`size` is that of the picture's file. With no size, it ends where its boxes do."""
         boxes = self.boxes
         if boxes is None:
             boxes = np.tile(np.array([0, 0, 1, 1], np.float32), (len(self.features), 1))
+        if size and (boxes[:, 2:] > np.array(size) + 2).any():
+            size = None  # The features were made from a larger copy.
+        size = self.size or size
         if size is None:
             size = max(math.ceil(boxes[:, 2].max()), 1), max(math.ceil(boxes[:, 3].max()), 1)
         elif boxes.max() <= 1:

@@ -59,8 +59,8 @@ class FeatureSupply:
             reason = f"its features cannot be used ({faults[0]})"
             return Outcome("", None, [LeftOut("picture", image.file, reason), *faults[1:]])
         checked = first[1]
-        size = checked.size or (picture_size(given.picture) if given.picture else None)
-        size, regions = checked.placed(size)
+        measured = picture_size(given.picture) if given.picture and not checked.size else None
+        size, regions = checked.placed(measured)
         sample = Sample(image.id, image.file, size, image.captions, regions)
         contents = (regions.features.tobytes(), regions.boxes.tobytes())
         return Outcome(checksum(*contents), sample, faults)
