@@ -149,7 +149,10 @@ class PictureFolder:
         by_name: dict[str, list[Path]] = {}
         for path in list_pictures(self.folder):
             by_name.setdefault(_folded(path.name), []).append(path)
-        return by_name
+        by_stem: dict[str, list[Path]] = {}  # Tables often name pictures without the extension.
+        for name, paths in by_name.items():
+            by_stem.setdefault(name.rpartition(".")[0], []).extend(paths)
+        return by_stem | by_name
 
     def find(self, file: str) -> Path:
         named = PurePosixPath(file.replace("\\", "/"))
@@ -164,7 +167,7 @@ class PictureFolder:
         if len(matches) == 1:
             return matches[0]
         if matches:
-            reason = f"both {matches[0]} and {matches[1]} have this name; name its folder too"
+            reason = f"both {matches[0]} and {matches[1]} have this name; name its folder and extension too"
             raise BadPictureError(file, reason)
         raise BadPictureError(file, f"the picture is missing from {self.folder}")
 

@@ -108,7 +108,10 @@ def test_pictures_are_found_at_any_depth_but_never_guessed(tmp_path):
     assert folder.find("a.jpg") == tmp_path / "all/deep/er/a.JPG"
     assert folder.find("Cats/1.JPG") == tmp_path / "all/cats/1.jpg"
     assert folder.find("cats\\1.jpg") == tmp_path / "all/cats/1.jpg"
+    assert folder.find("cats/1") == tmp_path / "all/cats/1.jpg"
     for name, reason in [
+        ("1", "both"),
+        ("a.png", "missing"),
         ("1.jpg", "both"),
         ("dogs/1.jpg", "missing"),
         ("../outside.jpg", "missing"),

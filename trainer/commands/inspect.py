@@ -9,6 +9,7 @@ from typing import Any
 
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
+from data_shards.extractors.base import describe
 from data_shards.inspection.figures import caption_figures, data_counts, data_figures
 from data_shards.inspection.page import caption_cards, data_cards, require_free, write_page
 from data_shards.inspection.verification import find_damage
@@ -148,7 +149,9 @@ def outline(facts: dict[str, Any]) -> str:
 
 def _lines(facts: dict[str, Any], indent: str) -> Iterator[str]:
     for key, value in facts.items():
-        if isinstance(value, dict) and value:
+        if key == "extractor" and isinstance(value, dict):  # A detector's record fills a page.
+            yield f"{indent}{key}: {describe(value)}"
+        elif isinstance(value, dict) and value:
             numbers = all(isinstance(inner, int | float) for inner in value.values())
             if numbers and len(line := ", ".join(f"{k} {_word(v)}" for k, v in value.items())) < 70:
                 yield f"{indent}{key}: {line}"

@@ -10,6 +10,7 @@ from typing import Any
 from data_shards.errors import UserError
 from data_shards.storage import parse_place
 from trainer.commands.common import Report, add_deepspeed_config, count, scores_text
+from trainer.inference.locations import FINAL_MODEL, read_config
 from trainer.training.launch import count_ranks, launch_ranks, was_launched
 from trainer.training.signals import WARNING, StopRequest, telling_status
 
@@ -125,7 +126,9 @@ def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
         lines += [scores_text(report["scores"]), ""]
         scene = Path(report["data"]).parent / "pictures" / samples[0]["file"]
         photo = shlex.quote(str(scene)) if on_scenes else "PHOTO"
-        following += [f"paracap caption {run} {photo}", f"paracap evaluate {run}"]
+        if read_config(Path(report["run"], FINAL_MODEL))["extractor"]["kind"] != "given":
+            following.append(f"paracap caption {run} {photo}")
+        following.append(f"paracap evaluate {run}")
     else:
         following.append(f'paracap paraphrase {run} "SENTENCE"')
     following.append("mlflow ui")

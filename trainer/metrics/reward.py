@@ -132,8 +132,8 @@ def _count(candidates: Sequence[Sequence[Words]], references: Sequence[Sequence[
     first = by_key[new]
     # Stored column by column, so that sums over the rows read memory in order.
     cells = column[by_key] * len(first) + (new.cumsum() - 1)
-    counts = np.bincount(cells, np.ones(len(cells)), columns * len(first))
-    counts = counts.reshape(columns, -1).T
+    sums = np.bincount(cells, np.ones(len(cells)), columns * len(first))
+    counts = np.asarray(sums, np.float64).reshape(columns, -1).T
     lengths = lengths.reshape(-1, columns)
     present = np.arange(most) < np.array([len(true) for true in references])[:, None]
     reference_lengths = np.where(present, lengths[:, tries:], -1)
