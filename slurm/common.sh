@@ -113,6 +113,8 @@ requeue() {
     local count="${SLURM_RESTART_COUNT:-0}"
     ((count < ${PARACAP_MOST_REQUEUES:-100})) ||
         fail "The training is saved, but was requeued $count times. The same command resumes it."
+    ((SECONDS > 120)) ||
+        say "warning: This start lasted $SECONDS s. Keep --time well above the warning's 5 minutes."
     say "The training is saved. Job $SLURM_JOB_ID goes back into the queue."
     scontrol requeue "$SLURM_JOB_ID" || fail "SLURM refuses. The same command resumes the training."
     exit 1

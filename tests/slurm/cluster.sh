@@ -79,8 +79,12 @@ start_daemons() {
         --seed-file="$STATE/munge/seed"
     slurmctld -c
     for node in n1 n2; do
-        ip netns exec "$node" unshare --uts \
-            sh -c 'hostname "$1" && exec slurmd -N "$1" -d "$2"' - "$node" "$PROGRAMS/usr/sbin/slurmstepd"
+        # As on a fresh Debian, a node takes its own name for loopback.
+        sed "s/.* $node\$/127.0.1.1 $node/" "$STATE/hosts" >"$STATE/hosts-$node"
+        ip netns exec "$node" unshare --uts sh -ec "
+            hostname $node
+            mount --bind $STATE/hosts-$node /etc/hosts
+            exec slurmd -N $node -d \"\$0\"" "$PROGRAMS/usr/sbin/slurmstepd"
     done
     for _ in $(seq 120); do
         [[ "$(sinfo --noheader --partition=main --states=idle --format=%D)" != 2 ]] || return 0

@@ -27,7 +27,6 @@ def test_nodes_that_see_other_files_or_cannot_use_their_gpus_fail(cluster):
     (cluster.folder / "scratch").mkdir()
     local = 'mount --bind "$SLURMD_NODENAME" scratch && exec paracap doctor "$@"'
     flags = ["--data", "scratch/data", "--out", "scratch/run", "--json"]
-    cluster.environment |= {"MASTER_ADDR": "n1", "MASTER_PORT": "29500"}
     srun = ["srun", "--nodes=2", "--ntasks=2", "--gpus-per-task=1", "--time=15"]
     done = cluster.run(*srun, "unshare", "--mount", "sh", "-c", local, "-", *flags, check=False)
     assert done.returncode == 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.slurm.jobs import wait_until
+from tests.slurm.jobs import Job, wait_until
 
 
 def warn(cluster, job):
@@ -22,7 +22,8 @@ def test_a_rank_starts_for_each_gpu_however_they_are_asked_for(cheap):
     for job, nodes in zip(jobs, ways.values(), strict=True):
         tasks = job.ends("COMPLETED").tasks
         assert [task["SLURMD_NODENAME"] for task in tasks] == nodes
-        assert {task["MASTER_ADDR"] for task in tasks} == {"n1" if "n1" in nodes else "127.0.0.1"}
+        address = "n1" if len(set(nodes)) > 1 else "127.0.0.1"
+        assert {task["MASTER_ADDR"] for task in tasks} == {address}
         assert all(task["words"] == ["train", "--out", "a b.sh c"] for task in tasks)
 
 
@@ -113,6 +114,26 @@ def test_a_preempted_job_saves_and_comes_back(cheap, partition):
     cheap.run("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
     assert "The stand-in has saved." in job.ends("COMPLETED", restarts=1).log
     assert dependent.ends("COMPLETED")["StartTime"] >= job["EndTime"]
+
+
+def test_a_job_that_loses_a_node_comes_back(cheap):
+    job = cheap.sbatch("pretrain.sh", "--slow")
+    job.reaches(lambda: len(job.tasks) == 2)
+    cheap.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
+    cheap.run("scontrol", "update", "NodeName=n2", "State=RESUME")
+    wait_until(lambda: job["JobState"] == "COMPLETED", "the second start", 300)
+    assert job["Restarts"] == "1"
+
+
+def test_the_chain_waits_for_an_array_of_sharding_jobs(cheap):
+    array = cheap.sbatch("shards.sh", "c.json", options="--array=0-2 --hold")
+    waiting = f"--dependency=afterok:{array.number}"
+    first, _, last = cheap.jobs_in(cheap.run(cheap.scripts / "chain.sh", waiting).stdout)
+    assert first["Dependency"].startswith(f"afterok:{array.number}")
+    cheap.run("scontrol", "release", array.number)
+    last.ends("COMPLETED")
+    parts = [Job(f"{array.number}_{index}", cheap.folder).tasks[0]["words"] for index in range(3)]
+    assert parts == [["shards", "--part", f"{part}/3", "c.json"] for part in (1, 2, 3)]
 
 
 def test_the_chain_hands_each_flag_to_its_job(cheap):

@@ -125,3 +125,16 @@ def test_sruns_variables_become_the_usual_ones(monkeypatch):
     environment |= {"MASTER_ADDR": "n1", "MASTER_PORT": "1"}
     assert was_launched()
     assert [environment[name] for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")] == ["3", "4", "1"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "count", "first"),
+    [("gpu[07-09,12],big1", 5, "gpu07"), ("a,b[1-2]", 3, "a"), ("n1", 1, "127.0.0.1")],
+)
+def test_a_bare_srun_meets_on_its_first_node(monkeypatch, nodes, count, first):
+    numbers = {"STEP_NUM_TASKS": 8, "STEP_NUM_NODES": count, "STEP_NODELIST": nodes}
+    numbers |= {"PROCID": 3, "LOCALID": 1, "JOB_ID": 7, "STEP_ID": 0}
+    environment = {f"SLURM_{name}": str(value) for name, value in numbers.items()}
+    monkeypatch.setattr("os.environ", environment)
+    assert was_launched()
+    assert environment["MASTER_ADDR"] == first

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -27,11 +28,24 @@ def was_launched() -> bool:
         return True
     if int(env.get("SLURM_STEP_NUM_TASKS", "1")) == 1:
         return False
-    if not {"MASTER_ADDR", "MASTER_PORT"} <= env.keys():
-        raise UserError("Under srun, set MASTER_ADDR and MASTER_PORT, as slurm/pretrain.sh does.")
+    if "MASTER_ADDR" not in env:
+        env["MASTER_ADDR"] = _first_node_of_step()
+    if "MASTER_PORT" not in env:  # Below those that the kernel hands out.
+        step = 101 * int(env["SLURM_JOB_ID"]) + int(env["SLURM_STEP_ID"])
+        env["MASTER_PORT"] = str(20000 + step % 10000)
     env["RANK"], env["WORLD_SIZE"] = env["SLURM_PROCID"], env["SLURM_STEP_NUM_TASKS"]
     env["LOCAL_RANK"] = env["SLURM_LOCALID"]
     return True
+
+
+def _first_node_of_step() -> str:
+    if os.environ.get("SLURM_STEP_NUM_NODES") == "1":
+        return "127.0.0.1"
+    # A list such as "gpu[07-09,12],big1", whose first name has each range's first number.
+    nodes = re.sub(r"\[(\d+)[^\]]*\]", r"\1", os.environ.get("SLURM_STEP_NODELIST", ""))
+    if not nodes:
+        raise UserError("Under srun, set MASTER_ADDR and MASTER_PORT, as slurm/pretrain.sh does.")
+    return nodes.split(",")[0]
 
 
 def count_ranks(wanted: int | None) -> int:

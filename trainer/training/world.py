@@ -104,8 +104,11 @@ def join_world() -> Iterator[World]:
         if store is not None:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        elif interface := _interface_towards(os.environ.get("MASTER_ADDR", "")):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        else:
+            store = next(dist.rendezvous("env://", rank, size, timeout=TIMEOUT))[0]  # type: ignore[attr-defined]
+            store = dist.PrefixStore("paracap", store)  # type: ignore[attr-defined]
+            if interface := _find_interface(store, rank == size - 1):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
     except dist.DistError as error:
         meeting = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
@@ -118,8 +121,18 @@ def join_world() -> Iterator[World]:
     dist.destroy_process_group()
 
 
-def _interface_towards(host: str) -> str | None:
+def _find_interface(store: Store, is_last: bool) -> str | None:
     """Left alone, gloo takes the address of the node's own name, which is often loopback."""
+    ours = _address_towards(os.environ["MASTER_ADDR"])
+    if is_last:
+        store.set("last-address", ours or "")
+    # The first node may take MASTER_ADDR for loopback too, so it looks towards the last.
+    ours = ours or _address_towards(store.get("last-address").decode())
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, known in interfaces if ours in (a.address for a in known)), None)
+
+
+def _address_towards(host: str) -> str | None:
     try:
         family, *_, address = socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)[0]
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -127,10 +140,7 @@ def _interface_towards(host: str) -> str | None:
             ours = probe.getsockname()[0]
     except OSError:
         return None
-    if ipaddress.ip_address(ours).is_loopback:
-        return None
-    interfaces = psutil.net_if_addrs().items()
-    return next((name for name, known in interfaces if ours in (a.address for a in known)), None)
+    return None if ipaddress.ip_address(ours).is_loopback else ours
 
 
 def _take_device(local_rank: int) -> torch.device:
