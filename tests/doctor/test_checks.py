@@ -74,9 +74,13 @@ def test_gpus_that_are_shared_missing_or_unusable_fail(monkeypatch):
     assert "4 GPU(s), but torch can use none" in fails(hardware.check_device, CPU, [None])
 
 
-def test_more_threads_than_cores_warn(monkeypatch):
+def test_idle_gpus_and_more_threads_than_cores_warn(tmp_path, monkeypatch):
+    monkeypatch.delenv("SLURM_GPUS_ON_NODE", raising=False)
+    monkeypatch.setattr(hardware, "DRIVERS_GPUS", tmp_path)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 100_000)
     assert "OMP_NUM_THREADS" in hardware.check_device(CPU, [None]).text
+    (tmp_path / "0000:3b:00.0").mkdir()
+    assert "torch uses none" in hardware.check_device(CPU, [None]).text
 
 
 def test_a_precision_that_the_device_is_slow_in_fails(tmp_path):

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import psutil
 import torch
@@ -12,6 +13,7 @@ from trainer.doctor.findings import Finding, first_line
 from trainer.training.ds_config import load_settings
 from trainer.training.precision import fast_types
 
+DRIVERS_GPUS = Path("/proc/driver/nvidia/gpus")
 # For each precision, its type and the error that a product may have, relative to its norm.
 TYPES = {
     "fp32": (torch.float32, 1e-3),  # A GPU may round the factors to TF32.
@@ -37,17 +39,23 @@ def check_device(device: torch.device, gpus_of_ranks: Sequence[str | None]) -> F
         if free < total / 2:
             return Finding("warning", f"{name} is over half full. See who uses it: nvidia-smi")
         return Finding("ok", name)
+    fix = (
+        f"It needs a driver for CUDA {torch.version.cuda}: compare `nvidia-smi` on the node, "
+        "and install the build of torch that fits."
+        if torch.version.cuda
+        else "This torch is built for CPUs alone. Install one that is built for CUDA."
+    )
     if given := int(os.environ.get("SLURM_GPUS_ON_NODE") or 0):
-        fix = (
-            f"It needs a driver for CUDA {torch.version.cuda}: compare `nvidia-smi` on the node, "
-            "and install the build of torch that fits"
-            if torch.version.cuda
-            else "This torch is built for CPUs alone. Install one that is built for CUDA"
-        )
-        raise UserError(f"SLURM gave this node {given} GPU(s), but torch can use none. {fix}.")
+        raise UserError(f"SLURM gave this node {given} GPU(s), but torch can use none. {fix}")
     if any(gpus_of_ranks):
         raise UserError("Other ranks have a GPU and this one has none. Ask for --gpus-per-task=1.")
     _require_right_product(device, "fp32")
+    if any(DRIVERS_GPUS.glob("*")):
+        if "SLURM_JOB_ID" in os.environ:
+            fix = "Set SBATCH_GPUS_PER_TASK in slurm/site.sh."
+        elif "CUDA_VISIBLE_DEVICES" in os.environ:
+            fix = f"Check CUDA_VISIBLE_DEVICES. {fix}"
+        return Finding("warning", f"This machine has GPUs, but torch uses none. {fix}")
     threads, cores = torch.get_num_threads(), len(os.sched_getaffinity(0))
     if threads > cores:
         return Finding(
