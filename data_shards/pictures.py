@@ -167,7 +167,7 @@ class PictureFolder:
         if len(matches) == 1:
             return matches[0]
         if matches:
-            reason = f"both {matches[0]} and {matches[1]} have this name; name its folder and extension too"
+            reason = f"both {matches[0]} and {matches[1]} have this name; give its whole path"
             raise BadPictureError(file, reason)
         raise BadPictureError(file, f"the picture is missing from {self.folder}")
 

@@ -85,6 +85,14 @@ one_task() {
     srun --nodes=1 --ntasks=1 --export=ALL --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "$@"
 }
 
+# Sets PART to this job's place in its array, as I/N.
+find_part() {
+    local first="${SLURM_ARRAY_TASK_MIN:-1}" parts="${SLURM_ARRAY_TASK_COUNT:-1}"
+    ((${SLURM_ARRAY_TASK_MAX:-1} - first + 1 == parts)) ||
+        fail "Give --array a range without gaps, such as 1-8. Finished work is not done again."
+    PART="$((${SLURM_ARRAY_TASK_ID:-1} - first + 1))/$parts"
+}
+
 # Runs `paracap train`. Succeeds only if the training is finished, so `afterok` can be trusted.
 train_or_requeue() {
     local step status warned=""

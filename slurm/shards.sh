@@ -19,8 +19,5 @@ me="$0"
     me="$(scontrol show job "${SLURM_JOB_ID:?}" | sed -n 's/^ *Command=//p' | sed -n 1p)"
 source "$(dirname "${me%%.sh *}")/common.sh"
 
-first="${SLURM_ARRAY_TASK_MIN:-1}" parts="${SLURM_ARRAY_TASK_COUNT:-1}"
-((${SLURM_ARRAY_TASK_MAX:-1} - first + 1 == parts)) ||
-    fail "Give --array a range without gaps, such as 1-8. Finished shards are not made again."
-
-one_task paracap shards --part "$((${SLURM_ARRAY_TASK_ID:-1} - first + 1))/$parts" "$@"
+find_part
+one_task paracap shards --part "$PART" "$@"

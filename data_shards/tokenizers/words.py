@@ -54,6 +54,11 @@ class WordTokenizer:
         kept = [word for word, count in counts.items() if count >= min_count]
         return cls(sorted(kept, key=lambda word: (-counts[word], word)), normalize)
 
+    def extended(self, sentences: Iterable[str], min_count: int) -> "WordTokenizer":
+        """With the sentences' other words after its own, whose ids stay."""
+        found = self.train(sentences, self.normalize, min_count)
+        return WordTokenizer(list(self._ids | found._ids), self.normalize)
+
     @classmethod
     def from_bytes(cls, content: bytes, normalize: Normalizer) -> "WordTokenizer":
         return cls(json.loads(content), normalize)

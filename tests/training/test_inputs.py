@@ -124,7 +124,7 @@ def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
     config = json.loads((first / "model/config.json").read_text())
     config["extractor"]["name"] = "another"
     (first / "model/config.json").write_text(json.dumps(config))
-    with pytest.raises(UserError, match="another"):
+    with pytest.raises(UserError, match=r"another.*--recipe adapt"):
         train(recipe, Inputs(small_data, start=first), tmp_path / "third", "zero2", world)
 
 

@@ -17,6 +17,7 @@ from data_shards.errors import SharedError, UserError, describe_error
 from trainer.commands import (
     bench,
     caption,
+    compare,
     curves,
     doctor,
     drill,
@@ -28,6 +29,7 @@ from trainer.commands import (
     score,
     shards,
     slurm,
+    study,
     train,
 )
 
@@ -41,6 +43,8 @@ COMMANDS = (
     paraphrase,
     evaluate,
     score,
+    compare,
+    study,
     explain,
     pointing,
     curves,

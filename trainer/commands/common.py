@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from data_shards.sharding.plan import Part
+
 if TYPE_CHECKING:
     from trainer.inference.generation import Candidate
 
@@ -56,15 +58,50 @@ def decoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name, None) for name in _DECODING}
 
 
+def add_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="change a key of the recipe, such as stages.caption.epochs=3",
+    )
+
+
+def add_part(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--part", metavar="I/N", type=_part, default=Part(), help=meaning)
+
+
+def _part(text: str) -> Part:
+    number, _, parts = text.partition("/")
+    if not (number.isdecimal() and parts.isdecimal() and 1 <= int(number) <= int(parts)):
+        raise argparse.ArgumentTypeError(f"'{text}' is no part: of 4, they are 1/4 to 4/4")
+    return Part(int(number), int(parts))
+
+
 def add_scoring(parser: argparse.ArgumentParser) -> None:
+    add_by_character(parser)
+    add_java_metrics(parser)
+
+
+def add_by_character(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by-character",
         action="store_true",
         help="split Chinese, Japanese and Thai, as training does",
     )
+
+
+def add_java_metrics(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-meteor", dest="meteor", action="store_false", help="skip METEOR, which starts Java"
     )
+    parser.add_argument("--spice", action="store_true", help="add SPICE, which needs a download")
+
+
+def scoring_options(arguments: argparse.Namespace) -> dict[str, bool]:
+    """Where there is no --by-character, scores are as in training."""
+    return {name: getattr(arguments, name, True) for name in ("meteor", "spice", "by_character")}
 
 
 def candidates_report(
@@ -87,7 +124,10 @@ def candidates_report(
 
 
 def scores_text(values: Mapping[str, float]) -> str:
-    return "\n".join(f"{name:<11} {value:.4f}" for name, value in values.items())
+    return "\n".join(
+        f"{name:<11} {value:{'d' if isinstance(value, int) else '.4f'}}"
+        for name, value in values.items()
+    )
 
 
 def scores_report(values: Mapping[str, float], missing: Mapping[str, str]) -> Report:

@@ -3,20 +3,27 @@
 import argparse
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.extractors.base import require_same
+from data_shards.inspection.html import require_free
+from data_shards.pictures import PictureFolder
+from data_shards.readers.reading import id_key
 from data_shards.readers.results import read_results
-from data_shards.storage import parse_place
+from data_shards.storage import Place, parse_place
 from trainer.commands.common import (
     Report,
     add_decoding,
     add_scoring,
     decoding_options,
     scores_report,
+    scoring_options,
 )
+from trainer.commands.compare import captions_of
+from trainer.inference.hub_models import is_hub_name
 from trainer.inference.locations import data_of_run, find_model, read_config
 
 log = logging.getLogger(__name__)
@@ -36,15 +43,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: results-SPLIT.json in MODEL, with a number if other results have that name",
     )
     add_scoring(parser)
+    group = parser.add_argument_group("a page to look at")
+    group.add_argument("--html", metavar="PAGE", type=Path, help="every image, caption and score")
+    group.add_argument("--images", metavar="DIR", type=Path, help="the pictures for it")
+    group.add_argument("--beside", metavar="OTHER", type=Path, help="a second MODEL, or results")
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    dataset = Dataset(arguments.data or data_of_run(arguments.models[0]))
+    first = arguments.models[0]
+    data = arguments.data or data_of_run(first)
+    dataset, home = Dataset(data), Path() if is_hub_name(first) else first
     for path in arguments.models:
         extractor = read_config(find_model(path, "caption"))["extractor"]
         require_same(extractor, dataset.extractor, dataset.name)
     dataset.check_files([arguments.split])
-    place = arguments.out.parent if arguments.out else arguments.models[0]
+    _check_outputs(arguments, home)
+    pictures = PictureFolder(arguments.images) if arguments.images else None
+    other = _other_captions(arguments, data, dataset) if arguments.beside else None
+
+    from trainer.inference.evaluation import (
+        caption_split,
+        free_results_path,
+        score_captioned,
+        write_results,
+    )
+    from trainer.inference.model_folder import load_captioners
+    from trainer.inference.report import Side, write_report
+
+    models = load_captioners(arguments.models, arguments.device)
+    split, options = dataset.split(arguments.split), scoring_options(arguments)
+    decoding = models[0].decoding.changed(**decoding_options(arguments))
+    images = list(caption_split(models, split, range(len(split)), decoding))
+    out = arguments.out or free_results_path(images, home, arguments.split)
+    write_results(images, out)
+    log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
+    scores = score_captioned(images, dataset, **options)
+    if arguments.html:
+        sides = [Side(" + ".join(map(str, arguments.models)), images, scores.values)]
+        if other:
+            theirs = [replace(image, caption=other[id_key(image.id)]) for image in images]
+            found = score_captioned(theirs, dataset, **options)
+            sides.append(Side(str(arguments.beside), theirs, found.values))
+        title = f"{dataset.name}, {len(images):,} {arguments.split} images"
+        write_report(arguments.html, title, sides, dataset, pictures, arguments.by_character)
+        log.info(f"Wrote {arguments.html}.")
+    return scores_report(scores.values, scores.missing)
+
+
+def _check_outputs(arguments: argparse.Namespace, home: Path) -> None:
+    place = arguments.out.parent if arguments.out else home
     if place.exists() and not os.access(place, os.W_OK):
         raise UserError(
             f"The results cannot be written into {place}. Name another file with --out."
@@ -56,23 +103,18 @@ def run(arguments: argparse.Namespace) -> Report:
             raise UserError(
                 f"{arguments.out} is not a results file. Choose another --out."
             ) from None
+    if arguments.html:
+        require_free(arguments.html, "evaluate")
+    elif arguments.images or arguments.beside:
+        raise UserError("--images and --beside are for the page of --html. Give that too.")
 
-    from trainer.inference.evaluation import (
-        caption_split,
-        free_results_path,
-        score_captioned,
-        write_results,
-    )
-    from trainer.inference.model_folder import load_captioners
 
-    models, split = (
-        load_captioners(arguments.models, arguments.device),
-        dataset.split(arguments.split),
-    )
-    decoding = models[0].decoding.changed(**decoding_options(arguments))
-    images = list(caption_split(models, split, range(len(split)), decoding))
-    out = arguments.out or free_results_path(images, arguments.models[0], arguments.split)
-    write_results(images, out)
-    log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
-    scores = score_captioned(images, arguments.meteor, arguments.by_character)
-    return scores_report(scores.values, scores.missing)
+def _other_captions(arguments: argparse.Namespace, data: Place, dataset: Dataset) -> dict[str, str]:
+    captions = captions_of(arguments.beside, data, arguments)
+    for sample in dataset.split(arguments.split).texts():
+        if id_key(sample.id) not in captions:
+            raise UserError(
+                f"{arguments.beside} has no caption for image {sample.id}. Give --beside results "
+                f"of the {arguments.split} split."
+            )
+    return captions

@@ -11,7 +11,8 @@ from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.extractors.base import describe
 from data_shards.inspection.figures import caption_figures, data_counts, data_figures
-from data_shards.inspection.page import caption_cards, data_cards, require_free, write_page
+from data_shards.inspection.html import require_free
+from data_shards.inspection.page import caption_cards, data_cards, write_page
 from data_shards.inspection.verification import find_damage
 from data_shards.manifest import MANIFEST, REBUILD
 from data_shards.readers import READERS, read_captions
@@ -87,7 +88,7 @@ def _checked_kind(arguments: argparse.Namespace) -> str:
     if arguments.images and not arguments.html:
         raise UserError("--images gives the pictures for --html. Give that too.")
     if arguments.html:
-        require_free(arguments.html)
+        require_free(arguments.html, "inspect")
     return kinds[0]
 
 

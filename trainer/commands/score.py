@@ -11,7 +11,7 @@ from data_shards.readers import read_captions
 from data_shards.readers.reading import id_key
 from data_shards.readers.results import read_results
 from data_shards.storage import Place, open_storage, parse_place
-from trainer.commands.common import Report, add_scoring, scores_report
+from trainer.commands.common import Report, add_scoring, scores_report, scoring_options
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +27,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Report:
     from trainer.metrics.scoring import score_captions
 
-    results, references = read_results(arguments.results), _references(arguments.references)
-    if unknown := [key for key in results if not references.get(key)]:
-        raise UserError(
-            f"{len(unknown):,} of the {len(results):,} images in {arguments.results} have no "
-            f"caption in {open_storage(arguments.references).name}, such as {unknown[0]}. "
-            "Give their references."
-        )
-    log.info(f"Scoring {len(results):,} of the {len(references):,} images that have references.")
+    results = read_results(arguments.results)
+    truths = references_for(list(results), arguments.results, arguments.references)
     if len(results) == 1:
         log.warning("CIDEr-D weighs words by the images being scored, so one image alone scores 0.")
-    truths = [references[key] for key in results]
-    scores = score_captions(
-        list(results.values()), truths, meteor=arguments.meteor, by_character=arguments.by_character
-    )
+    scores = score_captions(list(results.values()), truths, **scoring_options(arguments))
     return scores_report(scores.values, scores.missing)
+
+
+def references_for(images: list[str], results: Path, place: Place) -> list[list[str]]:
+    references = _references(place)
+    if unknown := [key for key in images if not references.get(key)]:
+        raise UserError(
+            f"{len(unknown):,} of the {len(images):,} images in {results} have no caption in "
+            f"{open_storage(place).name}, such as {unknown[0]}. Give their references."
+        )
+    log.info(f"Scoring {len(images):,} of the {len(references):,} images that have references.")
+    return [references[key] for key in images]
 
 
 def _references(path: Place) -> dict[str, list[str]]:

@@ -13,11 +13,10 @@ from data_shards.features import FORMATS
 from data_shards.manifest import Manifest
 from data_shards.readers import READERS, read_captions
 from data_shards.records import MOST_REGIONS, CaptionSet
-from data_shards.sharding.plan import Part
 from data_shards.sharding.processes import visible_gpus
 from data_shards.splits import complete_splits
 from data_shards.writer import ShardOptions, write_feature_shards, write_shards, write_text_shards
-from trainer.commands.common import Report, add_device, count
+from trainer.commands.common import Report, add_device, add_part, count
 from trainer.commands.extractor_flags import add_extractor_flags, extractor_options
 from trainer.commands.inspect import describe_data, outline
 
@@ -53,13 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     add = parser.add_argument_group("dividing the work").add_argument
     add("--processes", metavar="N", type=count, help="default: one for each GPU, or else 1")
-    add(
-        "--part",
-        metavar="I/N",
-        type=_part,
-        default=Part(),
-        help="make the I-th of N parts of the shards; the last to end finishes the folder",
-    )
+    add_part(parser, "make the I-th of N parts of the shards; the last to end finishes the folder")
 
 
 def _add_bad_input_flags(parser: argparse.ArgumentParser) -> None:
@@ -72,13 +65,6 @@ def _add_bad_input_flags(parser: argparse.ArgumentParser) -> None:
         help="fail if a larger share of pictures, captions or rows is bad (default: %(default)s)",
     )
     add("--strict", action="store_true", help="fail at the first")
-
-
-def _part(text: str) -> Part:
-    number, _, parts = text.partition("/")
-    if not (number.isdecimal() and parts.isdecimal() and 1 <= int(number) <= int(parts)):
-        raise argparse.ArgumentTypeError(f"'{text}' is no part: of 4, they are 1/4 to 4/4")
-    return Part(int(number), int(parts))
 
 
 def run(arguments: argparse.Namespace) -> Report:

@@ -9,7 +9,7 @@ from typing import Any
 
 from data_shards.errors import UserError
 from data_shards.storage import parse_place
-from trainer.commands.common import Report, add_deepspeed_config, count, scores_text
+from trainer.commands.common import Report, add_deepspeed_config, add_set, count, scores_text
 from trainer.inference.locations import FINAL_MODEL, read_config
 from trainer.training.launch import count_ranks, launch_ranks, was_launched
 from trainer.training.signals import WARNING, StopRequest, telling_status
@@ -36,13 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--from", dest="start", metavar="MODEL", type=Path, help="start from a trained model")
     add("--out", metavar="RUN", type=Path, help="the run's folder (default: runs/RECIPE)")
-    add(
-        "--set",
-        metavar="KEY=VALUE",
-        action="append",
-        default=[],
-        help="change a key of the recipe, such as stages.caption.epochs=3",
-    )
+    add_set(parser)
     add_deepspeed_config(parser)
     add("--ranks", type=count, help="processes on this machine (default: one a GPU, or one)")
     add("--dry-run", action="store_true", help="only print the stages, steps and memory")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from data_shards.dataset import Split
+from data_shards.dataset import Dataset, Split
 from data_shards.files import write_text
 from data_shards.progress import Progress
 from data_shards.records import ImageId
@@ -13,7 +13,9 @@ from trainer.inference.generation import from_regions
 from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
 from trainer.metrics.scoring import Scores, score_captions
-from trainer.metrics.style import style_of
+from trainer.metrics.style import novel_share, style_of
+
+SEARCHED_FOR_COPIES = 1_000_000  # Training images.
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,18 @@ def caption_split(
 
 
 def score_captioned(
-    images: Sequence[Captioned], meteor: bool = False, by_character: bool = False
+    images: Sequence[Captioned], dataset: Dataset | None = None, **options: bool
 ) -> Scores:
+    """`options` are those of `score_captions`. Novelty is measured against `dataset`."""
     if not all(image.references for image in images):
         return Scores({}, {"Every score": "the split has no captions to score against."})
     captions = [image.caption for image in images]
-    scores = score_captions(
-        captions, [image.references for image in images], meteor=meteor, by_character=by_character
-    )
-    return Scores(scores.values | style_of(captions), scores.missing)
+    scores = score_captions(captions, [image.references for image in images], **options)
+    values = scores.values | style_of(captions)
+    if dataset and "train" in dataset.manifest.splits:
+        samples = dataset.split("train").texts(SEARCHED_FOR_COPIES)
+        values["novel"] = novel_share(captions, (text for s in samples for text in s.captions))
+    return Scores(values, scores.missing)
 
 
 def _results_text(images: Sequence[Captioned]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from data_shards.errors import UserError
 from data_shards.files import read_versioned
 from data_shards.storage import Place, parse_place
+from trainer.inference.hub_models import download_model, is_hub_name
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,8 @@ def is_model_or_run(path: Path) -> bool:
 
 def find_model(path: Path, task: str | None) -> Path:
     """The model in a MODEL or RUN folder that was last trained on `task`, or on any."""
+    if is_hub_name(path):
+        path = download_model(str(path))
     if (path / FINAL_MODEL / CONFIG).is_file():
         path = path / FINAL_MODEL
     unfinished = (path / RUN_RECORD).is_file()

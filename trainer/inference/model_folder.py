@@ -1,6 +1,7 @@
 """An exported model: weights, settings, tokenizer and card, with no pickle."""
 
 import json
+import platform
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+import yaml
 
 from data_shards.devices import choose_device
 from data_shards.errors import UserError
@@ -52,6 +54,8 @@ def save_model(
     write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
     save_tokenizer(model.tokenizer, folder)
     write_text(folder / "README.md", _card(model))
+    if can_do(model.tasks, "caption"):
+        write_text(folder / "MLmodel", _mlflow_description(model.decoding))
     decoding = model.decoding
     config = {
         "format": FORMAT,
@@ -76,6 +80,7 @@ def load_model(folder: Path, device: str | torch.device | None = None) -> Traine
     try:
         # Initial weights must not move the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # For the parts that an export leaves out.
             network = JointModel(Architecture(**config["architecture"]))
         unused = {
             k: v for k, v in network.state_dict().items() if k.split(".")[0] not in config["parts"]
@@ -116,6 +121,23 @@ def load_captioners(paths: Sequence[Path], device: str | None) -> list[TrainedMo
                 "Train its members on the same data, with the same tokenizer and data keys."
             )
     return models
+
+
+def _mlflow_description(decoding: Decoding) -> str:
+    """It names no environment, so mlflow runs the model in the one that has Paracap."""
+    types = {"beam": "long", "length_penalty": "double", "max_length": "long"}
+    params = [
+        {"name": name, "type": kind, "default": getattr(decoding, name), "shape": None}
+        for name, kind in types.items()
+    ]
+    flavor = {
+        "loader_module": "paracap.pyfunc",
+        "python_version": platform.python_version(),
+        "config": dict.fromkeys(("device", "extractor", "weights")),
+    }
+    outputs = [{"type": "string", "required": True}]
+    signature = {"inputs": None, "outputs": json.dumps(outputs), "params": json.dumps(params)}
+    return yaml.safe_dump({"flavors": {"python_function": flavor}, "signature": signature})
 
 
 def _card(model: TrainedModel) -> str:

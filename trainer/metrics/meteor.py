@@ -3,7 +3,6 @@
 The jar is driven from here because pycocoevalcap's wrapper waits for ever on a dead Java.
 """
 
-import importlib.util
 import os
 import re
 import selectors
@@ -16,22 +15,12 @@ from pathlib import Path
 from typing import IO
 
 from data_shards.errors import UserError
+from trainer.metrics.java import JAVA_OPTIONS, packaged_file
 
 # The longest wait for any one answer. The first takes longest: Java loads its paraphrase table.
 SILENCE_LIMIT_SECONDS = 300.0
 
-_JAVA_OPTIONS = (
-    "-Xmx2G",
-    "-Dfile.encoding=UTF-8",
-    # The jar parses its own statistics by the locale, and misreads them under a decimal comma.
-    "-Duser.language=en",
-    "-Duser.country=US",
-    "-Duser.language.format=en",
-    "-Duser.country.format=US",
-    # Java's own messages would land among the answers, and a killed Java leaves its perf file.
-    "-XX:+DisplayVMOutputToStderr",
-    "-XX:-UsePerfData",
-)
+_JAVA_OPTIONS = ("-Xmx2G", *JAVA_OPTIONS)
 _METEOR_OPTIONS = ("-", "-", "-stdio", "-l", "en", "-norm")
 _SEPARATOR = "|||"
 _LINE_BREAK = re.compile("[\n\r\x0b\x0c\x85\u2028\u2029]")
@@ -167,12 +156,8 @@ def _find_java() -> str:
 
 
 def _find_jar() -> Path:
-    # Looked up and not imported: an import would write bytecode into site-packages.
-    package = importlib.util.find_spec("pycocoevalcap")
-    for folder in (package and package.submodule_search_locations) or ():
-        jar = Path(folder, "meteor", "meteor-1.5.jar")
-        if jar.is_file():
-            return jar.absolute()
+    if jar := packaged_file("meteor", "meteor-1.5.jar"):
+        return jar
     raise MeteorUnavailableError(
         "METEOR needs the jar that comes with pycocoevalcap, which is not installed. "
         "Run `pip install pycocoevalcap`, or pass --no-meteor."

@@ -1,7 +1,8 @@
 """What the scores miss: how long captions are, and whether they stop in mid-phrase."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from data_shards.tokenizers.base import Normalizer
 from data_shards.tokenizers.words import space_out
 from trainer.metrics.tokenization import tokenize
 
@@ -15,4 +16,13 @@ def style_of(captions: Sequence[str]) -> dict[str, float]:
     return {
         "length": sum(map(len, sentences)) / len(sentences),
         "bad_endings": bad / len(sentences),
+        "vocabulary": len({word for words in sentences for word in words}),
     }
+
+
+def novel_share(captions: Sequence[str], training: Iterable[str]) -> float:
+    """The share of captions that are none of the training's, whatever their case and marks."""
+    plain = Normalizer(lowercase=True, strip_punctuation=True)
+    made = list(map(plain, captions))
+    novel = set(made).difference(map(plain, training))
+    return sum(caption in novel for caption in made) / len(made)

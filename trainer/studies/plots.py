@@ -14,8 +14,8 @@ from trainer.inference.pointing import BUCKET_WIDTH, BUCKETS
 Curve = list[tuple[float, float]]
 
 
-def _save(figure: Figure, path: Path) -> None:
-    with replacing(path) as temporary:
+def save_figure(figure: Figure, path: Path, writer: str = "") -> None:
+    with replacing(path, writer) as temporary:
         figure.savefig(temporary, format=picture_format(path), dpi=130)
 
 
@@ -27,7 +27,7 @@ def plot_pixels(pixels_by_model: Mapping[str, Sequence[int]], path: Path) -> Non
         axes.bar(starts, pixels, width, align="edge", label=name)
     axes.set(xlabel="total weight of a caption's nouns on a pixel", ylabel="pixels", yscale="log")
     axes.legend()
-    _save(figure, path)
+    save_figure(figure, path)
 
 
 def constraint_curves(lines: Sequence[Mapping[str, Any]]) -> dict[str, Curve]:
@@ -50,4 +50,4 @@ def plot_curves(curves_by_run: Mapping[str, Mapping[str, Curve]], path: Path) ->
             axes.plot(*zip(*curves[key], strict=True), marker=".", label=name)
         axes.set(xlabel="epoch", ylabel=label)
     figure.axes[0].legend()
-    _save(figure, path)
+    save_figure(figure, path)

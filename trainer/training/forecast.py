@@ -11,10 +11,11 @@ from torch import Tensor
 from data_shards.devices import choose_device
 from trainer.models.joint import JointModel
 from trainer.recipes.schema import Recipe
+from trainer.training.adaptation import check_features, fit_recipe, grown_tokenizer
 from trainer.training.corpus import unpacking
 from trainer.training.ds_config import DeepSpeedSettings, load_settings
 from trainer.training.embedded import scene_shards
-from trainer.training.inputs import Inputs, fit_recipe, require_same_features
+from trainer.training.inputs import Inputs
 from trainer.training.plan import StagePlan, architecture, plan_stages
 from trainer.training.recomputation import recompute_blocks
 from trainer.training.survey import Text, new_tokenizer, take_survey
@@ -31,8 +32,10 @@ def forecast(recipe: Recipe, inputs: Inputs, config: str, ranks: int) -> dict[st
     recipe = fit_recipe(recipe, first)
     with TemporaryDirectory() as scratch:
         corpus = inputs.corpus(recipe, inputs.data or scene_shards(Path(scratch)))
-        require_same_features(first, corpus.dataset)
-        tokenizer = first.tokenizer if first else new_tokenizer(recipe, corpus)
+        check_features(first, recipe, corpus.dataset)
+        tokenizer = (
+            grown_tokenizer(first, recipe, corpus) if first else new_tokenizer(recipe, corpus)
+        )
         text = Text(corpus, tokenizer, take_survey(corpus, tokenizer))
         text.survey.report(tokenizer)
         shape = architecture(recipe, text)

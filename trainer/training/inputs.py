@@ -1,23 +1,17 @@
 """What a training starts from: its data, its text corpora, and perhaps a trained model."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from data_shards.dataset import Dataset
-from data_shards.extractors.base import require_same
 from data_shards.files import file_sha256
 from data_shards.storage import Place
 from trainer.inference.locations import WEIGHTS, find_model
 from trainer.inference.model_folder import TrainedModel, load_model
 from trainer.recipes.schema import Recipe
 from trainer.training.corpus import Corpus
-
-log = logging.getLogger(__name__)
-
-_DROPOUTS = {"dropout", "lstm_dropout"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,12 @@ class Inputs:
                 found[flag].append([dataset.full_name, dataset.manifest.fingerprint])
         if self.start is not None:
             weights = find_model(self.start, None) / WEIGHTS
-            found["from"].append([str(self.start.resolve()), file_sha256(weights)])
+            found["from"].append(
+                [
+                    str(self.start.resolve() if self.start.exists() else self.start),
+                    file_sha256(weights),
+                ]
+            )
         return found
 
     def corpus(self, recipe: Recipe, data: Place) -> Corpus:
@@ -46,29 +45,3 @@ class Inputs:
 
     def first_model(self) -> TrainedModel | None:
         return None if self.start is None else load_model(find_model(self.start, None), "cpu")
-
-
-def fit_recipe(recipe: Recipe, model: TrainedModel | None) -> Recipe:
-    """The model to start from fixes the shape and the tokenizer, and gives the other defaults."""
-    if model is None:
-        return recipe
-    inherited = {
-        "model": asdict(model.network.shape),
-        "tokenizer": {"kind": model.tokenizer.kind, **asdict(model.tokenizer.normalize)},
-        "decoding": asdict(model.decoding),
-    }
-    sections = {}
-    for name, values in inherited.items():
-        section = getattr(recipe, name)
-        free = section.model_fields_set & (values.keys() if name == "decoding" else _DROPOUTS)
-        fixed = {key: values[key] for key, _ in section if key in values.keys() - free}
-        for key in sorted(section.model_fields_set & fixed.keys()):
-            if getattr(section, key) != fixed[key]:
-                log.warning(f"{name}.{key} is {fixed[key]}, as in the model of --from.")
-        sections[name] = section.model_copy(update=fixed)
-    return recipe.model_copy(update=sections)
-
-
-def require_same_features(model: TrainedModel | None, dataset: Dataset) -> None:
-    if model is not None:
-        require_same(model.extractor, dataset.extractor, dataset.name)

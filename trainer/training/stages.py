@@ -8,6 +8,7 @@ from data_shards.seeds import derive_seed
 from trainer.inference.model_folder import TrainedModel, load_model
 from trainer.inference.options import Decoding
 from trainer.models.joint import TRANSFERS, JointModel
+from trainer.training.adaptation import adapted
 from trainer.training.loop import StageLoop, Surroundings
 from trainer.training.plan import StagePlan, architecture
 from trainer.training.survey import Text
@@ -29,8 +30,8 @@ def run_stages(
         if previous is not None:
             earlier = around.world.locally(partial(load_model, previous.folder, "cpu"))
             model = _take_over(model, plan, earlier)
-        elif first is not None:  # Its text encoder, if it had one, lies in another run.
-            model = _take_over(model, plan, replace(first, constraint=None))
+        elif first is not None:
+            model = _take_over(model, plan, adapted(first, model))
         mix = " + ".join(f"{stream.task.name} (batch {stream.batch})" for stream in plan.streams)
         frozen = f", constrained by {plan.text_encoder.name}" if plan.text_encoder else ""
         transfer = f", transfer {plan.stage.transfer}" if previous or first else ""

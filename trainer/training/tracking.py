@@ -5,11 +5,12 @@ import os
 import threading
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from data_shards.files import PARTIAL, read_versioned, write_json
+from data_shards.files import PARTIAL, fingerprint, read_versioned, write_json
 from trainer.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -50,11 +51,56 @@ def _create_whole(mlflow: Any, uri: str) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def _experiment(client: Any) -> str:
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
+    experiment = client.get_experiment_by_name(name)
+    kind = {"mlflow.experimentKind": "custom_model_development"}
+    return experiment.experiment_id if experiment else client.create_experiment(name, tags=kind)
+
+
+def _study_run(client: Any, folder: Path) -> str:
+    """Jobs of an array may each make one. All then take the first, and delete their own."""
+    number, identity = _experiment(client), fingerprint(str(folder.resolve()))
+
+    def found() -> list[str]:
+        order = ["attributes.start_time", "attributes.run_id"]
+        runs = client.search_runs([number], f"tags.`{IDENTITY_TAG}` = '{identity}'", order_by=order)
+        return [run.info.run_id for run in runs]
+
+    if not found():
+        made = client.create_run(number, None, {IDENTITY_TAG: identity}, folder.resolve().name)
+        client.set_terminated(made.info.run_id)
+        if found()[0] != made.info.run_id:
+            client.delete_run(made.info.run_id)
+    return found()[0]
+
+
+def log_study(folder: Path, files: Sequence[Path]) -> None:
+    """Add the files to the parent of the study's runs."""
+    mlflow = import_mlflow()
+    try:
+        _create_whole(mlflow, mlflow.get_tracking_uri())
+        client = mlflow.MlflowClient()
+        run_id = _study_run(client, folder)
+        for path in files:
+            client.log_artifact(run_id, str(path))
+    except Exception as error:  # As in a training.
+        _warn_of(error, folder)
+
+
+def _warn_of(error: Exception, folder: Path) -> None:
+    cause = " ".join(str(error).split())[:300]
+    log.warning(f"Cannot log to mlflow ({cause}). All is kept in {folder}.")
+
+
 class Tracker:
-    def __init__(self, run: RunFolder, parameters: dict[str, Any], tags: dict[str, Any]) -> None:
+    def __init__(
+        self, run: RunFolder, parameters: dict[str, Any], tags: dict[str, Any], study: Path | None
+    ) -> None:
         """`parameters` never change within a run; `tags` may, on a resume."""
         self._mlflow = import_mlflow()
         self._run, self._parameters, self._tags = run, parameters, tags
+        self._study = study
         self._path = run.path / "mlflow.json"
         self._uri = self._mlflow.get_tracking_uri()
         self._sent: dict[str, Any] = {"identity": None, "run_id": None, "files": []}
@@ -92,8 +138,7 @@ class Tracker:
                 self._client.set_terminated(self._sent["run_id"], status)
         except Exception as error:  # Whatever ails the store, the training must go on.
             if not self._failing:
-                cause = " ".join(str(error).split())[:300]
-                log.warning(f"Cannot log to mlflow ({cause}). All is kept in {self._run.path}.")
+                _warn_of(error, self._run.path)
             self._failing, self._client = True, None  # A send may have arrived all the same.
         else:
             self._failing = False
@@ -122,18 +167,14 @@ class Tracker:
         """By a tag that is stored first, so that no kill can leave a run behind unknown."""
         if self._sent["identity"] is None:
             self._remember(identity=uuid.uuid4().hex)
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
-        experiment = client.get_experiment_by_name(name)
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        number = (
-            experiment.experiment_id if experiment else client.create_experiment(name, tags=kind)
-        )
-        identity = self._sent["identity"]
+        number, identity = _experiment(client), self._sent["identity"]
         for run in client.search_runs([number], f"tags.`{IDENTITY_TAG}` = '{identity}'"):
             if all(run.data.params.get(k, str(v)) == str(v) for k, v in self._parameters.items()):
                 return run.info.run_id
         label = self._run.path.resolve().name
-        return client.create_run(number, tags={IDENTITY_TAG: identity}, run_name=label).info.run_id
+        parent = {"mlflow.parentRunId": _study_run(client, self._study)} if self._study else {}
+        tags = {IDENTITY_TAG: identity, **parent}
+        return client.create_run(number, tags=tags, run_name=label).info.run_id
 
     def _send_progress(self) -> None:
         lines = self._run.metric_lines(after=self._step)

@@ -19,13 +19,14 @@ from trainer.inference.locations import RUN_RECORD, can_do
 from trainer.inference.model_folder import TrainedModel, load_model
 from trainer.recipes.documents import flatten
 from trainer.recipes.schema import Recipe
+from trainer.training.adaptation import check_features, fit_recipe, grown_tokenizer
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.corpus import Corpus, unpacking
 from trainer.training.ds_config import DeepSpeedSettings, load_settings
 from trainer.training.embedded import scene_shards
 from trainer.training.engine import prepare_deepspeed
 from trainer.training.export import export
-from trainer.training.inputs import Inputs, fit_recipe, require_same_features
+from trainer.training.inputs import Inputs
 from trainer.training.lease import LEASE, lease
 from trainer.training.loop import Surroundings
 from trainer.training.plan import StagePlan, plan_stages
@@ -48,8 +49,9 @@ def train(
     config: str,
     world: World,
     stop: StopRequest | None = None,
+    study: Path | None = None,
 ) -> dict[str, Any]:
-    """Start or resume the run in `out`, and return its report."""
+    """Start or resume the run in `out`, and return its report. `study` is its study's folder."""
     run, stop = RunFolder(out), stop or StopRequest()
     # The watchdog ends first: rank 0 may wait for mlflow when the others have left.
     with ExitStack() as held, watching(world) as watchdog:
@@ -61,13 +63,13 @@ def train(
         recipe = fit_recipe(recipe, first)
         data = world.on_main(lambda: _open_run(run, recipe, inputs, held))
         corpus = world.locally(lambda: inputs.corpus(recipe, data))
-        world.on_main(lambda: require_same_features(first, corpus.dataset))
+        world.on_main(lambda: check_features(first, recipe, corpus.dataset))
         text = _prepare_text(recipe, corpus, first, run, world)
         plans = _plan(recipe, text, run, world)
         checkpoints = Checkpoints(run.checkpoints, recipe.running.keep_checkpoints, world)
         around = Surroundings(recipe, corpus.dataset, run, settings, checkpoints, world, stop)
         scores: dict[str, float] = {}
-        world.on_main(lambda: held.enter_context(_tracked(around, machine, scores)))
+        world.on_main(lambda: held.enter_context(_tracked(around, machine, study, scores)))
         watchdog.seconds = 60 * recipe.running.hang_minutes
         with stop.catching(SIGNALS):
             run_stages(plans, text, first, around)
@@ -120,7 +122,9 @@ def _prepare_text(
 ) -> Text:
     def settle() -> Survey:
         if not run.record()["survey"]:
-            tokenizer = first.tokenizer if first else new_tokenizer(recipe, corpus)
+            tokenizer = (
+                grown_tokenizer(first, recipe, corpus) if first else new_tokenizer(recipe, corpus)
+            )
             save_tokenizer(tokenizer, run.tokenizer)
             run.note(survey=asdict(take_survey(corpus, tokenizer)))
         return Survey(**run.record()["survey"])
@@ -143,13 +147,13 @@ def _plan(recipe: Recipe, text: Text, run: RunFolder, world: World) -> list[Stag
 
 @contextmanager
 def _tracked(
-    around: Surroundings, machine: dict[str, Any], scores: dict[str, float]
+    around: Surroundings, machine: dict[str, Any], study: Path | None, scores: dict[str, float]
 ) -> Iterator[None]:
     """`scores` are read when the block ends."""
     parameters = flatten(around.recipe.model_dump(exclude={"running"}))
     parameters |= flatten(around.dataset.extractor, "extractor.")
     tags = {**machine, "data": around.dataset.full_name, "folder": around.run.path.resolve()}
-    tracker, status = Tracker(around.run, parameters, tags), "FAILED"
+    tracker, status = Tracker(around.run, parameters, tags, study), "FAILED"
     try:
         yield
         status = "FINISHED"

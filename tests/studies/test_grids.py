@@ -1,0 +1,144 @@
+import csv
+import json
+import shutil
+import statistics
+from collections import Counter
+from contextlib import nullcontext
+
+import pytest
+from mlflow import MlflowClient
+from PIL import Image
+
+from data_shards.errors import UserError
+from data_shards.files import file_sha256
+from tests.support import TINY_RECIPE, make_scene_shards
+from tests.training.mishaps import StopAfter
+from trainer.commands import study as command
+from trainer.studies.grids.definition import load_study, shipped_studies
+from trainer.training import previews, stages
+from trainer.training.inputs import Inputs
+from trainer.training.run_folder import RunFolder
+from trainer.training.train import train
+
+STUDY = """
+setups:
+  - {name: own, recipe: tiny.yaml, set: [model.dropout=0.1, stages.0.max_steps=3]}
+  - {name: other, recipe: tiny.yaml, data: small}
+cells:
+  - {name: none, set: [stages.pictures.transfer=none], seeds: [0, 1], paper: {CIDEr: 0.926}}
+  - {name: both, seeds: [0, 1], against: none}
+  - {name: text, until: text, seeds: [0]}
+  - {name: elsewhere, setup: other, seeds: [0], against: none}
+"""
+
+
+@pytest.fixture
+def study_file(tmp_path):
+    shutil.copy(TINY_RECIPE, tmp_path)
+    (tmp_path / "mine.yaml").write_text(STUDY)
+    return tmp_path / "mine.yaml"
+
+
+def test_a_study_shares_stages_resumes_and_writes_its_tables(
+    study_file, small_data, world, tmp_path, paracap, monkeypatch
+):
+    trained, run_stage = Counter(), stages.StageLoop.run
+
+    def counting(loop):
+        steps = run_stage(loop)
+        trained[loop._plan.stage.name] += 1
+        return steps
+
+    monkeypatch.setattr(stages.StageLoop, "run", counting)
+    monkeypatch.setattr(previews, "DRAWN", 0)
+    monkeypatch.setattr("trainer.training.world.join_world", lambda: nullcontext(world))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store.db")
+    out, other = tmp_path / "out", make_scene_shards(tmp_path / "other", train=9)
+    tables = ["study", study_file, "--out", out]
+    words = [*tables, "--data", small_data, "--data", f"small={other}", "--no-meteor"]
+    assert "also needs --data small=DATA" in paracap(*tables, "--data", small_data).err
+    assert "Give --data" in paracap(*tables).err
+
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "StopRequest", lambda: StopAfter(12))
+        assert "Stopped by a signal" in paracap(*words).err
+    assert "| none | 1 of 2 |" in paracap(*words, "--part", "1/3").out
+    rows = {row["cell"]: row for row in paracap(*words, "--json").json}
+    assert trained == {"text": 3, "pictures": 5}
+
+    (trial,) = [t for t in load_study(str(study_file)).trials if t.name == "both.1"]
+    train(trial.recipe, Inputs(small_data), tmp_path / "alone", "zero2", world)
+    alone, shared = RunFolder(tmp_path / "alone"), RunFolder(out / "runs/both.1")
+    assert len({file_sha256(run.model / "model.safetensors") for run in (alone, shared)}) == 1
+    assert [x["loss"] for x in alone.metric_lines()] == [x["loss"] for x in shared.metric_lines()]
+
+    scores = [
+        paracap("evaluate", out / f"runs/both.{n}", "--no-meteor", "--json").json for n in (0, 1)
+    ]
+    ciders = [found["CIDEr"] for found in scores]
+    expected = {"mean": statistics.fmean(ciders), "deviation": statistics.stdev(ciders)}
+    assert rows["both"]["scores"]["CIDEr"] == pytest.approx(expected)
+    pair = [out / "runs/both.0", out / "runs/both.1/results-test.json", "--data", small_data]
+    compared = paracap("compare", *pair, "--json").json["CIDEr"]
+    assert [compared["first"], compared["second"]] == pytest.approx(ciders)
+    gain = expected["mean"] - rows["none"]["scores"]["CIDEr"]["mean"]
+    assert rows["both"]["gain"]["difference"] == pytest.approx(gain, abs=1e-3)
+    assert rows["elsewhere"]["gain"] is None
+    assert "val/loss" in rows["text"]["scores"]
+
+    markdown, latex = (out / "table.md").read_text(), (out / "table.tex").read_text()
+    assert f"{100 * expected['mean']:.1f} ± {100 * expected['deviation']:.1f}" in markdown
+    assert "| 92.6 |" in markdown and "& 92.6 &" in latex and "95\\%" in latex
+    with (out / "table.csv").open() as stream:
+        (line,) = [
+            r for r in csv.DictReader(stream) if (r["cell"], r["score"]) == ("both", "CIDEr")
+        ]
+    assert float(line["high"]) == rows["both"]["gain"]["high"]
+    assert Image.open(out / "plot.png").width > 500
+
+    client = MlflowClient()
+    runs = client.search_runs([client.get_experiment_by_name("paracap").experiment_id])
+    (parent,) = [run.info.run_id for run in runs if run.info.run_name == "out"]
+    children = {r.info.run_name for r in runs if r.data.tags.get("mlflow.parentRunId") == parent}
+    assert children == {path.name for path in (out / "runs").iterdir()} and len(children) == 6
+    assert "table.md" in [file.path for file in client.list_artifacts(parent)]
+
+    # The scores alone carry a study to another machine.
+    moved = ["study", study_file, "--out", tmp_path / "moved", "--scores", out / "scores"]
+    assert paracap(*moved, *words[4:]).status == 0
+    assert (tmp_path / "moved/table.md").read_text() == markdown
+    assert not (tmp_path / "moved/runs").exists()
+    assert "comes from other settings" in paracap(*moved, "--set", "model.width=32").err
+    assert "from other data" in paracap(*moved, "--data", other, "--data", f"small={other}").err
+    assert json.loads((out / "scores/both.0.json").read_text())["steps"] == {
+        "text": 3,
+        "pictures": 7,
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("until: text", "untill: text", "line 8: unknown key 'untill'. Did you mean 'until'"),
+        ("until: text", "until: txet", "cell text: there is no stage 'txet'"),
+        ("setup: other", "setup: othr", "there is no setup 'othr'"),
+        ("1], against: none", "1], against: nine", "there is no cell 'nine'"),
+        ("name: both", "name: none", "comes twice"),
+        ("name: both", "name: ../both", "Use letters, digits"),
+        ("transfer=none", "transfr=none", "cell none: .*transfer"),
+        ("setups:", "version: 2\nsetups:", "Upgrade Paracap"),
+    ],
+)
+def test_a_faulty_study_is_refused_with_its_place(study_file, old, new, words):
+    study_file.write_text(STUDY.replace(old, new))
+    with pytest.raises(UserError, match=words):
+        load_study(str(study_file))
+
+
+@pytest.mark.parametrize("name", shipped_studies())
+def test_every_cell_of_a_shipped_study_trains_something_else(name):
+    trials = load_study(name).trials
+    assert len({trial.key() for trial in trials}) == len(trials)
+    assert len(load_study(name).groups()) < len(trials) or name.startswith("reconstruction")
+    other_size = name.removesuffix("-small") if name.endswith("-small") else f"{name}-small"
+    assert [trial.name for trial in load_study(other_size).trials] == [t.name for t in trials]

@@ -1,0 +1,68 @@
+"""Say how much two models or results files differ, with confidence intervals."""
+
+import argparse
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from data_shards.dataset import Dataset
+from data_shards.errors import UserError
+from data_shards.extractors.base import require_same
+from data_shards.readers.reading import id_key
+from data_shards.readers.results import read_results
+from data_shards.storage import Place, parse_place
+from trainer.commands.common import Report, add_by_character, add_device
+from trainer.commands.score import references_for
+from trainer.inference.hub_models import is_hub_name
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("first", metavar="BASELINE", type=Path, help="a MODEL, or COCO results JSON")
+    add("second", metavar="OTHER", type=Path, help="the same")
+    add("--data", type=parse_place, required=True, help="shards; for results, or a caption file")
+    add("--split", default="test", help="what a MODEL captions (default: %(default)s)")
+    add_by_character(parser)
+    add_device(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    from trainer.metrics.bootstrap import paired_bootstrap
+    from trainer.metrics.scoring import image_statistics, scores_from_means
+
+    first, second = (
+        captions_of(path, arguments.data, arguments) for path in (arguments.first, arguments.second)
+    )
+    if unpaired := sorted(first.keys() ^ second.keys()):
+        raise UserError(
+            f"{len(unpaired):,} images, such as {unpaired[0]}, have a caption from only one of "
+            f"{arguments.first} and {arguments.second}. Give both the same images."
+        )
+    images = sorted(first)
+    references = references_for(images, arguments.first, arguments.data)
+    before, after = (
+        image_statistics([side[key] for key in images], references, arguments.by_character)
+        for side in (first, second)
+    )
+    found = paired_bootstrap(before, after, partial(scores_from_means, images=len(images)))
+    lines = [f"{'':<9}{'baseline':>9}{'other':>9}{'gain':>9}  95% interval"]
+    for name, d in found.items():
+        interval = f"{d.low:+.4f} to {d.high:+.4f}"
+        lines.append(f"{name:<9}{d.first:>9.4f}{d.second:>9.4f}{d.difference:>+9.4f}  {interval}")
+    return Report(
+        {name: asdict(difference) for name, difference in found.items()}, "\n".join(lines)
+    )
+
+
+def captions_of(path: Path, data: Place, arguments: argparse.Namespace) -> dict[str, str]:
+    """A results file's, or those that a model gives the split."""
+    if not path.is_dir() and not is_hub_name(path):
+        return read_results(path)
+    from trainer.inference.evaluation import caption_split
+    from trainer.inference.model_folder import load_captioners
+
+    dataset, (model,) = Dataset(data), load_captioners([path], arguments.device)
+    require_same(model.extractor, dataset.extractor, dataset.name)
+    split = dataset.split(arguments.split)
+    images = caption_split([model], split, range(len(split)), model.decoding)
+    return {id_key(image.id): image.caption for image in images}

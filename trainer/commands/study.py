@@ -1,0 +1,102 @@
+"""Train a grid of recipes over seeds, and write its tables. The same command again resumes."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from data_shards.errors import UserError
+from data_shards.files import require_own_folder, write_json
+from data_shards.storage import Place, parse_place
+from trainer.commands.common import (
+    Report,
+    add_deepspeed_config,
+    add_java_metrics,
+    add_part,
+    add_set,
+    scoring_options,
+)
+from trainer.training.launch import was_launched
+from trainer.training.signals import WARNING, StopRequest
+
+MARKER = "study.json"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("study", metavar="NAME|FILE", help="a shipped study, such as masumura-small, or YAML")
+    add(
+        "--data",
+        metavar="[NAME=]DATA",
+        action="append",
+        default=[],
+        help="shards; also those that a setup names. Without it, only the tables are made",
+    )
+    add("--out", metavar="DIR", type=Path, required=True, help="for the runs and the tables")
+    add("--scores", metavar="DIR", type=Path, help="each trial's scores (default: scores in --out)")
+    add("--entities", metavar="DIR", type=Path, help="Flickr30k Entities, for pointing accuracy")
+    add_set(parser)
+    add_part(parser, "train the I-th of N parts of the study")
+    add_deepspeed_config(parser)
+    add_java_metrics(parser)
+
+
+def run(arguments: argparse.Namespace) -> Report | None:
+    from trainer.studies.grids.definition import load_study
+    from trainer.studies.grids.scores import ScoreFolder
+
+    study, out = load_study(arguments.study, arguments.set), arguments.out
+    scores = ScoreFolder(arguments.scores or out / "scores")
+    data = _named_data(arguments.data, [trial.data for trial in study.trials])
+    if not data and not scores.path.is_dir():
+        raise UserError(f"There are no scores in {scores.path}. Give --data to train the study.")
+    require_own_folder(out, MARKER, "scores")
+    writer = f".{arguments.part.number}"
+    if is_main := not was_launched() or os.environ["RANK"] == "0":
+        write_json(out / MARKER, {"format": "paracap-study", "version": 1}, writer=writer)
+    if data:
+        _train(study, scores, data, arguments)
+    if not is_main:
+        return None
+    from trainer.studies.grids.summary import summarise
+    from trainer.studies.grids.tables import FILES, write_tables
+    from trainer.training.tracking import log_study
+
+    rows = summarise(study, scores)
+    table = write_tables(rows, out, writer)
+    if data:
+        log_study(out, [out / name for name in FILES])
+    return Report(list(map(asdict, rows)), f"\n{table}\n\nThe tables and a plot are in {out}.")
+
+
+def _train(
+    study: Any, scores: Any, data: dict[str | None, Place], arguments: argparse.Namespace
+) -> None:
+    stop, part = StopRequest(), arguments.part
+    with stop.catching([WARNING]):
+        from trainer.studies.grids.running import Runner
+        from trainer.training.world import join_world
+
+        with join_world() as world:
+            options = (arguments.deepspeed_config, scoring_options(arguments), arguments.entities)
+            runner = Runner(arguments.out, scores, data, *options, world, stop)
+            runner.run(study.groups()[part.number - 1 :: part.count])
+
+
+def _named_data(given: Sequence[str], wanted: Sequence[str | None]) -> dict[str | None, Place]:
+    data: dict[str | None, Place] = {}
+    for text in given:
+        label, equals, place = text.partition("=")
+        name = label if equals and label in wanted else None
+        if name in data:
+            names = ", ".join(sorted({name for name in wanted if name})) or "none"
+            raise UserError(
+                f"--data {text}: that data is given twice. The study's names are: {names}."
+            )
+        data[name] = parse_place(place if name else text)
+    for name in wanted if data else ():
+        if name not in data:
+            raise UserError(f"The study also needs --data {f'{name}=' if name else ''}DATA.")
+    return data

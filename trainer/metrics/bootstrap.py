@@ -1,0 +1,37 @@
+"""The paired bootstrap over images: how much of a difference could be the luck of the test set."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.metrics.ngrams import Floats
+
+RESAMPLES = 5000
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Difference:
+    first: float
+    second: float
+    difference: float  # The second's score less the first's.
+    low: float
+    high: float
+
+
+def paired_bootstrap(
+    first: Floats, second: Floats, score: Callable[[Floats], Mapping[str, float]]
+) -> dict[str, Difference]:
+    """Both are [images, statistics], and `score` takes the statistics' means over some images."""
+    chance, images, drawn = np.random.RandomState(0), len(first), []
+    for _ in range(RESAMPLES):
+        shares = np.bincount(chance.randint(images, size=images), minlength=images) / images
+        before, after = score(shares @ first), score(shares @ second)
+        drawn.append([after[name] - before[name] for name in before])
+    lows, highs = np.quantile(drawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0).tolist()
+    before, after = score(first.mean(0)), score(second.mean(0))
+    return {
+        name: Difference(before[name], after[name], after[name] - before[name], low, high)
+        for name, low, high in zip(before, lows, highs, strict=True)
+    }

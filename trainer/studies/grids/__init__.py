@@ -1,0 +1,1 @@
+"""Grids of recipes over seeds. The shipped studies are the YAML files in this folder."""

@@ -1,0 +1,13 @@
+# Study masumura, sized for Flickr8k on two cores.
+version: 1
+cells_of: masumura
+setups:
+  - name: captions-1
+    recipe: masumura-small
+    set: [data.captions_per_image=1, stages.caption.tasks.caption.batch=64]
+  - name: captions-2
+    recipe: masumura-small
+    set: [data.captions_per_image=2, stages.caption.tasks.caption.batch=32]
+  - name: captions-5
+    recipe: masumura-small
+    set: [data.captions_per_image=5, stages.caption.tasks.caption.batch=13]

@@ -1,0 +1,147 @@
+"""Training a study's trials in turn, each from the stages that another has finished."""
+
+import json
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from data_shards.dataset import Dataset
+from data_shards.errors import UserError
+from data_shards.extractors.base import describe
+from data_shards.files import PARTIAL, write_text
+from data_shards.phrases import Entities
+from data_shards.storage import Place
+from trainer.inference.aligner import Aligner
+from trainer.inference.evaluation import Captioned, score_captioned, write_results
+from trainer.inference.locations import RUN_RECORD, can_do, stage_folder
+from trainer.inference.model_folder import load_model
+from trainer.inference.pointing import measure_pointing
+from trainer.metrics.scoring import image_statistics
+from trainer.recipes import load_recipe, recipe_text
+from trainer.studies.grids.definition import Trial
+from trainer.studies.grids.scores import Outcome, ScoreFolder
+from trainer.training.inputs import Inputs
+from trainer.training.run_folder import RunFolder
+from trainer.training.signals import StopRequest
+from trainer.training.train import train
+from trainer.training.validation import caption_on_all_ranks
+from trainer.training.world import World
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Runner:
+    out: Path
+    scores: ScoreFolder
+    data: Mapping[str | None, Place]
+    config: str
+    scoring: Mapping[str, bool]
+    entities: Path | None
+    world: World
+    stop: StopRequest
+
+    def run(self, groups: Sequence[Sequence[Trial]]) -> None:
+        trials = [(trial, group) for group in groups for trial in group]
+        waiting = self.world.on_main(lambda: [pair for pair in trials if self._waits(pair[0])])
+        for number, (trial, group) in enumerate(waiting, 1):
+            log.info(f"\nTrial {number} of {len(waiting)}: {trial.name}")
+            self.world.on_main(partial(self._inherit, trial, group))
+            self._train(trial)
+
+    def _folder(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.out / "runs" / trial.name)
+
+    def _waits(self, trial: Trial) -> bool:
+        """It also finds faults of the inputs, before any trial has taken its time."""
+        dataset = Dataset(self.data[trial.data])
+        if self.scores.read(trial, _mark(dataset)):
+            return False
+        if not any(shard.captions for shard in dataset.shards_of("test")):
+            raise UserError(f"The test split of {dataset.name} has no captions to score against.")
+        if self.entities:
+            Entities(self.entities)
+        return True
+
+    def _inherit(self, trial: Trial, group: Sequence[Trial]) -> None:
+        """Begin its folder as a run that has finished the stages which it shares with another."""
+        run = self._folder(trial)
+        shared, donor = max(((self._shared(trial, t), t) for t in group), key=lambda pair: pair[0])
+        if run.path.exists() or not shared:
+            return
+        source, names = self._folder(donor), [s.name for s in trial.recipe.stages[:shared]]
+        draft, record = RunFolder(Path(f"{run.path}{PARTIAL}")), source.record()
+        shutil.rmtree(draft.path, ignore_errors=True)
+        shutil.copytree(source.tokenizer, draft.tokenizer)
+        for number, name in enumerate(names):
+            if name in record["stages"]:  # A stage that has no data is left out.
+                shutil.copytree(*(stage_folder(f.path, number, name) for f in (source, draft)))
+        lines = [
+            json.dumps(line) + "\n" for line in source.metric_lines() if line["stage"] in names
+        ]
+        write_text(draft.metrics, "".join(lines))
+        write_text(draft.recipe, recipe_text(trial.recipe))
+        finished = {name: steps for name, steps in record["stages"].items() if name in names}
+        draft.note(**{**record, "stages": finished})
+        draft.path.rename(run.path)
+        log.info(f"It takes {' and '.join(names)} from {donor.name}.")
+
+    def _shared(self, trial: Trial, other: Trial) -> int:
+        """How many first stages are the same in both, and finished in the other's folder."""
+        run = self._folder(other)
+        if not (run.path / RUN_RECORD).exists() or not (finished := run.record()["stages"]):
+            return 0
+        trained = Trial(other.cell, load_recipe(str(run.recipe)), other.data)
+        counts = [n for n, stage in enumerate(trial.recipe.stages, 1) if stage.name in finished]
+        return max((n for n in counts if trial.key(n) == trained.key(n)), default=0)
+
+    def _train(self, trial: Trial) -> None:
+        run, world, data = self._folder(trial), self.world, self.data[trial.data]
+        train(trial.recipe, Inputs(data), run.path, self.config, world, self.stop, self.out)
+        model = world.locally(lambda: load_model(run.model, world.device))
+        dataset = world.locally(lambda: Dataset(data))
+        names = ("val", "test") if can_do(model.tasks, "caption") else ()
+        made = {
+            n: caption_on_all_ranks(model, dataset.split(n), model.decoding, world) for n in names
+        }
+
+        def keep() -> None:
+            val = score_captioned(made["val"], by_character=True).values if made else {}
+            test, by_image = self._test(run, dataset, made["test"]) if made else ({}, [])
+            steps, val = run.record()["stages"], val or model.training["validation"]
+            self.scores.write(
+                trial, Outcome(trial.key(), _mark(dataset), steps, val, test, by_image)
+            )
+
+        world.on_main(keep)
+
+    def _test(
+        self, run: RunFolder, dataset: Dataset, images: list[Captioned]
+    ) -> tuple[dict[str, float], list[float]]:
+        write_results(images, run.path / "results-test.json")
+        scores = score_captioned(images, dataset, **self.scoring)
+        for name, cause in scores.missing.items():
+            log.warning(f"{name} is missing: {cause}")
+        values = scores.values
+        if self.entities:
+            aligner = Aligner.load(run.path, str(self.world.device))
+            found = measure_pointing(
+                aligner, dataset.split("test"), Entities(self.entities).phrases
+            )
+            if found.phrases:
+                values["pointing"] = found.best_region / found.phrases
+            else:
+                log.warning(f"Pointing is missing: {self.entities} annotates no test image.")
+        images = sorted(images, key=lambda image: str(image.id))
+        by_image = image_statistics(
+            [i.caption for i in images], [i.references for i in images], True
+        )
+        return values, by_image[:, -1].round(3).tolist()
+
+
+def _mark(dataset: Dataset) -> list[str]:
+    """Unlike the shards' checksums, it is the same on another machine."""
+    return [dataset.manifest.source, describe(dataset.extractor)]

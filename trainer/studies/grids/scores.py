@@ -1,0 +1,48 @@
+"""A small file for each finished trial. The tables need nothing else."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from data_shards.errors import UserError
+from data_shards.files import read_versioned, write_text
+from trainer.studies.grids.definition import Trial
+
+FORMAT, VERSION = "paracap-trial", 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    recipe: str  # A fingerprint.
+    data: list[str]  # That of the captions, and the extractor in words.
+    steps: dict[str, int]
+    val: dict[str, float]
+    test: dict[str, float]
+    cider_by_image: list[float]  # On the test split, in the order of the ids.
+
+
+class ScoreFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def write(self, trial: Trial, outcome: Outcome) -> None:
+        document = {"format": FORMAT, "version": VERSION, **asdict(outcome)}
+        rows = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
+        write_text(self.path / f"{trial.name}.json", "{" + ",\n ".join(rows) + "}\n")
+
+    def read(self, trial: Trial, data: list[str] | None = None) -> Outcome | None:
+        path = self.path / f"{trial.name}.json"
+        if not path.exists():
+            return None
+        fix = "Delete it to train that cell again, or choose another folder."
+        document = read_versioned(path, FORMAT, VERSION, fix)
+        del document["format"], document["version"]
+        try:
+            outcome = Outcome(**document)
+        except TypeError:
+            raise UserError(f"{path} is damaged. {fix}") from None
+        if outcome.recipe != trial.key():
+            raise UserError(f"{path} comes from other settings. {fix}")
+        if data not in (None, outcome.data):
+            raise UserError(f"{path} comes from other data ({outcome.data[1]}). {fix}")
+        return outcome

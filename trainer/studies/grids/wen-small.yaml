@@ -1,0 +1,11 @@
+# Study wen, sized for Flickr8k on two cores, on one data set.
+version: 1
+cells_of: wen
+setups:
+  - {name: transformer, recipe: wen-small}
+  - name: updown
+    recipe: wen-small
+    set: [model.decoder=updown, stages.reconstruction.epochs=5]
+  - name: att2in
+    recipe: wen-small
+    set: [model.decoder=att2in, stages.reconstruction.epochs=5]

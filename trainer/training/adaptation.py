@@ -1,0 +1,82 @@
+"""Fitting a trained model to other data: its settings, new words, another extractor."""
+
+import logging
+from dataclasses import asdict, replace
+
+import torch
+
+from data_shards.dataset import Dataset
+from data_shards.errors import UserError
+from data_shards.extractors.base import differences, require_same
+from data_shards.tokenizers.base import Tokenizer
+from data_shards.tokenizers.words import WordTokenizer
+from trainer.inference.model_folder import TrainedModel
+from trainer.models.joint import JointModel
+from trainer.recipes.schema import Recipe
+from trainer.training.corpus import Corpus
+
+log = logging.getLogger(__name__)
+
+_DROPOUTS = {"dropout", "lstm_dropout"}
+
+
+def fit_recipe(recipe: Recipe, model: TrainedModel | None) -> Recipe:
+    """The model to start from fixes the shape and the tokenizer, and gives the other defaults."""
+    if model is None:
+        return recipe
+    inherited = {
+        "model": asdict(model.network.shape),
+        "tokenizer": {"kind": model.tokenizer.kind, **asdict(model.tokenizer.normalize)},
+        "decoding": asdict(model.decoding),
+    }
+    sections = {}
+    for name, values in inherited.items():
+        section = getattr(recipe, name)
+        free = section.model_fields_set & (values.keys() if name == "decoding" else _DROPOUTS)
+        fixed = {key: values[key] for key, _ in section if key in values.keys() - free}
+        for key in sorted(section.model_fields_set & fixed.keys()):
+            if getattr(section, key) != fixed[key]:
+                log.warning(f"{name}.{key} is {fixed[key]}, as in the model of --from.")
+        sections[name] = section.model_copy(update=fixed)
+    return recipe.model_copy(update=sections)
+
+
+def check_features(model: TrainedModel | None, recipe: Recipe, dataset: Dataset) -> None:
+    if model is None or not differences(model.extractor, dataset.extractor):
+        return
+    pictured = [s.tasks for s in recipe.stages if s.tasks.caption or s.tasks.self_critical]
+    if pictured and not pictured[0].caption:
+        try:
+            require_same(model.extractor, dataset.extractor, dataset.name)
+        except UserError as error:
+            raise UserError(f"{error} Or let it learn those features: --recipe adapt") from None
+    log.info("The extractor is another than the model's, so its image embedding starts afresh.")
+
+
+def grown_tokenizer(model: TrainedModel, recipe: Recipe, corpus: Corpus) -> Tokenizer:
+    """Pieces spell any word already, and a reward alone cannot teach one."""
+    teaches = any(list(stage.tasks.chosen()) != ["self_critical"] for stage in recipe.stages)
+    if not (teaches and isinstance(model.tokenizer, WordTokenizer)):
+        return model.tokenizer
+    grown = model.tokenizer.extended(corpus.sentences(), recipe.tokenizer.min_count)
+    log.info(f"The model's vocabulary gains {len(grown) - len(model.tokenizer):,} words.")
+    return grown
+
+
+@torch.no_grad()
+def adapted(model: TrainedModel, fresh: TrainedModel) -> TrainedModel:
+    """`model` in the shape of `fresh`, which gives the weights that it lacks."""
+    known, weights = model.network.state_dict(), fresh.network.state_dict()
+    same_features = not differences(model.extractor, fresh.extractor)
+    for name, old in known.items():
+        if name.startswith("image_embedding") and not same_features:
+            continue
+        new = weights[name] = weights[name].clone()
+        new[: len(old)] = old
+        # A new word starts as unlikely as the rarest, so the first captions stay as they were.
+        if name.startswith("decoder.softmax"):
+            new[len(old) :] = old.mean(0) if old.ndim > 1 else old.min()
+    network = JointModel(fresh.network.shape)
+    network.load_state_dict(weights)
+    # Its text encoder, if it had one, lies in another run.
+    return replace(fresh, network=network, constraint=None)
