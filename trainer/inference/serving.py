@@ -20,7 +20,7 @@ class ServedCaptioner:
     def predict(self, photos: Any, params: Mapping[str, Any] | None = None) -> list[str]:
         if isinstance(photos, str | bytes | os.PathLike | Image.Image):
             photos = [photos]
-        elif hasattr(photos, "keys"):  # A table, or a dictionary of columns.
+        elif hasattr(photos, "columns") or isinstance(photos, Mapping):
             if len(columns := list(photos.keys())) != 1 and "photo" not in columns:
                 raise UserError("Give the photos as a list, or in a column named 'photo'.")
             return self.predict(photos["photo" if "photo" in columns else columns[0]], params)

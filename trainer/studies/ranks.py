@@ -31,15 +31,20 @@ def running_ranks(
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["trainer.studies.preload"])
     port, processes = free_port(), []
+    # DeepSpeed picks its device as it is imported, before any code of a rank runs.
+    on_cpu = {} if has_gpus_for(ranks) else {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+    earlier = {name: os.environ[name] for name in on_cpu if name in os.environ}
     try:
+        os.environ.update(on_cpu)
         for rank in range(ranks):
             variables = rank_variables(rank, ranks, port) | {"OMP_NUM_THREADS": "1"}
-            if not has_gpus_for(ranks):
-                variables |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
             processes.append(context.Process(target=_be, args=(variables, log, work, arguments)))
             processes[-1].start()
         yield processes
     finally:
+        for name in on_cpu:
+            del os.environ[name]
+        os.environ.update(earlier)
         for process in processes:
             process.kill()
             process.join()
@@ -54,5 +59,6 @@ def _be(variables: dict[str, str], log: Path, work: Callable[..., object], argum
     logging.getLogger("trainer").setLevel(logging.INFO)
     keep_freed_memory()
     torch.set_num_threads(1)
+    torch.seed()  # As in a new process; forks would all share one state.
     with join_world() as world:
         work(world, *arguments)

@@ -74,5 +74,9 @@ def telling_status() -> Iterator[None]:
         word = "saved"
         raise
     finally:
-        if (path := os.environ.get(STATUS_FILE)) and os.environ.get("RANK", "0") == "0":
-            write_text(Path(path), f"{word}\n")
+        tell_status(word)
+
+
+def tell_status(word: str) -> None:
+    if (path := os.environ.get(STATUS_FILE)) and os.environ.get("RANK", "0") == "0":
+        write_text(Path(path), f"{word}\n")

@@ -36,7 +36,7 @@ from trainer.training.stages import run_stages
 from trainer.training.survey import Survey, Text, new_tokenizer, take_survey
 from trainer.training.tracking import Tracker
 from trainer.training.validation import SAMPLES_SHOWN, caption_on_all_ranks
-from trainer.training.watchdog import watching
+from trainer.training.watchdog import Watchdog, watching
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
@@ -69,8 +69,10 @@ def train(
         checkpoints = Checkpoints(run.checkpoints, recipe.running.keep_checkpoints, world)
         around = Surroundings(recipe, corpus.dataset, run, settings, checkpoints, world, stop)
         scores: dict[str, float] = {}
-        world.on_main(lambda: held.enter_context(_tracked(around, machine, study, scores)))
-        watchdog.seconds = 60 * recipe.running.hang_minutes
+        world.on_main(
+            lambda: held.enter_context(_tracked(around, machine, study, scores, watchdog))
+        )
+        watchdog.expect_moves(60 * recipe.running.hang_minutes)
         with stop.catching(SIGNALS):
             run_stages(plans, text, first, around)
         world.on_main(lambda: export(plans, run.model))
@@ -147,13 +149,18 @@ def _plan(recipe: Recipe, text: Text, run: RunFolder, world: World) -> list[Stag
 
 @contextmanager
 def _tracked(
-    around: Surroundings, machine: dict[str, Any], study: Path | None, scores: dict[str, float]
+    around: Surroundings,
+    machine: dict[str, Any],
+    study: Path | None,
+    scores: dict[str, float],
+    watchdog: Watchdog,
 ) -> Iterator[None]:
     """`scores` are read when the block ends."""
     parameters = flatten(around.recipe.model_dump(exclude={"running"}))
     parameters |= flatten(around.dataset.extractor, "extractor.")
     tags = {**machine, "data": around.dataset.full_name, "folder": around.run.path.resolve()}
     tracker, status = Tracker(around.run, parameters, tags, study), "FAILED"
+    watchdog.last_words.append(lambda: tracker.close("FAILED", {}))
     try:
         yield
         status = "FINISHED"

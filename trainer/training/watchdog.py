@@ -13,20 +13,20 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
 
 import torch.distributed as dist
 
-from data_shards.errors import SharedError, UserError
-from trainer.training.signals import StopRequest
+from trainer.training.signals import StopRequest, tell_status
 from trainer.training.world import TIMEOUT, World
 
 SECONDS_A_TICK = 1.0
-TICKS_OF_SILENCE = 4
+TICKS_OF_SILENCE = 4  # Enough once a collective has failed.
+SECONDS_OF_SILENCE = 60.0  # Otherwise: under NCCL, the others just go on waiting.
 RANKS_NAMED = 8
 _ADVICE = "Run the same command again to resume from the last checkpoint."
 _numbers = count()
@@ -43,19 +43,26 @@ class Pulse:
 
 class Watchdog:
     def __init__(self, world: World) -> None:
-        self.seconds = TIMEOUT.total_seconds()  # Until the caller knows better.
+        self.last_words: list[Callable[[], object]] = [lambda: tell_status("failed")]
+        # Set-up has long calls into C, in which a rank neither moves nor speaks.
+        self._stillness = self._silence = TIMEOUT.total_seconds()
         self._world, self._main = world, threading.get_ident()
         self._store = dist.PrefixStore(f"watchdog{next(_numbers)}", world.store.clone())  # type: ignore[attr-defined]
         host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
         self._store.set(str(world.rank), json.dumps(asdict(Pulse(host))))
         self._pulses = dict(enumerate(world.gather(lambda: Pulse(host))))
         self._heard = dict.fromkeys(self._pulses, 0)  # The tick of each rank's last new pulse.
-        self._tick, self._last_move, self._verdict = 0, 0, ""
+        self._tick, self._last_move, self._store_is_lost = 0, 0, False
+        self._verdict: tuple[int, str] | None = None  # The rank that says it, and its words.
         self._in_doubt, self._done = world.is_main, threading.Event()
         # A call to the store may block for good, so another thread keeps the time.
         self._threads = [threading.Thread(target=f, daemon=True) for f in (self._talk, self._judge)]
         for thread in self._threads:
             thread.start()
+
+    def expect_moves(self, seconds: float) -> None:
+        self._last_move = self._tick
+        self._stillness, self._silence = seconds, min(seconds, SECONDS_OF_SILENCE)
 
     def close(self) -> None:
         self._done.set()
@@ -63,12 +70,15 @@ class Watchdog:
             thread.join(2 * SECONDS_A_TICK)
 
     def name_the_dead(self) -> None:
-        """After a collective has failed. Raises if a rank is gone."""
+        """After a collective has failed. If a rank is gone, this does not return."""
+        if not self._in_doubt:
+            self._heard |= dict.fromkeys(self._heard.keys() - {0}, self._tick)
         self._in_doubt = True
         time.sleep((TICKS_OF_SILENCE + 2) * SECONDS_A_TICK)
-        if silent := self._silent():
-            kind = UserError if self._speaks_for(silent) else SharedError
-            raise kind(f"{self._named(silent)} has died. See its log. {_ADVICE}") from None
+        if not self._verdict and (silent := self._silent(TICKS_OF_SILENCE)):
+            self._condemn(silent, f"{self._named(silent)} has died. See its log")
+        if self._verdict:
+            self._threads[1].join()
 
     def _talk(self) -> None:
         rank, earlier, moves = self._world.rank, None, 0
@@ -83,11 +93,12 @@ class Watchdog:
             try:
                 self._store.set(str(rank), json.dumps(asdict(pulse)))
                 if self._verdict:
-                    self._store.set("verdict", self._verdict)
+                    self._store.compare_set("verdict", "", json.dumps(self._verdict))
                 elif self._store.check(["verdict"]):
-                    self._verdict = self._store.get("verdict").decode()
+                    self._verdict = json.loads(self._store.get("verdict"))
                 found = self._store.multi_get(list(map(str, ranks)))
-            except RuntimeError:  # The store has gone with rank 0.
+            except RuntimeError:  # It lives in rank 0.
+                self._store_is_lost = True
                 return
             for other, text in zip(ranks, found, strict=True):
                 self._hear(other, Pulse(**json.loads(text)))
@@ -114,41 +125,51 @@ class Watchdog:
             if self._done.wait(SECONDS_A_TICK):
                 return
             self._tick += 1
-            since = self._last_move if self._world.is_main else self._heard[0] + TICKS_OF_SILENCE
-            if (self._tick - since) * SECONDS_A_TICK > self.seconds:
-                self._verdict = self._blame()
-                if self._world.rank <= 1:
-                    print(f"paracap: {self._verdict}", file=sys.stderr, flush=True)
-                time.sleep(3 * SECONDS_A_TICK)  # For the others to hear it.
-        time.sleep(SECONDS_A_TICK)
+            self._weigh()
+        speaker, words = self._verdict
+        if speaker == self._world.rank:
+            print(f"paracap: {words}. {_ADVICE}", file=sys.stderr, flush=True)
+        ending = time.monotonic() + 4 * SECONDS_A_TICK  # For all to hear it, and one to say it.
+        for work in self.last_words:
+            with suppress(OSError):
+                work()
+        time.sleep(max(ending - time.monotonic(), 0))
         os._exit(1)  # Nothing else ends a thread that waits in a collective.
 
-    def _silent(self) -> list[int]:
-        silent = [r for r, tick in self._heard.items() if self._tick - tick >= TICKS_OF_SILENCE]
-        # A rank that cannot hear itself has lost the store, which lives in rank 0.
-        return [0] if self._world.rank in silent else silent
+    def _weigh(self) -> None:
+        if self._store_is_lost and self._tick - self._heard[0] >= TICKS_OF_SILENCE:
+            self._condemn([0], f"{self._named([0])} has died. See its log")
+        elif silent := self._silent(self._silence / SECONDS_A_TICK):
+            self._condemn(
+                silent, f"{self._named(silent)} has not answered for {self._silence:.0f} s"
+            )
+        elif (
+            self._world.is_main and self._tick - self._last_move > self._stillness / SECONDS_A_TICK
+        ):
+            still = f"nothing has moved for {self._stillness:.0f} s (running.hang_minutes)"
+            self._condemn([], f"{self._laggards()}, and {still}")
 
-    def _speaks_for(self, silent: Sequence[int]) -> bool:
-        return self._world.rank == min(self._pulses.keys() - set(silent), default=0)
+    def _condemn(self, silent: Sequence[int], words: str) -> None:
+        self._verdict = self._verdict or (min(self._pulses.keys() - silent, default=0), words)
+
+    def _silent(self, ticks: float) -> list[int]:
+        """Of the ranks that this one listens to."""
+        ranks = self._heard if self._in_doubt else [0]
+        silent = [rank for rank in ranks if self._tick - self._heard[rank] >= ticks]
+        # A rank that cannot hear itself has lost the store.
+        return [0] if self._world.rank in silent else silent
 
     def _named(self, ranks: Sequence[int]) -> str:
         names = [f"{rank} on {self._pulses[rank].host}" for rank in ranks[:RANKS_NAMED]]
         more = f" and {len(ranks) - RANKS_NAMED} more" if len(ranks) > RANKS_NAMED else ""
         return f"Rank {', rank '.join(names)}{more}"
 
-    def _blame(self) -> str:
+    def _laggards(self) -> str:
         fewest = min(pulse.collectives for pulse in self._pulses.values())
         behind = [rank for rank, pulse in self._pulses.items() if pulse.collectives == fewest]
-        if silent := (self._silent() if self._world.is_main else [0]):
-            fault = f"{self._named(silent)} does not answer"
-        elif len(behind) == self._world.size > 1:
-            fault = f"{self._named(behind)} all wait, so a network or a device has failed"
-        else:
-            fault = f"{self._named(behind)} hangs in {self._pulses[behind[0]].place}"
-        return (
-            f"{fault}, and nothing has moved for {self.seconds:.0f} s (running.hang_minutes). "
-            f"{_ADVICE}"
-        )
+        if len(behind) == self._world.size > 1:
+            return f"{self._named(behind)} all wait, so a network or a device has failed"
+        return f"{self._named(behind)} hangs in {self._pulses[behind[0]].place}"
 
 
 @contextmanager
