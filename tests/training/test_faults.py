@@ -2,14 +2,14 @@
 
 import os
 import signal
-import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 
-from data_shards.errors import SharedError, UserError
+from data_shards.errors import UserError
 from tests.support import tiny_recipe
 from trainer.studies import drill
 from trainer.studies.ranks import running_ranks
@@ -35,6 +35,7 @@ FAULTS = {
 def train_into_a_fault(world, folder, data, fault, victim):
     os.chdir(folder)
     os.environ["MLFLOW_TRACKING_URI"] = "nowhere://"
+    os.environ["PARACAP_STATUS_FILE"] = "status"
     os.environ["SLURMD_NODENAME"] = f"node{world.rank}"
     watchdog.SECONDS_A_TICK, healthy = 0.4, Feed.get
 
@@ -44,29 +45,28 @@ def train_into_a_fault(world, folder, data, fault, victim):
         return healthy(self, step)
 
     Feed.get = get
-    try:
-        train(tiny_recipe("running.hang_minutes=0.06"), Inputs(data), Path("run"), "zero2", world)
-    except UserError as error:
-        sys.exit(1 if isinstance(error, SharedError) else str(error))
+    recipe = tiny_recipe(f"running.hang_minutes={5 if fault == 'die' else 0.1}")
+    train(recipe, Inputs(data), Path("run"), "zero2", world)
 
 
 @pytest.mark.parametrize(
     ("fault", "victim", "words"),
     [
         ("hang", 1, "Rank 1 on node1 hangs in stuck_on_a_dead_disk (test_faults.py"),
-        ("freeze", 0, "Rank 0 on node0 does not answer"),
+        ("freeze", 0, "Rank 0 on node0 has not answered"),
         ("die", 0, "Rank 0 on node0 has died"),
-        ("die", 2, "Rank 2 on node2 has died"),
+        ("die", 2, "paracap: Rank 2 on node2 has died"),
     ],
 )
 def test_a_lost_rank_ends_the_others_and_is_named(small_data, tmp_path, fault, victim, words):
     log, arguments = tmp_path / "log", (tmp_path, small_data, fault, victim)
-    with running_ranks(3 if victim == 2 else 2, log, train_into_a_fault, *arguments) as ranks:
+    with running_ranks(4 if victim == 2 else 2, log, train_into_a_fault, *arguments) as ranks:
         for rank in [*ranks[:victim], *ranks[victim + 1 :]]:
             rank.join(300)
             assert rank.exitcode == 1, log.read_text()
     assert log.read_text().count(words) == 1, log.read_text()
     assert "Traceback" not in log.read_text()
+    assert victim == 0 or (tmp_path / "status").read_text() == "failed\n"
 
 
 def test_the_short_drill(paracap, tmp_path):
@@ -113,3 +113,7 @@ def test_a_lease_refuses_a_live_holder_on_another_node_and_outlasts_a_dead_one(
     path.write_text(left_by_a_kill)
     with leases.lease(tmp_path):
         assert path.read_text().startswith("second ")
+        ended = threading.Event()
+        monkeypatch.setattr(leases.os, "_exit", lambda status: ended.set())
+        while not ended.wait(0.01):
+            path.write_text("usurper 1")

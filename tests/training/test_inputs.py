@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections import Counter
 
 import pytest
@@ -117,8 +118,8 @@ def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
     with pytest.raises(UserError, match="other data, with --from"):
         train(resolved, Inputs(small_data, start=first / "stages/01-text"), second, "zero2", world)
 
-    scores = paracap("evaluate", second, "--json").json
-    assert scores == paracap("evaluate", first, "--data", small_data, "--json").json
+    scores = paracap("evaluate", second, "--no-meteor", "--json").json
+    assert scores == paracap("evaluate", first, "--data", small_data, "--no-meteor", "--json").json
     assert "Give --data" in paracap("evaluate", second / "model").err
 
     config = json.loads((first / "model/config.json").read_text())
@@ -126,6 +127,24 @@ def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
     (first / "model/config.json").write_text(json.dumps(config))
     with pytest.raises(UserError, match=r"another.*--recipe adapt"):
         train(recipe, Inputs(small_data, start=first), tmp_path / "third", "zero2", world)
+
+
+def test_parts_that_the_first_model_lacks_come_from_the_seed(small_data, world, tmp_path):
+    recipe = tiny_recipe("stages.0.max_steps=1", "stages.1.max_steps=1")
+    train(recipe, Inputs(small_data), tmp_path / "first", "zero2", world)
+    for name in "ab":
+        torch.seed()
+        train(recipe, Inputs(small_data, start=tmp_path / "first"), tmp_path / name, "zero2", world)
+    a, b = (load_file(tmp_path / name / "model/model.safetensors") for name in "ab")
+    torch.testing.assert_close(a, b, atol=0, rtol=0)
+
+
+def test_a_damaged_preview_is_only_a_warning(small_data, world, tmp_path, caplog):
+    data = shutil.copytree(small_data, tmp_path / "data")
+    for path in data.glob("previews/*"):
+        os.truncate(path, 100)
+    train(tiny_recipe("stages.0.max_steps=1"), Inputs(data), tmp_path / "run", "zero2", world)
+    assert "cannot be read, and is not drawn" in caplog.text
 
 
 def test_a_dry_run_foretells_the_training_and_writes_nothing(small_data, world, tmp_path, paracap):

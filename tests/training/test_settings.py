@@ -78,6 +78,8 @@ def test_a_micro_batch_size_sets_the_accumulation(written):
         ({"gradient_accumulation_steps": 0}, "above 0"),
         ({"zero_optimization": {"stgae": 2}}, "stgae"),
         ({"zero_optimization": {"stage": "two"}}, "stage"),
+        ({"zero_optimization": {"stage": "3"}}, "must be 0, 1, 2 or 3"),
+        ({"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme"}}}, "NVMe"),
         ({"zero_optimisation": {"stage": 2}}, "Did you mean 'zero_optimization'"),
     ],
 )

@@ -90,6 +90,9 @@ def load_settings(name: str, device: torch.device) -> DeepSpeedSettings:
     for key in (_ACCUMULATION, _MICRO_BATCH):
         if type(written.get(key, 1)) is not int or written.get(key, 1) < 1:
             raise UserError(f"{path}: '{key}' is {written[key]!r}. It must be a count above 0.")
+    stage = written.get("zero_optimization", {}).get("stage", 0)
+    if type(stage) is not int or not 0 <= stage <= 3:
+        raise UserError(f"{path}: zero_optimization.stage is {stage!r}. It must be 0, 1, 2 or 3.")
     for key in ("offload_optimizer", "offload_param"):
         offload = written.get("zero_optimization", {}).get(key)
         if isinstance(offload, dict) and offload.get("device") == "nvme":

@@ -16,7 +16,7 @@ from deepspeed.utils import safe_get_full_fp32_param
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from data_shards.errors import UserError
+from data_shards.errors import SharedError, UserError
 from trainer.models.joint import JointModel
 from trainer.models.packing import to_device
 from trainer.recipes.schema import OptimizerSettings
@@ -103,11 +103,14 @@ class Engine:
         if recompute:
             recompute_blocks(model)
         self._module = _AllTasks(model, self._whole or model, tasks).to(world.device).train()
-        self._engine: Any = deepspeed.initialize(
-            model=self._module,
-            optimizer=build_optimizer(self._module.parameters(), optimizer),
-            config=settings.for_engine(micro_batches, optimizer.clip),
-        )[0]
+        try:
+            self._engine: Any = deepspeed.initialize(
+                model=self._module,
+                optimizer=build_optimizer(self._module.parameters(), optimizer),
+                config=settings.for_engine(micro_batches, optimizer.clip),
+            )[0]
+        except (AssertionError, NotImplementedError, ValueError) as error:
+            raise SharedError(f"DeepSpeed refuses {settings.source}: {error}") from None
         mend_loss_scaling(self._engine.optimizer, settings.written.get("fp16", {}))
         check_gradients(self._engine.optimizer)
         skip_needless_copies(self._engine.optimizer, world.size)

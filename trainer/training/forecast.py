@@ -64,7 +64,7 @@ def _stage(
     # ZeRO keeps master weights beside Adam's two moments; at fp32, 1 and 2 use the weights.
     written = settings.written.get("zero_optimization", {})
     offloaded = {
-        name: written.get(f"offload_{key}", {}).get("device") == "cpu"
+        name: (written.get(f"offload_{key}") or {}).get("device") == "cpu"
         for name, key in (("weights", "param"), ("optimizer", "optimizer"))
     }
     masters = width == 2 or zero == 3 or offloaded["optimizer"]

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -36,6 +37,9 @@ def lease(folder: Path) -> Iterator[None]:
         for number in count():
             if done.wait(SECONDS_A_BEAT):
                 return
+            if _read(path)[:2] not in ([], holder.split()):  # This one was suspended too long.
+                print(f"paracap: another training has taken {folder} over.", file=sys.stderr)
+                os._exit(1)
             with suppress(OSError), path.open("r+") as stream:  # In place: the disk may be full.
                 stream.write(f"{holder} {number}")
 
@@ -46,16 +50,18 @@ def lease(folder: Path) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-        path.unlink(missing_ok=True)
+        if _read(path)[:2] == holder.split():
+            path.unlink()
+
+
+def _read(path: Path) -> list[str]:
+    with suppress(OSError):
+        return path.read_text(errors="replace").split()
+    return []
 
 
 def _require_abandoned(path: Path) -> None:
-    def read() -> list[str]:
-        with suppress(FileNotFoundError):
-            return path.read_text(errors="replace").split()
-        return []
-
-    first = read()
+    first = _read(path)
     host, process, *_ = *first, "", ""
     if host == socket.gethostname() and process.isdigit() and not psutil.pid_exists(int(process)):
         return
@@ -63,7 +69,7 @@ def _require_abandoned(path: Path) -> None:
         time.sleep(SECONDS_A_BEAT)
         if not path.exists():
             return
-        if (now := read()) and now != first:
+        if (now := _read(path)) and now != first:
             raise UserError(
                 f"{path.parent} is in use by a training on {now[0]}. Wait for it, or choose "
                 "another --out."

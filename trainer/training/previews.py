@@ -1,8 +1,10 @@
 """Alignment pictures of the first validation images, whose previews lie beside the shards."""
 
+import logging
 from pathlib import Path
 
 from data_shards.dataset import Dataset
+from data_shards.errors import UserError
 from data_shards.manifest import preview_path
 from data_shards.pictures import open_picture
 from trainer.inference.aligner import Aligner
@@ -11,6 +13,8 @@ from trainer.inference.masks import draw_words, save_picture
 from trainer.inference.model_folder import TrainedModel
 from trainer.training.run_folder import RunFolder
 
+log = logging.getLogger(__name__)
+
 DRAWN = 3
 
 
@@ -18,7 +22,11 @@ def draw_previews(model: TrainedModel, dataset: Dataset, run: RunFolder, name: s
     split, aligner = dataset.split("val", stop=DRAWN), Aligner.within(run.path, model)
     for number, sample in enumerate(split.stored(range(len(split)), True)):
         file, regions = str(preview_path(Path(), sample.id)), sample.regions
-        photo = dataset.storage.parse(file, lambda p: open_picture(p) if p.is_file() else None)
+        try:
+            photo = dataset.storage.parse(file, lambda p: open_picture(p) if p.is_file() else None)
+        except (UserError, OSError):  # No training should end for a decoration.
+            log.warning(f"{dataset.name}/{file} cannot be read, and is not drawn. Delete it.")
+            continue
         if regions is None or photo is None:
             continue
         caption = next(from_regions([model], [[regions]], model.decoding.changed(beam=1)))[0].text

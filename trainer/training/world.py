@@ -110,13 +110,14 @@ def join_world() -> Iterator[World]:
             if interface := _find_interface(store, rank == size - 1):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
-    except dist.DistError as error:
+        group = dist.new_group(backend="gloo", timeout=TIMEOUT) if backend == "nccl" else None
+    except RuntimeError as error:
         meeting = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
         raise UserError(
             f"Rank {rank} cannot meet the others at {meeting} ({str(error).splitlines()[0]}). "
-            "Check that all have started, that they reach that address, and that the port is free."
+            "Check that all have started and reach that address, that the port is free, and that "
+            "any GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME names an interface of every node."
         ) from None
-    group = dist.new_group(backend="gloo", timeout=TIMEOUT) if backend == "nccl" else None
     yield World(rank, size, device, group, dist.distributed_c10d._get_default_store())
     dist.destroy_process_group()
 
