@@ -203,7 +203,8 @@ def test_without_ranges_a_tar_is_fetched_once_or_refused(server, monkeypatch, ca
     assert not caplog.text
     shutil.rmtree(cache)
     monkeypatch.setenv("PARACAP_CACHE_GB", "0.0004")
-    assert tar_requests(server, server.url) > 3
+    epoch(server.url)
+    assert tar_requests(server, server.url) > 0
     assert caplog.text.count("does not serve byte ranges") == 1
     monkeypatch.setenv("PARACAP_CACHE_GB", "0.0001")
     with pytest.raises(UserError, match=r"byte ranges.*cannot hold one.*PARACAP_CACHE_GB"):

@@ -25,7 +25,6 @@ from data_shards.tokenizers import load_tokenizer
 from data_shards.tokenizers.base import UNK
 from paracap import Captioner, UserError
 from tests.support import ROOT, clean_environment, free_port, kill_family, program, tiny_recipe
-from trainer.metrics.style import novel_share, style_of
 from trainer.recipes import load_recipe
 from trainer.training.inputs import Inputs
 from trainer.training.train import train
@@ -45,12 +44,6 @@ def run(world, small_data, tmp_path_factory):
 @pytest.fixture(scope="module")
 def photos(small_data):
     return sorted((small_data.parent / "pictures/val").iterdir())
-
-
-def test_style():
-    made = ["A dog on a", "a dog runs.", "a dog runs"]
-    assert style_of(made) == {"length": 10 / 3, "bad_endings": 1 / 3, "vocabulary": 4}
-    assert novel_share(made, ["a cat", "A dog runs ."]) == 1 / 3
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")

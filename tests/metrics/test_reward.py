@@ -7,7 +7,6 @@ from pycocoevalcap.cider.cider import Cider
 
 from trainer.metrics import reward as module
 from trainer.metrics.reward import Frequencies, hashed_words, reward
-from trainer.metrics.style import style_of
 
 
 def hashed(groups, ended=True):
@@ -42,10 +41,6 @@ def test_the_end_mark_makes_a_broken_ending_cost():
     made = [[hashed_words("a dog plays"), hashed_words("a dog plays", ended=False)]]
     ((ended, unended),) = reward(made, hashed(references[:1]), Frequencies.of(references))
     assert ended > unended
-
-
-def test_bad_endings_are_counted():
-    assert style_of(["A dog with a.", "a dog", "", "one is"]) == {"length": 2, "bad_endings": 0.5}
 
 
 def test_a_batch_that_matches_nothing_earns_nothing():

@@ -78,7 +78,8 @@ class Runner:
         shutil.copytree(source.tokenizer, draft.tokenizer)
         for number, name in enumerate(names):
             if name in record["stages"]:  # A stage that has no data is left out.
-                shutil.copytree(*(stage_folder(f.path, number, name) for f in (source, draft)))
+                place = stage_folder(Path(), number, name)
+                shutil.copytree(source.path / place, draft.path / place)
         lines = [
             json.dumps(line) + "\n" for line in source.metric_lines() if line["stage"] in names
         ]
