@@ -6,7 +6,6 @@ stay close together and nothing is held per sample.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -20,7 +19,6 @@ WINDOW = 512
 T = TypeVar("T")
 
 
-@lru_cache(maxsize=8 * LANES)
 def _permutation(size: int, *names: str | int) -> NDArray[np.int64]:
     # Unlike Generator, RandomState promises the same numbers in every version of numpy.
     return np.random.RandomState(derive_seed(*names) % 2**32).permutation(size)
@@ -32,19 +30,26 @@ class EpochOrder:
         self._shards = _permutation(len(shard_sizes), "shards", seed, epoch)
         self._starts = np.cumsum([0, *np.asarray(shard_sizes)[self._shards]])
         self.size = int(self._starts[-1])
+        self._windows: dict[int, tuple[int, list[tuple[int, int]]]] = {}  # The latest of each lane.
 
     def locate(self, position: int) -> tuple[int, int]:
         """The shard, and the sample within it, at this position of the epoch."""
         along, lane = divmod(position, LANES)
+        window, within = divmod(along, WINDOW)
+        known = self._windows.get(lane)
+        if known is None or known[0] != window:
+            known = self._windows[lane] = window, self._shuffled(lane, window)
+        return known[1][within]
+
+    def _shuffled(self, lane: int, window: int) -> list[tuple[int, int]]:
         shortest, longer_lanes = divmod(self.size, LANES)
         lane_start = lane * shortest + min(lane, longer_lanes)
-        lane_size = shortest + (lane < longer_lanes)
-        window, within = divmod(along, WINDOW)
-        window_size = min(WINDOW, lane_size - window * WINDOW)
-        shuffled = _permutation(window_size, "window", self._seed, self._epoch, lane, window)
-        place = lane_start + window * WINDOW + int(shuffled[within])
-        slot = int(np.searchsorted(self._starts, place, side="right")) - 1
-        return int(self._shards[slot]), place - int(self._starts[slot])
+        size = min(WINDOW, shortest + (lane < longer_lanes) - window * WINDOW)
+        shuffled = _permutation(size, "window", self._seed, self._epoch, lane, window)
+        places = lane_start + window * WINDOW + shuffled
+        slots = np.searchsorted(self._starts, places, side="right") - 1
+        numbers = places - self._starts[slots]
+        return list(zip(self._shards[slots].tolist(), numbers.tolist(), strict=True))
 
 
 def steps_per_epoch(samples: int, batch: int) -> int:

@@ -16,6 +16,8 @@ from data_shards.records import Regions, Sample
 from data_shards.shard_file import MEMBERS, read_index
 from data_shards.storage import Storage
 
+_HALF, _SINGLE = np.dtype("<f2"), np.dtype("<f4")
+
 
 def check_size(storage: Storage, shard: Shard) -> None:
     path = f"{storage.name}/{shard.file}"
@@ -73,8 +75,8 @@ class ShardReader:
         try:
             text, regions = json.loads(str(described, "utf-8")), None
             if arrays:
-                boxes = _npy_values(arrays[1], "<f4").reshape(-1, 4)
-                regions = Regions(_npy_values(arrays[0], "<f2").reshape(len(boxes), -1), boxes)
+                boxes = _npy_values(arrays[1], _SINGLE).reshape(-1, 4)
+                regions = Regions(_npy_values(arrays[0], _HALF).reshape(len(boxes), -1), boxes)
             size = (text["width"], text["height"])
             return Sample(text["id"], text["file"], size, text["captions"], regions)
         except (LookupError, TypeError, ValueError, RecursionError):
@@ -95,6 +97,6 @@ def _read_spans(shard: Shard, path: Path) -> NDArray[np.int64]:
     return spans
 
 
-def _npy_values(content: memoryview, dtype: str) -> NDArray[Any]:
+def _npy_values(content: memoryview, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Skip the header: parsing it costs more than the read, and the format fixes the type."""
-    return np.frombuffer(content, dtype, offset=10 + int.from_bytes(content[8:10], "little"))
+    return np.frombuffer(content, dtype, -1, 10 + content[8] + 256 * content[9])

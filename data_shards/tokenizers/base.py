@@ -29,10 +29,18 @@ class Normalizer:
     lowercase: bool = False
     strip_punctuation: bool = False
 
+    def usual_words(self, text: str) -> list[str] | None:
+        """The result's words, if they are easy to find and have only the letters a to z."""
+        if not (self.strip_punctuation and _USUAL.fullmatch(text)):
+            return None
+        return (
+            (text.lower() if self.lowercase else text).replace(",", " ").replace(".", " ").split()
+        )
+
     def __call__(self, text: str) -> str:
+        if (words := self.usual_words(text)) is not None:
+            return " ".join(words)
         text = text.lower() if self.lowercase else text
-        if self.strip_punctuation and _USUAL.fullmatch(text):
-            return " ".join(text.replace(",", " ").replace(".", " ").split())
         if not text.isprintable():
             text = _CONTROL.sub(" ", text)
         if self.strip_punctuation:

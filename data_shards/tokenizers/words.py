@@ -71,10 +71,9 @@ class WordTokenizer:
         return len(self._tokens)
 
     def encode(self, text: str) -> list[int]:
-        text = self.normalize(text)
-        if _is_plain(text):
-            return list(map(self._plain_ids.get, text.split(), repeat(UNK)))
-        return [self._ids.get(token, UNK) for token in split_words(text)]
+        if (words := self.normalize.usual_words(text)) is not None:
+            return list(map(self._plain_ids.get, words, repeat(UNK)))
+        return [self._ids.get(token, UNK) for token in split_words(self.normalize(text))]
 
     def encode_words(self, text: str) -> EncodedWords:
         tokens = split_words(self.normalize(text))

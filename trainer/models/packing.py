@@ -35,10 +35,10 @@ class Layout:
         rows, width = len(lengths), max(lengths)
         if min(lengths) == width:
             return cls(rows, width)
-        real = torch.arange(width) < torch.tensor(lengths)[:, None]
+        real = np.arange(width) < np.array(lengths)[:, None]
         # A padding cell repeats the item before it, which is cheaper than filling in zeros.
-        items = (real.flatten().cumsum(0) - 1).clamp_(min=0)
-        return cls(rows, width, real, items, real.flatten().nonzero()[:, 0])
+        items = np.maximum(real.cumsum() - 1, 0)
+        return cls(rows, width, *map(torch.from_numpy, (real, items, np.flatnonzero(real))))
 
     def pad(self, packed: Tensor) -> Tensor:
         """[items, ...] to [rows, width, ...]."""
@@ -65,11 +65,13 @@ class Sentences:
 
     @classmethod
     def of(cls, sentences: Sequence[Sequence[int]]) -> "Sentences":
-        return cls(
-            _end_to_end(sentences),
-            _end_to_end(map(range, map(len, sentences))),
-            Layout.of([len(ids) for ids in sentences]),
-        )
+        return cls._laid_out(_end_to_end(sentences), list(map(len, sentences)))
+
+    @classmethod
+    def _laid_out(cls, tokens: Tensor, lengths: Sequence[int]) -> "Sentences":
+        layout = Layout.of(lengths)
+        cells = torch.arange(len(tokens)) if layout.cell_of_item is None else layout.cell_of_item
+        return cls(tokens, cells % max(layout.width, 1), layout)
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,15 @@ class Targets:
     @classmethod
     def of(cls, groups: Sequence[Sequence[Sequence[int]]], bos: int, eos: int) -> "Targets":
         sentences = list(chain.from_iterable(groups))
+        lengths = [len(ids) + 1 for ids in sentences]
+        outputs = _end_to_end([*ids, eos] for ids in sentences)
+        inputs = Sentences._laid_out(outputs.roll(1), lengths)
+        inputs.tokens.masked_fill_(inputs.positions == 0, bos)
         return cls(
-            Sentences.of([[bos, *ids] for ids in sentences]),
-            _end_to_end([*ids, eos] for ids in sentences),
-            Layout.of([sum(len(ids) + 1 for ids in group) for group in groups]),
-            [len(ids) + 1 for ids in sentences],
+            inputs,
+            outputs,
+            Layout.of([sum(map(len, group)) + len(group) for group in groups]),
+            lengths,
             [number for number, group in enumerate(groups) for _ in group],
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,10 +50,10 @@ class LikelihoodTask:
         """`groups[i]` are source i's targets, and `pairs[i]` counts all pairs of its sample."""
         if not samples:
             groups, pairs = [[[]]], [1]
-        lengths = [sum(len(ids) + 1 for ids in group) for group in groups]
+        lengths = [sum(map(len, group)) + len(group) for group in groups]
         by_source = self.settings.average == "source"
-        weights = torch.tensor([1 / count if by_source else 1.0 for count in pairs])
-        token_weights = weights.repeat_interleave(torch.tensor(lengths)) * bool(samples)
+        weights = np.array([1 / count if by_source else 1.0 for count in pairs], np.float32)
+        token_weights = torch.from_numpy(weights.repeat(lengths) * bool(samples))
         tokens = sum(lengths) if samples else 0
         counts = dict.fromkeys(self.terms, float(samples if by_source else tokens))
         return LikelihoodBatch(counts, tokens, source, Targets.of(groups, BOS, EOS), token_weights)
