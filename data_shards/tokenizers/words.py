@@ -81,4 +81,4 @@ class WordTokenizer:
         return EncodedWords([token.lstrip() for token in tokens], ids, list(range(len(ids))))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return "".join(self._tokens[number] for number in ids).strip()
+        return "".join([self._tokens[number] for number in ids]).strip()

@@ -5,8 +5,10 @@ import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
+from data_shards.tokenizers.words import space_out
 from trainer.metrics import reward as module
 from trainer.metrics.reward import Frequencies, hashed_words, reward
+from trainer.metrics.tokenization import tokenize
 
 
 def hashed(groups, ended=True):
@@ -41,6 +43,14 @@ def test_the_end_mark_makes_a_broken_ending_cost():
     made = [[hashed_words("a dog plays"), hashed_words("a dog plays", ended=False)]]
     ((ended, unended),) = reward(made, hashed(references[:1]), Frequencies.of(references))
     assert ended > unended
+
+
+def test_the_short_cut_by_word_gives_the_sentences_tokens():
+    chance = random.Random(0)
+    words = ["a", "C", "C.", "The", "dog.", "no.", "Mr.", "cannot", "red,", ".", ",", "", "5", "犬"]
+    for _ in range(3000):
+        text = " ".join(chance.choices(words, k=3))
+        assert hashed_words(text, False) == list(map(module._hash, tokenize(space_out(text)))), text
 
 
 def test_a_batch_that_matches_nothing_earns_nothing():

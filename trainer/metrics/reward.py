@@ -5,6 +5,7 @@ Words and n-grams are 64-bit hashes, so a batch is scored with one sort and a fe
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,6 +24,8 @@ Hashes = NDArray[np.uint64]
 Words = list[int]  # A sentence's hashed words.
 
 END_MARK = 1
+_UNSURE = 0
+_SAME_ANYWHERE = re.compile(r"[A-Za-z]{2,}[.,]?|[A-Za-z.,]?")  # No neighbour changes their tokens.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _GROUP_BITS = 20  # The top bits of a sort key name the image and the n-gram's order.
 _IMAGES_AT_ONCE = 5000
@@ -33,9 +36,16 @@ def _hash(word: str) -> int:
     return int.from_bytes(hashlib.blake2b(word.encode(), digest_size=8).digest())
 
 
+@lru_cache(maxsize=1 << 18)
+def _hashes_alone(word: str) -> tuple[int, ...]:
+    return tuple(map(_hash, tokenize(word))) if _SAME_ANYWHERE.fullmatch(word) else (_UNSURE,)
+
+
 def hashed_words(text: str, ended: bool = True) -> Words:
     """The words that the scores see. Without the end mark, models learn to stop on "with a"."""
-    hashes = list(map(_hash, tokenize(space_out(text))))
+    hashes = list(chain.from_iterable(map(_hashes_alone, text.split(" "))))
+    if _UNSURE in hashes:
+        hashes = list(map(_hash, tokenize(space_out(text))))
     if ended:
         hashes.append(END_MARK)
     return hashes

@@ -30,6 +30,7 @@ from trainer.training.zero_internals import (
     check_gradients,
     disable_shared_memory_op,
     mend_loss_scaling,
+    shorten_gloo_transfers,
     skip_needless_copies,
 )
 from trainer.training.zero_state import (
@@ -114,6 +115,7 @@ class Engine:
         mend_loss_scaling(self._engine.optimizer, settings.written.get("fp16", {}))
         check_gradients(self._engine.optimizer)
         skip_needless_copies(self._engine.optimizer, world.size)
+        shorten_gloo_transfers(self._engine.optimizer, world.size)
         if self._whole is not None:
             self._whole.to(next(self._module.parameters()).dtype)
 

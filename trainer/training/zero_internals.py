@@ -1,11 +1,14 @@
 """Every change that we make to DeepSpeed's internals. pyproject.toml pins its version for them."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import deepspeed
 import torch
+import torch.distributed as dist
 from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
+from deepspeed.runtime.zero import stage_1_and_2
 
 
 def disable_shared_memory_op() -> None:
@@ -49,6 +52,43 @@ def skip_needless_copies(optimizer: Any, ranks: int) -> None:
     if ranks == 1:  # One rank's mean gradient is its own.
         optimizer.contiguous_gradients = False
         optimizer.buffered_reduce_fallback = lambda *arguments, **options: None
+
+
+def shorten_gloo_transfers(optimizer: Any, ranks: int) -> None:
+    """On CPUs the cores that compute also move ZeRO 1 and 2's bytes. No result changes."""
+    if dist.get_backend() != "gloo" or not hasattr(optimizer, "allreduce_and_scatter"):
+        return
+    stage_1_and_2.all_gather_dp_groups = _broadcast_partitions
+    if ranks == 2:  # With more, one owner's link would be slower than the ring.
+        optimizer.allreduce_and_scatter = partial(
+            _send_to_owners, optimizer, optimizer.allreduce_and_scatter
+        )
+
+
+def _broadcast_partitions(partitioned_param_groups: Any, **others: Any) -> None:
+    """gloo's all-gather would copy everything into a buffer, and out again."""
+    for partitions in partitioned_param_groups if dist.get_world_size() > 1 else ():
+        sent = [dist.broadcast(part, rank, async_op=True) for rank, part in enumerate(partitions)]
+        for transfer in sent:
+            transfer.wait()
+
+
+def _send_to_owners(
+    optimizer: Any, usual: Any, bucket: Any, dtype: torch.dtype, **options: Any
+) -> None:
+    """ZeRO all-reduces each gradient, though only its owner needs the sum."""
+    if options.get("divide", True) or any(piece[1].dtype != dtype for piece in bucket):
+        usual(bucket, dtype, **options)
+        return
+    rank, other = dist.get_rank(), 1 - dist.get_rank()
+    ours = [(part, output) for owners, part, output in bucket if rank in owners]
+    arriving = [torch.empty_like(part) for part, _ in ours]
+    transfers: list[Any] = [dist.irecv(part, other) for part in arriving]
+    transfers += [dist.isend(part, other) for owners, part, _ in bucket if other in owners]
+    for transfer in transfers:
+        transfer.wait()
+    for (part, output), theirs in zip(ours, arriving, strict=True):
+        optimizer._add_to_grad_partition_buffer(output, part.add_(theirs))
 
 
 def check_gradients(optimizer: Any) -> None:
