@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from tests.slurm.jobs import wait_until
+from tests.slurm.jobs import Job, wait_until
 from tests.support import ROOT, TINY_RECIPE, program
 
 ENDLESS = ["--set", "stages.text.epochs=100000"]
@@ -128,3 +128,20 @@ def test_other_launchers_train_the_same_model_on_two_nodes(cluster, tiny, models
     done = cluster.run("srun", "--nodes=2", "--time=15", "-K", *on_each_node, *training)
     assert "on 2 cpu rank(s)" in done.stderr
     assert_same_model(models, launcher, cluster.folder / "run")
+
+
+def test_a_study_runs_as_an_array_on_two_ranks_each(cluster, small_data):
+    study = f"""
+setups: [{{name: tiny, recipe: "{TINY_RECIPE}", set: [stages.0.max_steps=2, stages.1.max_steps=2]}}]
+cells:
+  - {{name: none, set: [stages.1.transfer=none], seeds: [0, 1]}}
+  - {{name: both, against: none, seeds: [0, 1]}}"""
+    (cluster.folder / "mine.yaml").write_text(study)
+    flags = ["mine.yaml", "--data", small_data, "--out", "out", "--no-meteor"]
+    array = cluster.sbatch("study.sh", *flags, options="--array=1-2 --nodes=2 --cpus-per-task=1")
+    for number in (1, 2):
+        Job(f"{array.number}_{number}", array.folder).ends("COMPLETED")
+    table = (cluster.folder / "out/table.md").read_text()
+    assert "| none | 2 |" in table and "| both | 2 |" in table
+    parents = "select value from tags where key = 'mlflow.parentRunId'"
+    assert len(found := ask_mlflow(cluster.folder, parents)) == 4 and len(set(found)) == 1
