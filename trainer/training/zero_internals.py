@@ -68,7 +68,9 @@ def shorten_gloo_transfers(optimizer: Any, ranks: int) -> None:
 def _broadcast_partitions(partitioned_param_groups: Any, **others: Any) -> None:
     """gloo's all-gather would copy everything into a buffer, and out again."""
     for partitions in partitioned_param_groups if dist.get_world_size() > 1 else ():
-        sent = [dist.broadcast(part, rank, async_op=True) for rank, part in enumerate(partitions)]
+        sent: list[Any] = [
+            dist.broadcast(part, rank, async_op=True) for rank, part in enumerate(partitions)
+        ]
         for transfer in sent:
             transfer.wait()
 
