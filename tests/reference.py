@@ -6,11 +6,11 @@ import torch
 
 from data_shards.tokenizers.base import BOS, EOS
 from trainer.models.packing import Layout, Sentences, Vectors
-from trainer.studies.baseline import PlainModel
+from trainer.studies.bench.baseline import PlainTransformer
 
 
 def plain_weights(model):
-    """The weights of a JointModel under PlainModel's names. Gradients flow back to the first."""
+    """A JointModel's weights under PlainTransformer's names. Gradients flow back to the first."""
     ours = dict(model.named_parameters())
     weights = {
         "source_words.weight": ours["text_embedding.tokens.weight"],
@@ -46,12 +46,12 @@ def plain_weights(model):
 
 
 def plain_copy(model):
-    plain = PlainModel(model.shape)
+    plain = PlainTransformer(model.shape)
     plain.load_state_dict(plain_weights(model))
     return plain
 
 
-class _OnePair(PlainModel):
+class _OnePair(PlainTransformer):
     def forward(self, source, ids):
         inputs = torch.tensor([[BOS, *ids]])
         return self.output(self.decode(*self.encode(source[None]), inputs))[0].log_softmax(1)

@@ -1,9 +1,9 @@
 from dataclasses import replace
 from functools import partial
 
-from trainer.studies.bench import CASES, run_cases
-from trainer.studies.caption_files import FORMATS
-from trainer.studies.extraction import SIGLIP_BASE, extraction
+from trainer.studies.bench.caption_files import FORMATS
+from trainer.studies.bench.extraction import SIGLIP_BASE, extraction
+from trainer.studies.bench.rows import CASES, run_cases
 
 
 def test_every_row_runs_at_a_tiny_size(world):

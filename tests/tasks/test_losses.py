@@ -15,7 +15,7 @@ from tests.support import (
 )
 from trainer.models import softmax
 from trainer.recipes.schema import LikelihoodSettings
-from trainer.studies.baseline import padded
+from trainer.studies.bench.baseline import padded
 from trainer.tasks import build_task
 
 EVERY_TASK = pytest.mark.parametrize("name", ["caption", "paraphrase", "reconstruction"])

@@ -1,6 +1,7 @@
-"""Time training steps and beam search beside a plain nn.Transformer."""
+"""Measure training, decoding, scoring and loading beside plain baselines."""
 
 import argparse
+from typing import Any
 
 from data_shards.errors import UserError, suggest
 from trainer.commands.common import Report, count
@@ -17,8 +18,17 @@ def _figure(value: object) -> str:
     return f"{value:,.3f}" if isinstance(value, float) else str(value)
 
 
+def _times(row: dict[str, Any]) -> str:
+    if "repeats" not in row:
+        return ""
+    return (
+        f"{row['seconds']:>9.3f}{row['baseline_seconds']:>10.3f}{row['ratio']:>7.2f}  "
+        f"{row['lowest_ratio']:.2f} to {row['highest_ratio']:.2f}"
+    )
+
+
 def run(arguments: argparse.Namespace) -> Report:
-    from trainer.studies.bench import CASES, run_cases
+    from trainer.studies.bench.rows import CASES, run_cases
     from trainer.training.world import join_world
 
     for name in arguments.rows:
@@ -29,10 +39,7 @@ def run(arguments: argparse.Namespace) -> Report:
         rows = run_cases(cases, arguments.repeats, world)
     lines = [f"{'':<20}{'seconds':>9}{'baseline':>10}{'ratio':>7}  range of the ratio"]
     for row in rows:
-        lines.append(
-            f"{row['name']:<20}{row['seconds']:>9.3f}{row['baseline_seconds']:>10.3f}"
-            f"{row['ratio']:>7.2f}  {row['lowest_ratio']:.2f} to {row['highest_ratio']:.2f}"
-        )
+        lines.append(f"{row['name']:<20}{_times(row)}".rstrip())
         own = list(row)[list(row).index("threads") + 1 :]  # A row's own figures come last.
         lines += [f"  {key}: {_figure(row[key])}" for key in own]
     return Report(rows, "\n".join(lines))

@@ -36,6 +36,11 @@ def tokenize_captions(captions: Sequence[str]) -> list[list[str]]:
     return tokenized[::-1]
 
 
+def forget_words() -> None:
+    """The next captions then take as long as a new process's first."""
+    _tokenize_word.cache_clear()
+
+
 def _tokenize_before(text: str, next_line: str) -> list[str]:
     if not text.isprintable():
         text = _LINE_BREAK.sub(" ", text)

@@ -1,7 +1,6 @@
 """A whole training: set up the run, take its stages in turn, export and score."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -27,6 +26,7 @@ from trainer.training.embedded import scene_shards
 from trainer.training.engine import prepare_deepspeed
 from trainer.training.export import export
 from trainer.training.inputs import Inputs
+from trainer.training.kernels import repeatable_kernels
 from trainer.training.lease import LEASE, lease
 from trainer.training.loop import Surroundings
 from trainer.training.plan import StagePlan, plan_stages
@@ -55,7 +55,7 @@ def train(
     run, stop = RunFolder(out), stop or StopRequest()
     # The watchdog ends first: rank 0 may wait for mlflow when the others have left.
     with ExitStack() as held, watching(world) as watchdog:
-        held.enter_context(_kernels(recipe.running.deterministic))
+        held.enter_context(repeatable_kernels(recipe.running.deterministic))
         settings = world.on_main(lambda: load_settings(config, world.device))
         world.gather(lambda: prepare_deepspeed(settings))
         machine = _announce(settings, world)
@@ -79,19 +79,6 @@ def train(
         report = _report(around)
         scores |= {f"final/{report['split']}/{k}": v for k, v in report["scores"].items()}
     return report
-
-
-@contextmanager
-def _kernels(deterministic: bool) -> Iterator[None]:
-    earlier = torch.are_deterministic_algorithms_enabled()
-    if deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
-    try:
-        yield
-    finally:
-        if deterministic:
-            torch.use_deterministic_algorithms(earlier)
 
 
 def _announce(settings: DeepSpeedSettings, world: World) -> dict[str, Any]:

@@ -6,11 +6,29 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Figures = dict[str, Any]
 Measured = tuple[Callable[[], object], Callable[[], object], Figures]
+
+
+def peak_gb(device: Any = None) -> float:
+    """Of this process so far, or of its GPU."""
+    if device is not None and device.type == "cuda":
+        import torch
+
+        return torch.cuda.max_memory_allocated() / 1e9
+    # getrusage would report the parent's peak, which a child inherits.
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    return int(peak) * 1024 / 1e9
+
+
+def spawned(work: Callable[[], T]) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work).result()
 
 
 def _measure(work: Callable[[Path], Figures], path: Path, imports: Sequence[str]) -> Figures:
@@ -18,15 +36,12 @@ def _measure(work: Callable[[Path], Figures], path: Path, imports: Sequence[str]
         importlib.import_module(module)
     start = time.perf_counter()
     figures = work(path) | {"seconds": time.perf_counter() - start}
-    # getrusage would report the parent's peak, which a child inherits.
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return figures | {"peak_gb": int(peak) * 1024 / 1e9, "file_gb": path.stat().st_size / 1e9}
+    return figures | {"peak_gb": peak_gb(), "file_gb": path.stat().st_size / 1e9}
 
 
 def in_new_process(work: Callable[[Path], Figures], path: Path, *imports: str) -> Figures:
     """`imports` are loaded before the clock starts."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, work, path, imports).result()
+    return spawned(partial(_measure, work, path, imports))
 
 
 def growth(usual: Figures, large: Figures) -> Figures:

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,14 +12,12 @@ import torch
 from webdataset import WebDataset
 
 from data_shards.dataset import Dataset
-from data_shards.manifest import Manifest
-from data_shards.shard_file import write_shard
 from data_shards.tokenizers.base import EOS, Normalizer
 from trainer.models.layers import Architecture
 from trainer.recipes.schema import LikelihoodSettings
-from trainer.studies.baseline import padded
-from trainer.studies.footprint import Measured
-from trainer.studies.workloads import random_data
+from trainer.studies.bench.baseline import padded
+from trainer.studies.bench.footprint import Measured
+from trainer.studies.bench.workloads import random_data, sharded
 from trainer.tasks import build_task
 from trainer.training.feed import Stream
 from trainer.training.world import World
@@ -40,11 +36,8 @@ def loader(
         sample.captions[:] = [f"{text.strip().capitalize()}." for text in sample.captions]
     material.tokenizer.normalize = Normalizer(lowercase=True, strip_punctuation=True)
     task, cpu = build_task(task_name, LikelihoodSettings(), material), torch.device("cpu")
-    with TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        repeated = [replace(samples[n % len(samples)], id=n) for n in range(shard_size)]
-        shards = [write_shard(folder, f"train-{n:06d}", repeated) for n in range(SHARDS)]
-        Manifest(None, "", shard_size, True, {"train": shards}).save(folder)
+    repeated = [replace(samples[n % len(samples)], id=n) for n in range(shard_size)]
+    with sharded(repeated, SHARDS) as folder:
 
         def ours() -> None:
             split = Dataset(folder).split("train")
@@ -58,7 +51,7 @@ def loader(
             return torch.from_numpy(np.stack([features for features, _ in rows])), targets
 
         def baseline() -> None:
-            tars = WebDataset([str(folder / shard.file) for shard in shards], shardshuffle=False)
+            tars = WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=False)
             for _ in tars.decode().to_tuple("features.npy", "json").batched(BATCH, collate):
                 pass
 

@@ -14,9 +14,10 @@ from data_shards.errors import UserError
 from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
 from trainer.recipes.schema import LikelihoodSettings
-from trainer.studies.footprint import Measured
+from trainer.studies.bench.footprint import Measured
+from trainer.studies.bench.steps import engine_step
+from trainer.studies.bench.workloads import random_data
 from trainer.studies.ranks import running_ranks
-from trainer.studies.workloads import engine_step, random_data
 from trainer.tasks import build_task
 from trainer.training.world import World
 

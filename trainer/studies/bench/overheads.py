@@ -12,7 +12,8 @@ from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
 from trainer.models.packing import to_device
 from trainer.recipes.schema import CaptionSettings, ConstraintSettings, SelfCriticalSettings
-from trainer.studies.workloads import Work, engine_step, random_data, zipf_shares
+from trainer.studies.bench.steps import engine_step
+from trainer.studies.bench.workloads import Work, random_data, zipf_shares
 from trainer.tasks.caption import CaptionTask
 from trainer.tasks.constraint import ConstrainedCaptionTask, encode_targets
 from trainer.tasks.self_critical import SelfCriticalTask

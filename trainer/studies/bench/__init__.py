@@ -1,0 +1,1 @@
+"""The rows of `paracap bench`: each is our work and a baseline's, timed in turns."""

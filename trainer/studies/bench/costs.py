@@ -1,0 +1,122 @@
+"""Where a step's time and memory go."""
+
+import copy
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from functools import partial
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from data_shards.allocator import keep_freed_memory
+from trainer.models.joint import JointModel
+from trainer.models.layers import Architecture
+from trainer.models.packing import to_device
+from trainer.studies.bench.footprint import Figures, Measured, peak_gb, spawned
+from trainer.studies.bench.steps import bare_step, engine_step, plain_step, usual_task
+from trainer.studies.bench.workloads import random_data
+from trainer.training.run_folder import RunFolder
+from trainer.training.tracking import Tracker
+from trainer.training.world import World, join_world
+
+MEMORY_STEPS = 4
+
+
+@contextmanager
+def matrix_product(name: str, shape: Architecture, images: int, world: World) -> Iterator[Measured]:
+    """The baseline does the step's useful operations as large square products, so the ratio is
+    the step's share of their FLOP/s. Padding and attention do not count as useful."""
+    samples, material = random_data(shape, images)
+    task, model = usual_task(name, material), JointModel(shape)
+    with FlopCounterMode(display=False) as counter:
+        task.losses(model, task.prepare(samples, 0), model)[name].backward()
+    model.zero_grad()
+    counts = counter.get_flop_counts()["Global"]
+    useful = sum(flops for op, flops in counts.items() if op is not torch.ops.aten.bmm)
+    side = 4 * shape.width
+    square = torch.randn(side, side, device=world.device)
+    rows = round(useful / (2 * side**2))
+
+    def products() -> None:
+        for start in range(0, rows, side):
+            square[: rows - start] @ square
+
+    with engine_step(model, task, samples, world) as step:
+        yield step, products, {"useful_gflop": useful / 1e9}
+
+
+@contextmanager
+def machinery(name: str, shape: Architecture, images: int, world: World) -> Iterator[Measured]:
+    """With the loader, the engine and a line for mlflow, beside the same model on a ready batch.
+
+    mlflow's thread runs in the turns of both sides, so its share of a core is given apart.
+    """
+    samples, material = random_data(shape, images)
+    task = usual_task(name, material)
+    figures: Figures = {}
+    bare, batch = JointModel(shape).to(world.device), task.prepare(samples, 0)
+    batch = to_device(batch, world.device)
+    with (
+        engine_step(JointModel(shape), task, samples, world) as step,
+        _tracked_run(figures) as run,
+    ):
+        numbers = count(1)
+
+        def ours() -> None:
+            run.log_metrics({"step": next(numbers), "epoch": 0, "time": time.time(), **step()})
+
+        yield ours, bare_step(bare, lambda: task.losses(bare, batch, bare)[name]), figures
+
+
+@contextmanager
+def _tracked_run(figures: Figures) -> Iterator[RunFolder]:
+    with (
+        TemporaryDirectory() as folder,
+        patch.dict(os.environ, MLFLOW_TRACKING_URI=f"sqlite:///{folder}/mlflow.db"),
+        chdir(folder),
+    ):
+        run = RunFolder(Path(folder))
+        run.recipe.touch()
+        Tracker(run, {}, {}, None).close("KILLED", {})  # Making the store is no cost of a step.
+        others = set(threading.enumerate())
+        tracker, start = Tracker(run, {}, {}, None), time.perf_counter()
+        (thread,) = set(threading.enumerate()) - others
+        try:
+            yield run
+            busy = time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
+            figures["mlflow_share_of_a_core"] = busy / (time.perf_counter() - start)
+        finally:
+            tracker.close("KILLED", {})
+
+
+def peak_of_steps(ours: bool, name: str, shape: Architecture, images: int) -> float:
+    """For a new process. A run also keeps a plain copy of the model, so that counts as ours."""
+    with join_world() as world:
+        before = peak_gb(world.device)
+        samples, material = random_data(shape, images)
+        steps: AbstractContextManager[Callable[[], object]]
+        if ours:
+            keep_freed_memory()
+            plain, task = JointModel(shape), usual_task(name, material)
+            steps = engine_step(copy.deepcopy(plain), task, samples, world)
+        else:
+            steps = nullcontext(plain_step(name, shape, samples, material.tokenizer, world))
+        with steps as step:
+            for _ in range(MEMORY_STEPS):
+                step()
+            return peak_gb(world.device) - before
+
+
+@contextmanager
+def step_memory(name: str, shape: Architecture, images: int, world: World) -> Iterator[Figures]:
+    ours, baseline = (
+        spawned(partial(peak_of_steps, side, name, shape, images)) for side in (True, False)
+    )
+    yield {"peak_gb": ours, "baseline_peak_gb": baseline, "ratio": baseline / ours}

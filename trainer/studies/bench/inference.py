@@ -1,0 +1,70 @@
+"""Beam search beside the plain baseline's, and scoring beside pycocoevalcap."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+
+from trainer.inference.generation import search
+from trainer.inference.options import Decoding
+from trainer.metrics.scoring import score_captions
+from trainer.metrics.tokenization import forget_words
+from trainer.models.layers import Architecture
+from trainer.models.packing import to_device
+from trainer.studies.bench.footprint import Measured
+from trainer.studies.bench.steps import plain_model
+from trainer.studies.bench.workloads import (
+    BASE,
+    LONGEST,
+    Work,
+    never_ending,
+    random_data,
+    stacked_features,
+)
+from trainer.tasks.base import pack_regions
+from trainer.training.world import World
+
+
+@contextmanager
+def beam_search(width: int, shape: Architecture, images: int, world: World) -> Iterator[Work]:
+    """Both sides decode 16 steps for every image."""
+    samples, _ = random_data(shape, images)
+    device, decoding = world.device, Decoding(width, 0.0, LONGEST - 1)
+    network, plain = never_ending(shape).to(device).eval(), plain_model(shape).to(device).eval()
+    regions = [sample.regions for sample in samples if sample.regions]
+    yield (
+        lambda: search([network], [to_device(pack_regions(regions), device)], decoding),
+        lambda: plain.beam_search(stacked_features(samples, device), width, LONGEST).tolist(),
+    )
+
+
+@contextmanager
+def scoring(images: int, world: World) -> Iterator[Measured]:
+    """BLEU, ROUGE-L and CIDEr-D from raw text. Without Java, the baseline splits at spaces."""
+    samples, _ = random_data(replace(BASE, feature_size=1), images + 1, regions=1)
+    texts = [[f"{text.strip().capitalize()}." for text in sample.captions] for sample in samples]
+    candidates, references = [group[0] for group in texts[1:]], texts[:-1]
+    has_java = shutil.which("java") is not None
+
+    def ours() -> object:
+        forget_words()
+        return score_captions(candidates, references)
+
+    def tokenized(groups: list[list[str]]) -> object:
+        if not has_java:
+            return dict(enumerate(groups))
+        notes = {n: [{"caption": text} for text in group] for n, group in enumerate(groups)}
+        return PTBTokenizer().tokenize(notes)
+
+    def baseline() -> None:
+        true, made = tokenized(references), tokenized([[text] for text in candidates])
+        Bleu(4).compute_score(true, made, verbose=0)
+        Rouge().compute_score(true, made)
+        Cider().compute_score(true, made)
+
+    yield ours, baseline, {"baseline_tokenizes": has_java}
