@@ -27,6 +27,17 @@ def test_dropout_follows_the_seed_and_rests_in_evaluation():
     assert torch.equal(dropout.eval()(ones), ones)
 
 
+@pytest.mark.parametrize("with_relu", [False, True])
+def test_dropouts_gradient_is_that_of_a_product_with_its_mask(with_relu):
+    dropout, x, weights = Dropout(0.3), torch.randn(50, 7, requires_grad=True), torch.randn(50, 7)
+    torch.manual_seed(2)
+    slow = (x.relu() if with_relu else x) * dropout(torch.ones(50, 7))
+    torch.manual_seed(2)
+    fast = dropout.after_relu(x.clone()) if with_relu else dropout(x)
+    torch.testing.assert_close(fast, slow)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, weights) for y in (fast, slow)))
+
+
 def test_positions_are_vaswanis():
     table = sinusoids(torch.tensor([0, 700]), 6)
     expected = [f(700 / 10_000 ** (i / 6)) for i in (0, 2, 4) for f in (math.sin, math.cos)]

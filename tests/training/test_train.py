@@ -306,3 +306,27 @@ def test_metrics_reach_mlflow_once_its_store_is_back(run, monkeypatch, tmp_path,
     history = client.get_metric_history(tracked.info.run_id, "loss")
     assert [point.value for point in history] == [line["loss"] for line in folder.metric_lines()]
     assert os.environ.get("DO_NOT_TRACK") or os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
+
+
+def test_relu_with_dropout_trains_the_same_when_split_and_recomputed(small_data, world, tmp_path):
+    weights = []
+    for config in ("zero2", "zero3"):
+        lean = f"running.activation_checkpointing={config == 'zero3'}"
+        stage = "stages=[{name: a, max_steps: 3, tasks: {caption: {}}, optimizer: {name: radam}}]"
+        recipe = tiny_recipe(stage, "model.activation=relu", "model.dropout=0.3", lean)
+        train(recipe, Inputs(small_data), tmp_path / config, config, world)
+        weights.append(load_file(tmp_path / config / "model" / "model.safetensors"))
+    torch.testing.assert_close(*weights, atol=1e-7, rtol=1e-5)
+
+
+def test_compiling_is_refused_where_it_cannot_work(small_data, world, tmp_path, monkeypatch):
+    recipe, out = tiny_recipe("running.compile=true"), tmp_path / "run"
+    with pytest.raises(UserError, match="does not go with deterministic"):
+        tiny_recipe("running.compile=true", "running.deterministic=true")
+    with pytest.raises(UserError, match="does not go with the ZeRO 3"):
+        train(recipe, Inputs(small_data), out, "zero3", world)
+    for variable in ("CC", "CXX"):
+        monkeypatch.setenv(variable, "no-such-compiler")
+    with pytest.raises(UserError, match="no-such-compiler was not found"):
+        train(recipe, Inputs(small_data), out, "zero2", world)
+    assert not out.exists()

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="default: results-SPLIT.json in MODEL, with a number if other results have that name",
     )
+    parser.add_argument("--compile", action="store_true", help="decode through torch.compile")
     add_scoring(parser)
     group = parser.add_argument_group("a page to look at")
     group.add_argument("--html", metavar="PAGE", type=Path, help="every image, caption and score")
@@ -61,6 +62,7 @@ def run(arguments: argparse.Namespace) -> Report:
     pictures = PictureFolder(arguments.images) if arguments.images else None
     other = _other_captions(arguments, data, dataset) if arguments.beside else None
 
+    from data_shards.devices import require_compiler
     from trainer.inference.evaluation import (
         caption_split,
         free_results_path,
@@ -69,8 +71,13 @@ def run(arguments: argparse.Namespace) -> Report:
     )
     from trainer.inference.model_folder import load_captioners
     from trainer.inference.report import Side, write_report
+    from trainer.models.compiling import compile_model
 
     models = load_captioners(arguments.models, arguments.device)
+    if arguments.compile:
+        require_compiler(models[0].device, "--compile")
+        for model in models:
+            compile_model(model.network)
     split, options = dataset.split(arguments.split), scoring_options(arguments)
     decoding = models[0].decoding.changed(**decoding_options(arguments))
     images = list(caption_split(models, split, range(len(split)), decoding))

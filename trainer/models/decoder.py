@@ -72,42 +72,67 @@ class TransformerDecoder(nn.Module):
     def start(self, memory: Vectors, steps: int) -> "TransformerState":
         return TransformerState(self, memory, steps)
 
+    def advance(
+        self,
+        tokens: Tensor,
+        position: Tensor,
+        cache: Tensor,
+        ancestry: Tensor | None,
+        projected: list[Tensor],
+        mask: Tensor | None,
+    ) -> Tensor:
+        """One step of a decoding. `cache` and `projected` have an entry for each block."""
+        x, sources = self.embedding(tokens, position), cache.shape[2]
+        by_source = Layout(sources, len(tokens) // sources)
+        for number, block in enumerate(cast(list[DecoderBlock], list(self.blocks))):
+            x = x + block.attention.step(block.attention_norm(x), cache[number], ancestry)
+            x = block.read_source(x, by_source, projected[number], mask)
+        return self.softmax.log_probabilities(self.norm(x))
+
 
 class TransformerState:
-    """The caches of a decoding of at most `steps` steps. It starts with one row a source."""
+    """The caches of a decoding of at most `steps` steps. It starts with one row a source.
+
+    Keys and values stay in the slots where they were written. When beams change places, only
+    the mask moves that says which of a source's slots are each row's ancestors.
+    """
 
     def __init__(self, decoder: TransformerDecoder, memory: Vectors, steps: int) -> None:
         self.sources, self.device = memory.layout.rows, memory.values.device
-        self._decoder = decoder
-        self._blocks = cast(list[DecoderBlock], list(decoder.blocks))
-        self._mask = memory.layout.key_mask
+        self._decoder, self._mask = decoder, memory.layout.key_mask
         self._projected = [
             block.cross_attention.project(memory.values, memory.layout).contiguous()
-            for block in self._blocks
+            for block in cast(list[DecoderBlock], list(decoder.blocks))
         ]
-        shape = (steps, len(self._blocks), self.sources, 2 * memory.values.shape[1])
-        self._cache = self._projected[0].new_empty(shape)
-        self._spare = self._cache.new_empty(0)
-        self._length = 0
+        first = self._projected[0]
+        self._cache = first.new_empty(len(self._projected), *first.shape[:3], 0, first.shape[4])
+        self._ancestry = first.new_empty(self.sources, 0, dtype=torch.bool)  # [rows, slots]
+        self._length, self._steps = 0, steps
 
     def step(self, tokens: Tensor) -> Tensor:
-        x = self._decoder.embedding(tokens, torch.full_like(tokens[:1], self._length))
+        each, used = len(tokens) // self.sources, self._ancestry.shape[1]
+        if used + each > self._cache.shape[4]:
+            self._move_cache(used + each * (self._steps - self._length), None)
+        own = torch.eye(each, dtype=torch.bool, device=self.device).repeat(self.sources, 1)
+        self._ancestry = torch.cat([self._ancestry, own], 1)
+        position = torch.full_like(tokens[:1], self._length)
         self._length += 1
-        by_source = Layout(self.sources, len(tokens) // self.sources)
-        for number, block in enumerate(self._blocks):
-            cache = self._cache[: self._length, number]
-            x = x + block.attention.step(block.attention_norm(x), cache)
-            x = block.read_source(x, by_source, self._projected[number], self._mask)
-        return self._decoder.softmax.log_probabilities(self._decoder.norm(x))
+        # So long as a source has had one row, every slot is an ancestor.
+        branched = used + each > self._length
+        ancestry = self._ancestry.view(self.sources, 1, each, -1) if branched else None
+        cache = self._cache[..., : used + each, :]
+        return self._decoder.advance(tokens, position, cache, ancestry, self._projected, self._mask)
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
+        self._ancestry = self._ancestry[rows]
         if sources is not None:
             self.sources = len(sources)
             self._projected = [keys.index_select(1, sources) for keys in self._projected]
             self._mask = None if self._mask is None else self._mask[sources]
-        # Two buffers take turns, and only the steps so far are copied.
-        steps, layers, _, size = self._cache.shape
-        target = self._spare.resize_(steps, layers, len(rows), size)
-        if self._length:
-            torch.index_select(self._cache[: self._length], 2, rows, out=target[: self._length])
-        self._cache, self._spare = target, self._cache
+            self._move_cache(self._cache.shape[4], sources)
+
+    def _move_cache(self, slots: int, sources: Tensor | None) -> None:
+        blocks, _, _, heads, _, head_width = self._cache.shape
+        used = self._cache[..., : self._ancestry.shape[1], :]
+        self._cache = used.new_empty(blocks, 2, self.sources, heads, slots, head_width)
+        self._cache[..., : used.shape[4], :] = used if sources is None else used[:, :, sources]

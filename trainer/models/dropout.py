@@ -1,10 +1,49 @@
 """Dropout that is cheap on a CPU, where torch's own draws a double for every element."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 _LEVELS = 1 << 16
+
+
+def is_eager_on_cpu(x: Tensor) -> bool:
+    """Where our own forms beat torch's. The compiler does better with the usual ones."""
+    return x.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+class _DroppedRelu(torch.autograd.Function):
+    """Keeps only its output, which the next layer keeps anyway, and which is 0 wherever no
+    gradient passes."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, kept: Tensor, scale: float) -> Tensor:
+        context.mark_dirty(x)
+        context.save_for_backward(x.mul_(kept).mul_(scale).relu_())
+        context.scale = scale
+        return x
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        passed = torch.ops.aten.threshold_backward(gradient, *context.saved_tensors, 0)
+        return passed.mul_(context.scale), None, None
+
+
+class _Dropped(torch.autograd.Function):
+    """Keeps a byte for each element, where a product with factors would keep four."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, kept: Tensor, scale: float) -> Tensor:
+        context.save_for_backward(kept)
+        context.scale = scale
+        return kept.to(x.dtype).mul_(scale).mul_(x)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        (kept,) = context.saved_tensors
+        return kept.to(gradient.dtype).mul_(context.scale).mul_(gradient), None, None
 
 
 class Dropout(nn.Module):
@@ -14,23 +53,30 @@ class Dropout(nn.Module):
         super().__init__()
         self.rate = rate
         self._dropped_levels = min(round(rate * _LEVELS), _LEVELS - 1)
+        self._scale = _LEVELS / (_LEVELS - self._dropped_levels)
 
     @property
     def active(self) -> bool:
         return self.training and self._dropped_levels > 0
 
-    def _factors(self, like: Tensor) -> Tensor:
+    def _kept(self, like: Tensor) -> Tensor:
+        """Bytes of 0 or 1."""
         # Seeded from torch's generator, but four times as fast.
         words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((like.numel() + 3) // 4)
-        draws = torch.from_numpy(np.asarray(words).view(np.int16)[: like.numel()]).view(like.shape)
-        # Clamping is vectorised; a comparison and a cast from bool are not.
-        last_dropped = self._dropped_levels - _LEVELS // 2 - 1
-        kept = draws.clamp_(last_dropped, last_dropped + 1).sub_(last_dropped)
-        return kept.to(like.dtype).mul_(_LEVELS / (_LEVELS - self._dropped_levels))
+        draws = np.asarray(words).view(np.int16)[: like.numel()]
+        # numpy's comparison is vectorised, and torch's is not. Nor is its cast from bool.
+        kept = draws >= self._dropped_levels - _LEVELS // 2
+        return torch.from_numpy(kept.view(np.uint8)).view(like.shape)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.active:
             return x
-        if x.device.type == "cpu":
-            return x * self._factors(x)
+        if is_eager_on_cpu(x):
+            return _Dropped.apply(x, self._kept(x), self._scale)
         return nn.functional.dropout(x, self.rate)
+
+    def after_relu(self, x: Tensor) -> Tensor:
+        """Dropout of the ReLU of `x`, which it overwrites."""
+        if self.active and is_eager_on_cpu(x):
+            return _DroppedRelu.apply(x, self._kept(x), self._scale)
+        return self(x.relu_())

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import gelu
 
-from trainer.models.dropout import Dropout
+from trainer.models.dropout import Dropout, is_eager_on_cpu
 from trainer.models.packing import Layout, Vectors
 
 FEW_QUERIES = 4
@@ -36,7 +37,7 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """`input` is [items, inputs]."""
-        if not torch.is_grad_enabled() and input.device.type == "cpu" and len(input) <= FEW_ROWS:
+        if not torch.is_grad_enabled() and is_eager_on_cpu(input) and len(input) <= FEW_ROWS:
             # A CPU's matrix product is faster with the large matrix on the left.
             return torch.addmm(self.bias[:, None], self.weight, input.T).T
         return super().forward(input)
@@ -70,7 +71,7 @@ class _Attention(nn.Module):
         """Three times [rows, heads, length, head width] to [rows, length, width]."""
         # With gradients no shape may decide which modules run: ZeRO 3 hangs if ranks differ.
         few_queries = not torch.is_grad_enabled() and query.shape[2] <= FEW_QUERIES
-        if query.device.type == "cpu" and (self.dropout.active or few_queries):
+        if is_eager_on_cpu(query) and (self.dropout.active or few_queries):
             # torch's fused CPU kernel has no dropout, and is slow for a few queries a row.
             mixed = self.dropout(self.weights(query, key, mask, causal)) @ value
         else:
@@ -92,18 +93,12 @@ class SelfAttention(_Attention):
         mixed = self.attend(query, key, value, None if causal else layout.key_mask, causal)
         return self.out(layout.pack(mixed))
 
-    def step(self, x: Tensor, cache: Tensor) -> Tensor:
-        """`x` is [rows, width]. Fills the last slot of `cache`, [length, rows, 2 * width]."""
-        query, key_value = self.qkv(x).tensor_split([x.shape[1]], dim=1)
-        cache[-1] = key_value
-        if x.device.type == "cpu":
-            # One query a row is no work for a matrix product, and this reads the cache in place.
-            key, value = cache.unflatten(2, (2, self.heads, -1)).unbind(2)
-            scores = (key * query.unflatten(1, (self.heads, -1))).sum(3).mul_(self.head_width**-0.5)
-            return self.out((scores.softmax(0)[..., None] * value).sum(0).flatten(1))
-        key, value = self.split_heads(cache.transpose(0, 1)).unbind()
-        mixed = self.attend(self.split_heads(query[:, None])[0], key, value, None)
-        return self.out(mixed[:, 0])
+    def step(self, x: Tensor, cache: Tensor, mask: Tensor | None) -> Tensor:
+        """`x` is [rows, width]. A source's rows fill its last slots in `cache`, which is
+        [2, sources, heads, slots, head width], and each reads the slots that `mask` gives it."""
+        projected = self.split_heads(self.qkv(x).unflatten(0, (cache.shape[1], -1)))
+        cache[:, :, :, -projected.shape[3] :] = projected[1:]
+        return self.out(self.attend(projected[0], cache[0], cache[1], mask).flatten(0, 1))
 
 
 class CrossAttention(_Attention):
@@ -137,9 +132,10 @@ class FeedForward(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.up = Linear(shape.width, shape.feed_forward)
-        self.activation = nn.GELU() if shape.activation == "gelu" else nn.ReLU(inplace=True)
+        self.uses_gelu = shape.activation == "gelu"
         self.dropout = Dropout(shape.dropout)
         self.down = Linear(shape.feed_forward, shape.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(self.dropout(self.activation(self.up(x))))
+        x = self.up(x)
+        return self.down(self.dropout(gelu(x)) if self.uses_gelu else self.dropout.after_relu(x))

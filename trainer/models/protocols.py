@@ -19,7 +19,8 @@ class DecodingState(Protocol):
         """The last tokens, [rows], to the next one's log-probabilities, [rows, words]."""
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
-        """Go on from these rows, which may repeat. `sources` names those left, if any are gone."""
+        """Go on from these rows, each within its own source. They may repeat. `sources` names
+        those left, if any are gone."""
 
 
 class Decoder(Protocol):

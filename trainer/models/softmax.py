@@ -1,5 +1,6 @@
 """The output layer with its cross-entropy, in pieces, so that all logits never exist at once."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 # Logits in one piece. A GPU is bound by launches, and wants fewer and larger pieces.
 _PIECE_ELEMENTS = {"cpu": 1 << 21}
-_ACCELERATOR_PIECE_ELEMENTS = 1 << 25
+_ACCELERATOR_PIECE_ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -19,66 +20,80 @@ class Bans:
     sometimes: int
     where: Tensor  # [items], True where `sometimes` is banned
 
-    def apply(self, logits: Tensor, items: slice) -> None:
-        for token in self.always:
-            logits[:, token] = -torch.inf
-        logits[:, self.sometimes].masked_fill_(self.where[items], -torch.inf)
+
+def _piece_rows(items: int, words: int, device: torch.device) -> int:
+    """Pieces are of one size, since a short last one would be slow."""
+    most = max(_PIECE_ELEMENTS.get(device.type, _ACCELERATOR_PIECE_ELEMENTS) // words, 1)
+    return math.ceil(items / math.ceil(items / most))
+
+
+# One opaque operator to the compiler, so that the number of pieces is no part of a graph.
+@torch.library.custom_op("paracap::cross_entropy", mutates_args=())
+def _cross_entropy(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    targets: Tensor,
+    token_weights: Tensor,
+    smoothing: float,
+    banned: list[int],
+    banned_where: Tensor | None,
+    with_gradients: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The loss and its three gradients, which are worked out while each piece is at hand.
+
+    The last of `banned` is banned only at `banned_where`.
+    """
+    words, total = len(weight), token_weights.new_zeros(())
+    gradients = [torch.zeros_like(part, dtype=torch.float32) for part in (hidden, weight, bias)]
+    hidden_gradient, weight_gradient, bias_gradient = gradients
+    rows = _piece_rows(len(hidden), words, hidden.device)
+    for start in range(0, len(hidden), rows):
+        items = slice(start, start + rows)
+        states, wanted, shares = hidden[items], targets[items, None], token_weights[items, None]
+        logits = nn.functional.linear(states, weight, bias)
+        if banned_where is not None:
+            for token in banned[:-1]:
+                logits[:, token] = -torch.inf
+            logits[:, banned[-1]].masked_fill_(banned_where[items], -torch.inf)
+        log_p = logits.log_softmax(1, dtype=torch.float32)
+        right = log_p.gather(1, wanted)
+        smoothed = right.lerp(log_p.mean(1, keepdim=True), smoothing) if smoothing else right
+        total -= (smoothed * shares).sum()
+        if not with_gradients:
+            continue
+        error = log_p.exp_().sub_(smoothing / words) if smoothing else log_p.exp_()
+        error = error.scatter_add_(1, wanted, torch.full_like(right, smoothing - 1)).to(logits)
+        hidden_gradient[items] = (error @ weight) * shares
+        bias_gradient += (shares.T.to(error) @ error)[0]
+        if error.dtype == torch.float32:
+            weight_gradient.addmm_(error.T, states * shares)
+        else:
+            weight_gradient += error.T @ (states * shares).to(error)
+    return total, hidden_gradient, weight_gradient, bias_gradient
+
+
+@_cross_entropy.register_fake
+def _shapes(hidden: Tensor, weight: Tensor, bias: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    parts = (hidden.new_empty(()), hidden, weight, bias)
+    return tuple(torch.empty_like(part, dtype=torch.float32) for part in parts)
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Works out the gradients in the forward pass, while each piece of logits is at hand."""
+    """Casts within, so that autocast rounds no gradient to 16 bits."""
 
     @staticmethod
-    def forward(
-        context: Any,
-        hidden: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        targets: Tensor,
-        token_weights: Tensor,
-        smoothing: float,
-        bans: Bans | None,
-        with_gradients: bool,
-    ) -> Tensor:
-        words = len(weight)
-        elements = _PIECE_ELEMENTS.get(hidden.device.type, _ACCELERATOR_PIECE_ELEMENTS)
-        rows = max(elements // words, 1)
-        total = token_weights.new_zeros(())
-        hidden_gradients = []
-        weight_gradient: Tensor | int = 0
-        bias_gradient: Tensor | int = 0
-        for start in range(0, len(hidden), rows):
-            items = slice(start, start + rows)
-            states, wanted, shares = hidden[items], targets[items], token_weights[items]
-            logits = nn.functional.linear(states, weight, bias)
-            if bans is not None:
-                bans.apply(logits, items)
-            log_p = logits.log_softmax(1, dtype=torch.float32)
-            right = log_p.gather(1, wanted[:, None])[:, 0]
-            smoothed = right.lerp(log_p.mean(1), smoothing) if smoothing else right
-            total -= (smoothed * shares).sum()
-            if not with_gradients:
-                continue
-            error = log_p.exp_().sub_(smoothing / words)
-            error.scatter_add_(1, wanted[:, None], torch.full_like(right[:, None], smoothing - 1))
-            error, shares = error.to(logits.dtype), shares[:, None]
-            hidden_gradients.append((error @ weight.to(logits.dtype)) * shares)
-            weight_gradient += (error.T @ (states * shares).to(logits.dtype)).float()
-            bias_gradient += (shares.T.to(logits.dtype) @ error)[0].float()
-        if with_gradients:
-            context.save_for_backward(torch.cat(hidden_gradients), weight_gradient, bias_gradient)
+    def forward(context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, others: Any) -> Tensor:
+        dtype, *arguments = others
+        total, *gradients = _cross_entropy(
+            hidden.to(dtype), weight.to(dtype), bias.to(dtype), *arguments
+        )
+        context.save_for_backward(*gradients)
         return total
 
     @staticmethod
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return (
-            *(gradient * scale for gradient in context.saved_tensors),
-            None,
-            None,
-            None,
-            None,
-            None,
-        )
+        return (*(gradient * scale for gradient in context.saved_tensors), None)
 
 
 class Softmax(nn.Linear):
@@ -93,8 +108,12 @@ class Softmax(nn.Linear):
         bans: Bans | None,
     ) -> Tensor:
         """The weighted sum of the tokens' losses. `hidden` is [items, width], the rest [items]."""
-        arguments = (targets, token_weights, smoothing, bans, torch.is_grad_enabled())
-        return _CrossEntropy.apply(hidden, self.weight, self.bias, *arguments)
+        kind, dtype = hidden.device.type, self.weight.dtype
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            dtype = torch.get_autocast_dtype(kind)
+        banned = ([*bans.always, bans.sometimes], bans.where) if bans else ([], None)
+        others = (dtype, targets, token_weights, smoothing, *banned, torch.is_grad_enabled())
+        return _CrossEntropy.apply(hidden, self.weight, self.bias, others)
 
     def log_probabilities(self, hidden: Tensor) -> Tensor:
         """[rows, width] to [rows, words]."""

@@ -279,9 +279,19 @@ class RunningSettings(Section):
     deterministic: bool = Field(
         default=False, description="Use torch's repeatable kernels, for exact resumes on a GPU."
     )
+    compile: bool = Field(
+        default=False, description="Run the steps and their sampling through `torch.compile`."
+    )
     report_split: str = Field(
         default="val", description="The split that is scored when training ends."
     )
+
+    @model_validator(mode="after")
+    def _can_compile(self) -> Self:
+        for key in ("activation_checkpointing", "deterministic"):
+            if self.compile and getattr(self, key):
+                raise ValueError(f"compile does not go with {key}; switch one of them off")
+        return self
 
 
 class Recipe(Section):

@@ -89,7 +89,7 @@ class ConstrainedCaptionTask(CaptionTask):
     ) -> dict[str, Tensor]:
         wanted, shape = self.constraint, self.text_encoder.shape
         scale = wanted.factor(shape.width, shape.heads)
-        with torch.autocast(words.device.type, enabled=False):
+        with torch.autocast("cuda" if words.is_cuda else "cpu", enabled=False):
             alignment = align(words, batch.targets.by_source, memory, shape.heads, scale)
             hinge = wanted.penalty == "hinge"
             return {

@@ -76,8 +76,8 @@ class SelfCriticalTask:
         length = sum(map(len, chain(*samples))) if batch.references else 0
         return {
             self.name: loss,
-            "reward": loss.new_tensor(rewards[:, : self.settings.samples].sum().item()),
-            "sample_length": loss.new_tensor(length),
+            "reward": loss.new_full((), rewards[:, : self.settings.samples].sum().item()),
+            "sample_length": loss.new_full((), length),
         }
 
     @torch.no_grad()

@@ -19,10 +19,12 @@ from torch import Tensor, nn
 from data_shards.errors import SharedError, UserError
 from trainer.models.joint import JointModel
 from trainer.models.packing import to_device
-from trainer.recipes.schema import OptimizerSettings
+from trainer.recipes.schema import OptimizerSettings, RunningSettings
 from trainer.tasks.base import Batch, Task
+from trainer.tasks.compiling import Losses, compiled_losses
 from trainer.training.ds_config import DeepSpeedSettings
 from trainer.training.fragments import Runs, count_updates, read_fragments, write_fragments
+from trainer.training.kernels import tensor_cores
 from trainer.training.optimizers import build_optimizer
 from trainer.training.recomputation import recompute_blocks
 from trainer.training.world import World
@@ -48,12 +50,12 @@ class _AllTasks(nn.Module):
     Under ZeRO, ranks that use different parts get wrong weights, and an idle part still moves.
     """
 
-    def __init__(self, model: JointModel, whole: JointModel, tasks: Sequence[Task]) -> None:
+    def __init__(self, model: JointModel, tasks: Sequence[Task], losses: Sequence[Losses]) -> None:
         super().__init__()
         for name, part in model.named_children():
             if any(name in task.parts for task in tasks):
                 self.add_module(name, part)
-        self._losses = [partial(task.losses, model, whole=whole) for task in tasks]
+        self._losses = losses
 
     def forward(self, batches: Sequence[Batch]) -> dict[str, Tensor]:
         sums: dict[str, Tensor] = {}
@@ -94,16 +96,21 @@ class Engine:
         settings: DeepSpeedSettings,
         micro_batches: int,
         world: World,
-        recompute: bool = False,
+        running: RunningSettings,
     ) -> None:
         self._world = world
         self.terms = [term for task in tasks for term in task.terms]
         # Ranks generate for different numbers of steps, which split weights do not allow.
         split = settings.zero_stage == 3 and any(task.generates for task in tasks)
         self._whole = _decoder_of(model).to(world.device) if split else None
-        if recompute:
+        if running.activation_checkpointing:
             recompute_blocks(model)
-        self._module = _AllTasks(model, self._whole or model, tasks).to(world.device).train()
+        losses: Sequence[Losses] = [
+            partial(task.losses, model, whole=self._whole or model) for task in tasks
+        ]
+        if running.compile:
+            losses = compiled_losses(model, tasks, world.device)
+        self._module = _AllTasks(model, tasks, losses).to(world.device).train()
         try:
             self._engine: Any = deepspeed.initialize(
                 model=self._module,
@@ -141,8 +148,9 @@ class Engine:
         for number, batches in enumerate(passes):
             if number:
                 self._engine.step()  # It only counts the pass before.
-            sums = self._engine([to_device(batch, self._world.device) for batch in batches])
-            self._engine.backward(sum(sums[term] * factor for term, factor in factors.items()))
+            with tensor_cores(self._world.device):
+                sums = self._engine([to_device(batch, self._world.device) for batch in batches])
+                self._engine.backward(sum(sums[term] * factor for term, factor in factors.items()))
             totals += torch.stack([sums[term].detach() for term in self.terms])
         shared = self._world.sum(totals)
         applied = self._update(all(map(math.isfinite, shared)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from data_shards.dataset import Split
 from data_shards.order import rank_positions, share, step_positions, steps_per_epoch
 from data_shards.seeds import derive_seed
+from trainer.models.packing import pinned
 from trainer.tasks.base import Batch, Task
 from trainer.training.world import World
 
@@ -36,13 +37,13 @@ class Stream:
 class Feed:
     def __init__(self, streams: Sequence[Stream], passes: int, world: World) -> None:
         self._streams, self._passes, self._world = streams, passes, world
-        self._reader = ThreadPoolExecutor(1)
+        self._reader = ThreadPoolExecutor(1, initializer=world.adopt_thread)
         self._ahead: dict[int, Future[Passes]] = {}
 
     def _load(self, step: int) -> Passes:
         place = (self._world.rank, self._world.size, self._passes)
         by_task = [stream.batches(step, *place) for stream in self._streams]
-        return [list(batches) for batches in zip(*by_task, strict=True)]
+        return pinned([list(batches) for batches in zip(*by_task, strict=True)], self._world.device)
 
     def get(self, step: int) -> Passes:
         # On a CPU every core computes, and a reading thread would only hold one of them up.

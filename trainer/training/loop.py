@@ -83,7 +83,7 @@ class StageLoop:
             around.deepspeed,
             self._passes,
             self._world,
-            around.recipe.running.activation_checkpointing,
+            around.recipe.running,
         )
         self._tally, self._speed = Tally(), Speedometer()
         self._step, self._skipped_in_a_row, self._stopping = 0, 0, EarlyStopping()

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from data_shards.dataset import Dataset
+from data_shards.devices import require_compiler
+from data_shards.errors import UserError
 from data_shards.files import claim_folder
 from data_shards.storage import Place
 from data_shards.tokenizers import load_tokenizer, save_tokenizer
@@ -57,6 +59,7 @@ def train(
     with ExitStack() as held, watching(world) as watchdog:
         held.enter_context(repeatable_kernels(recipe.running.deterministic))
         settings = world.on_main(lambda: load_settings(config, world.device))
+        world.on_main(lambda: _check_compiling(recipe, settings, world.device))
         world.gather(lambda: prepare_deepspeed(settings))
         machine = _announce(settings, world)
         first = world.locally(inputs.first_model)
@@ -79,6 +82,17 @@ def train(
         report = _report(around)
         scores |= {f"final/{report['split']}/{k}": v for k, v in report["scores"].items()}
     return report
+
+
+def _check_compiling(recipe: Recipe, settings: DeepSpeedSettings, device: torch.device) -> None:
+    if not recipe.running.compile:
+        return
+    if settings.zero_stage == 3:
+        raise UserError(
+            f"running.compile does not go with the ZeRO 3 of {settings.source}, which fetches "
+            "weights within a pass. Switch it off, or take zero2."
+        )
+    require_compiler(device, "running.compile")
 
 
 def _announce(settings: DeepSpeedSettings, world: World) -> dict[str, Any]:

@@ -64,6 +64,11 @@ class World:
 
         self.gather(fail)
 
+    def adopt_thread(self) -> None:
+        """A new thread would otherwise pin its memory through GPU 0."""
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+
     def seed(self, seed: int) -> None:
         # Without CUDA, torch.manual_seed records a whole stack trace for it at every call.
         torch.default_generator.manual_seed(seed)

@@ -25,9 +25,7 @@ from trainer.training.world import World
 
 log = logging.getLogger(__name__)
 
-Case = Callable[
-    [World], AbstractContextManager[Work | Measured | Figures]
-]
+Case = Callable[[World], AbstractContextManager[Work | Measured | Figures]]
 
 CASES: dict[str, Case] = {
     "caption-step-base": partial(training_step, "caption", BASE, 10),

@@ -13,7 +13,12 @@ from data_shards.records import Sample
 from data_shards.tokenizers.base import EOS, Tokenizer
 from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
-from trainer.recipes.schema import LikelihoodSettings, OptimizerSettings, SelfCriticalSettings
+from trainer.recipes.schema import (
+    LikelihoodSettings,
+    OptimizerSettings,
+    RunningSettings,
+    SelfCriticalSettings,
+)
 from trainer.studies.bench.baseline import PlainModel, PlainTransformer, padded
 from trainer.studies.bench.baseline_lstm import PlainLstm
 from trainer.studies.bench.workloads import (
@@ -56,7 +61,8 @@ def engine_step(
     fp32 = Precision("fp32", False, "both sides must use the same")
     settings = replace(load_settings("zero2", world.device), precision=fp32)
     prepare_deepspeed(settings)
-    optimizer, numbers = OptimizerSettings(name="adam", clip=None), count()
+    optimizer, running = OptimizerSettings(name="adam", clip=None), RunningSettings()
+    numbers = count()
 
     def step() -> dict[str, float]:
         passes = feed.get(next(numbers))
@@ -66,7 +72,7 @@ def engine_step(
         split = Dataset(folder).split("train")
         with (
             closing(Feed([Stream(task, split, split, len(split), 0)], 1, world)) as feed,
-            closing(Engine(model, [task], optimizer, settings, 1, world)) as engine,
+            closing(Engine(model, [task], optimizer, settings, 1, world, running)) as engine,
         ):
             yield step
 

@@ -11,3 +11,8 @@ setups:
   - name: captions-5
     recipe: masumura-small
     set: [data.captions_per_image=5, stages.caption.tasks.caption.batch=13]
+cells:
+  - name: 1-none-fast # The baseline at the learning rate that suits it best on validation.
+    setup: captions-1
+    set: [stages.caption.transfer=none, stages.caption.optimizer.learning_rate=3e-3]
+    against: 1-both

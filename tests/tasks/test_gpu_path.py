@@ -1,0 +1,132 @@
+"""What a CPU can show of the GPU's path. The meta device takes that path, and holds no values."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.decoding.test_search import IMAGES, lively_model
+from tests.support import DECODERS, SHAPE, gradients, material, random_model, random_samples
+from trainer.inference.generation import search
+from trainer.inference.options import Decoding
+from trainer.models import compiling, softmax
+from trainer.models.packing import to_device
+from trainer.recipes.schema import (
+    CaptionSettings,
+    ConstraintSettings,
+    SelfCriticalSettings,
+    TextSettings,
+)
+from trainer.tasks import build_task
+from trainer.tasks.base import pack_regions
+from trainer.tasks.compiling import compiled_losses
+
+CPU, META = torch.device("cpu"), torch.device("meta")
+SHALLOW = replace(SHAPE, encoder_layers=1, decoder_layers=1)
+SETTINGS = {
+    "caption": CaptionSettings(constraint=ConstraintSettings()),
+    "paraphrase": TextSettings(),
+    "reconstruction": TextSettings(),
+    "self_critical": SelfCriticalSettings(),
+}
+
+
+def make_task(name, device=CPU):
+    text_encoder = random_model(SHALLOW, seed=1).to(device)
+    return build_task(name, SETTINGS[name], material(random_samples(), text_encoder=text_encoder))
+
+
+def epoch():
+    """Twenty batches, of 2 to 6 images."""
+    return [random_samples((2, 3, 5, 2, 4, 3)[: 2 + seed % 5], seed) for seed in range(20)]
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """It traces the backward pass too, but builds no C++."""
+    counter = CompileCounterWithBackend("aot_eager")
+    monkeypatch.setattr(compiling, "BACKEND", counter)
+    torch.compiler.reset()
+    yield counter
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("name", SETTINGS)
+def test_no_pass_reads_a_value_on_the_host(name, decoder):
+    shape = replace(SHALLOW, decoder=decoder, dropout=0.1, lstm_dropout=0.1)
+    model, task = random_model(shape).to(META).train(), make_task(name, META)
+    batch = to_device(task.prepare(random_samples((2, 3)), 0), META)
+    if task.generates:
+        samples, advantages = [[[5], [6, 7]], [[4, 4, 8], [9]]], torch.ones(2, 2)
+        loss = task.policy_loss(model.decoder, model.encode(batch.source), samples, advantages)
+    else:
+        loss = sum(task.losses(model, batch, model).values())
+    loss.backward()
+    assert all(p.grad.is_meta for part in task.parts for p in getattr(model, part).parameters())
+    with pytest.raises(RuntimeError, match="meta"):
+        loss.item()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_loss_holds_one_piece_of_the_logits(dtype, monkeypatch):
+    items, words, sizes = 100, 1000, []
+
+    class Sizes(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments, options=None):
+            if function.namespace == "paracap":  # Look inside.
+                with self:
+                    return softmax._cross_entropy._init_fn(*arguments)
+            result = function(*arguments, **options or {})
+            sizes.extend([result.numel()] if isinstance(result, torch.Tensor) else [])
+            return result
+
+    monkeypatch.setitem(softmax._PIECE_ELEMENTS, "cpu", 30 * words)
+    layer, hidden = softmax.Softmax(4, words), torch.randn(items, 4, requires_grad=True)
+    with Sizes(), torch.autocast("cpu", torch.bfloat16, enabled=dtype != torch.float32):
+        layer(hidden, torch.arange(items), torch.ones(items), 0.1, None).backward()
+    assert max(sizes) == 25 * words
+
+
+@pytest.mark.parametrize(
+    ("name", "decoder", "most"),
+    [
+        ("caption", "transformer", 2),
+        ("paraphrase", "transformer", 2),
+        ("caption", "att2in", 6),
+        ("caption", "updown", 6),
+    ],
+)
+def test_an_epoch_compiles_to_a_few_whole_graphs_with_the_same_gradients(
+    name, decoder, most, graphs
+):
+    eager, task = random_model(replace(SHALLOW, decoder=decoder)).train(), make_task(name)
+    model = copy.deepcopy(eager)
+    (losses,) = compiled_losses(model, [task], CPU)
+    for samples in epoch():
+        batch = task.prepare(samples, 0)
+        fast, slow = losses(batch), task.losses(eager, batch, eager)
+        torch.testing.assert_close(fast, slow)
+        torch.testing.assert_close(
+            torch.autograd.grad(sum(fast.values()), [*model.parameters()], materialize_grads=True),
+            gradients(sum(slow.values()), eager),
+            atol=2e-5,
+            rtol=1e-4,
+        )
+    assert 0 < graphs.frame_count <= most
+
+
+def test_compiled_decoding_writes_the_same(graphs):
+    eager = lively_model(SHALLOW)
+    model = copy.deepcopy(eager)
+    compiling.compile_model(model)
+    for count in (6, 5, 4, 3):
+        found, expected = (
+            search([network], [pack_regions(IMAGES[:count])], Decoding(3, 1.0, 4 + count))
+            for network in (model, eager)
+        )
+        assert [best.tokens for (best,) in found] == [best.tokens for (best,) in expected]
+    assert 0 < graphs.frame_count <= 6
