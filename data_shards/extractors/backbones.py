@@ -32,6 +32,7 @@ class Backbone:
     stride: int  # The resolution must be a multiple of it, or the picture's edge is dropped.
     mean: list[float]
     std: list[float]
+    channels: int | None = None  # Given where the map has a cell for each stride.
 
 
 def load_backbone(name: str, resolution: int | None) -> Backbone:
@@ -97,4 +98,5 @@ def _from_transformers(folder: Path, family: str, resolution: int | None) -> Bac
 
     stride = getattr(model.config, "patch_size", 1)
     mean, std = settings["image_mean"], settings["image_std"]
-    return Backbone(model, forward, resolution or own_resolution, stride, mean, std)
+    channels = getattr(model.config, "hidden_size", None)
+    return Backbone(model, forward, resolution or own_resolution, stride, mean, std, channels)

@@ -34,13 +34,15 @@ class GridExtractor:
         backbone.module.eval().requires_grad_(False).to(self._device)
         self._grid = grid
         side = backbone.resolution
-        cells, _ = self._run(np.zeros((1, side, side, 3), np.uint8))
-        if grid > cells.shape[-1]:
+        channels, cells = backbone.channels, side // backbone.stride
+        if channels is None:
+            _, channels, _, cells = self._run(np.zeros((1, side, side, 3), np.uint8))[0].shape
+        if grid > cells:
             raise UserError(
-                f"At {side} pixels {name} has {cells.shape[-1]} cells a side, fewer than "
+                f"At {side} pixels {name} has {cells} cells a side, fewer than "
                 f"--grid {grid}. Lower the grid or raise --resolution."
             )
-        self._unit_boxes = _unit_boxes(grid, cells.shape[-1])
+        self._unit_boxes = _unit_boxes(grid, cells)
         self.identity: Identity = {
             "kind": "grid",
             "name": lasting_name(name),
@@ -50,7 +52,7 @@ class GridExtractor:
             "mean": backbone.mean,
             "std": backbone.std,
             "grid": grid,
-            "feature_size": cells.shape[1],
+            "feature_size": channels,
         }
 
     def prepare(self, picture: Image.Image) -> _Prepared:

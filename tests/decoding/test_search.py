@@ -9,9 +9,9 @@ from data_shards.tokenizers.base import EOS, SPECIAL_IDS
 from tests.reference import pair_scorer, plain_copy
 from tests.support import DECODERS, SHAPE, random_model, random_samples
 from trainer.decoding.beam import _top
+from trainer.decoding.sources import pack_regions
 from trainer.inference.generation import search
 from trainer.inference.options import Decoding
-from trainer.tasks.base import pack_regions
 
 THREE_WORDS = replace(SHAPE, vocabulary_size=len(SPECIAL_IDS) + 3)
 IMAGES = [sample.regions for sample in random_samples((1,) * 6)]

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.decoding.test_search import IMAGES, lively_model
 from tests.support import DECODERS, SHAPE, gradients, material, random_model, random_samples
+from trainer.decoding.sources import pack_regions
 from trainer.inference.generation import search
 from trainer.inference.options import Decoding
 from trainer.models import compiling, softmax
@@ -21,7 +22,6 @@ from trainer.recipes.schema import (
     TextSettings,
 )
 from trainer.tasks import build_task
-from trainer.tasks.base import pack_regions
 from trainer.tasks.compiling import compiled_losses
 
 CPU, META = torch.device("cpu"), torch.device("meta")

@@ -12,12 +12,12 @@ from data_shards.errors import UserError
 from data_shards.extractors.base import Identity
 from data_shards.records import Regions
 from data_shards.tokenizers.base import BOS, EOS
+from trainer.decoding.sources import pack_regions
 from trainer.inference.locations import STAGE_MODELS, find_model, read_config
 from trainer.inference.model_folder import TrainedModel, load_model
 from trainer.models.alignment import align
 from trainer.models.joint import JointModel
 from trainer.models.packing import Targets, to_device
-from trainer.tasks.base import pack_regions
 from trainer.tasks.constraint import encode_targets
 
 Weights = NDArray[np.float32]

@@ -13,11 +13,11 @@ from trainer.decoding.beam import beam_search
 from trainer.decoding.ensemble import EnsembleState
 from trainer.decoding.rules import Hypothesis, Rules
 from trainer.decoding.sampling import greedy, sample
+from trainer.decoding.sources import pack_regions, pack_sentences
 from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
 from trainer.models.joint import JointModel
 from trainer.models.packing import Sentences, Vectors, to_device
-from trainer.tasks.base import pack_regions, pack_sentences
 
 T = TypeVar("T")
 Sources = Sequence[Sentences | Vectors]  # The same inputs, as each model reads them.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -16,19 +17,16 @@ MOST_GRAPHS = 64
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """A break in the graph is an error."""
-    from torch._dynamo import config as dynamo
-    from torch.fx.experimental import _config as shapes
-
-    graphs = torch.compile(
-        function, fullgraph=True, dynamic=True, backend=BACKEND, recompile_limit=MOST_GRAPHS
-    )
+    dynamo, shapes = map(import_module, ("torch._dynamo.config", "torch.fx.experimental._config"))
+    # Floats are settings, and two sizes that happen to be equal will not stay so.
+    switches = {"specialize_float": True, "recompile_limit": MOST_GRAPHS}
+    graphs = torch.compile(function, fullgraph=True, dynamic=True, backend=BACKEND)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling():
             return function(*arguments)
-        # Floats are settings, and two sizes that happen to be equal will not stay so.
-        with dynamo.patch(specialize_float=True), shapes.patch(use_duck_shape=False):
+        with dynamo.patch(switches), shapes.patch(use_duck_shape=False):
             return graphs(*arguments)
 
     return call

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from data_shards.records import Regions, Sample
-from data_shards.tokenizers.base import EOS, Tokenizer
+from data_shards.records import Sample
+from data_shards.tokenizers.base import Tokenizer
+from trainer.decoding.sources import pack_regions
 from trainer.models.joint import JointModel
-from trainer.models.packing import Layout, Sentences, Vectors
+from trainer.models.packing import Layout, Vectors
 
 TEXT_PARTS: tuple[str, ...] = ("text_embedding", "encoder", "decoder")
 IMAGE_PARTS: tuple[str, ...] = ("image_embedding", "encoder", "decoder")
@@ -52,19 +52,8 @@ class Task(Protocol):
         """`whole` has the same weights, but never split by ZeRO, and so can generate."""
 
 
-def pack_regions(images: Sequence[Regions]) -> Vectors:
-    features = np.concatenate([regions.features for regions in images])
-    layout = Layout.of([len(regions.features) for regions in images])
-    return Vectors(torch.from_numpy(features), layout)
-
-
 def pack_pictures(samples: Sequence[Sample], feature_size: int) -> Vectors:
     """With no samples, one blank region."""
     if not samples:
         return Vectors(torch.zeros(1, feature_size), Layout(1, 1))
     return pack_regions([sample.regions for sample in samples if sample.regions])
-
-
-def pack_sentences(sentences: Sequence[Sequence[int]]) -> Sentences:
-    """As the encoder reads them: with EOS, so that none is empty."""
-    return Sentences.of([[*ids, EOS] for ids in sentences])

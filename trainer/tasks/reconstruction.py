@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from data_shards.records import Sample
-from trainer.tasks.base import pack_sentences
+from trainer.decoding.sources import pack_sentences
 from trainer.tasks.likelihood import LikelihoodBatch, LikelihoodTask
 
 

@@ -52,6 +52,14 @@ def skip_needless_copies(optimizer: Any, ranks: int) -> None:
     if ranks == 1:  # One rank's mean gradient is its own.
         optimizer.contiguous_gradients = False
         optimizer.buffered_reduce_fallback = lambda *arguments, **options: None
+        if masters[0].device.type == "cpu":
+            optimizer.flatten = partial(_flatten_into, max(masters, key=len).detach().clone())
+
+
+def _flatten_into(buffer: torch.Tensor, gradients: list[torch.Tensor]) -> torch.Tensor:
+    """A new block of this size in every step would find no hole in the heap, and grow it."""
+    pieces = [gradient.reshape(-1) for gradient in gradients]
+    return torch.cat(pieces, out=buffer[: sum(map(len, pieces))])
 
 
 def shorten_gloo_transfers(optimizer: Any, ranks: int) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -29,13 +30,19 @@ from trainer.training.world import World, join_world
 MEMORY_STEPS = 4
 
 
+def _output_layer_flops(hidden: torch.Size, weight: torch.Size, *rest: Any, **named: Any) -> int:
+    """Three products: the logits, and two gradients."""
+    return 3 * 2 * hidden[0] * weight.numel()
+
+
 @contextmanager
 def matrix_product(name: str, shape: Architecture, images: int, world: World) -> Iterator[Measured]:
     """The baseline does the step's useful operations as large square products, so the ratio is
     the step's share of their FLOP/s. Padding and attention do not count as useful."""
     samples, material = random_data(shape, images)
     task, model = usual_task(name, material), JointModel(shape)
-    with FlopCounterMode(display=False) as counter:
+    formulas = {torch.ops.paracap.cross_entropy: _output_layer_flops}
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         task.losses(model, task.prepare(samples, 0), model)[name].backward()
     model.zero_grad()
     counts = counter.get_flop_counts()["Global"]

@@ -28,7 +28,7 @@ SIGLIP_BASE = {
 PHOTO_SIZE = (640, 480)
 
 
-def _save_backbone(shape: Mapping[str, int], folder: Path) -> None:
+def save_backbone(shape: Mapping[str, int], folder: Path) -> None:
     import transformers
 
     torch.manual_seed(0)
@@ -39,7 +39,7 @@ def _save_backbone(shape: Mapping[str, int], folder: Path) -> None:
     write_json(folder / "preprocessor_config.json", settings)
 
 
-def _save_photos(count: int, folder: Path) -> CaptionSet:
+def save_photos(count: int, folder: Path) -> CaptionSet:
     """JPEGs with as many pixels and bytes as COCO's, about 160 kB."""
     chance, images = np.random.default_rng(0), []
     for number in range(count):
@@ -54,8 +54,8 @@ def extraction(shape: Mapping[str, int], count: int, world: World) -> Iterator[M
     """From files to a finished folder, against forward passes on pixels that are ready."""
     with tempfile.TemporaryDirectory() as name:
         folder, side = Path(name), DEFAULT_RESOLUTION
-        _save_backbone(shape, folder)
-        captions = _save_photos(count, folder)
+        save_backbone(shape, folder)
+        captions = save_photos(count, folder)
         extractor = GridExtractor(name, side, DEFAULT_GRID, str(world.device))
         backbone = load_backbone(name, side)
         backbone.module.eval().to(world.device)

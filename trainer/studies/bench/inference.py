@@ -1,22 +1,33 @@
-"""Beam search beside the plain baseline's, and scoring beside pycocoevalcap."""
+"""What follows a training: beam search, scoring, and captioning a photo."""
 
 import shutil
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
+from data_shards.extractors import DEFAULT_GRID, DEFAULT_RESOLUTION
+from data_shards.extractors.grid import GridExtractor
+from trainer.decoding.sources import pack_regions
 from trainer.inference.generation import search
+from trainer.inference.model_folder import TrainedModel, save_model
 from trainer.inference.options import Decoding
 from trainer.metrics.scoring import score_captions
 from trainer.metrics.tokenization import forget_words
 from trainer.models.layers import Architecture
 from trainer.models.packing import to_device
-from trainer.studies.bench.footprint import Measured
+from trainer.recipes import load_recipe
+from trainer.studies.bench.cold_start import caption_once
+from trainer.studies.bench.extraction import save_backbone, save_photos
+from trainer.studies.bench.footprint import Figures, Measured, spawned
 from trainer.studies.bench.steps import plain_model
 from trainer.studies.bench.workloads import (
     BASE,
@@ -26,7 +37,6 @@ from trainer.studies.bench.workloads import (
     random_data,
     stacked_features,
 )
-from trainer.tasks.base import pack_regions
 from trainer.training.world import World
 
 
@@ -68,3 +78,23 @@ def scoring(images: int, world: World) -> Iterator[Measured]:
         Cider().compute_score(true, made)
 
     yield ours, baseline, {"baseline_tokenizes": has_java}
+
+
+@contextmanager
+def cold_start(shape: Mapping[str, int], starts: int, world: World) -> Iterator[Figures]:
+    """`paracap caption` with the default extractor's and recipe's shapes."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        save_backbone(shape, folder)
+        (photo,) = save_photos(1, folder).images
+        extractor = GridExtractor(name, DEFAULT_RESOLUTION, DEFAULT_GRID, "cpu").identity
+        settings = load_recipe("flickr8k").model.model_dump()
+        network = never_ending(
+            Architecture(BASE.vocabulary_size, extractor["feature_size"], **settings)
+        )
+        tokenizer, decoding = random_data(network.shape, 1)[1].tokenizer, Decoding(3, 1.0, LONGEST)
+        model = TrainedModel(network, tokenizer, extractor, decoding, ("caption",), None, {})
+        save_model(model, folder / "model")
+        once = partial(caption_once, folder / "model", folder, folder / photo.file)
+        runs = [spawned(once) for _ in range(starts)]
+    yield {key: statistics.median(run[key] for run in runs) for key in runs[0]}

@@ -7,13 +7,12 @@ from dataclasses import replace
 import torch
 from pycocoevalcap.cider.cider import Cider
 
-from data_shards.tokenizers.base import EOS, SPECIAL_IDS
 from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
 from trainer.models.packing import to_device
 from trainer.recipes.schema import CaptionSettings, ConstraintSettings, SelfCriticalSettings
 from trainer.studies.bench.steps import engine_step
-from trainer.studies.bench.workloads import Work, random_data, zipf_shares
+from trainer.studies.bench.workloads import Work, ending_like_coco, random_data
 from trainer.tasks.caption import CaptionTask
 from trainer.tasks.constraint import ConstrainedCaptionTask, encode_targets
 from trainer.tasks.self_critical import SelfCriticalTask
@@ -46,12 +45,7 @@ def reward(against: str, shape: Architecture, images: int, world: World) -> Iter
         made, true = (dict(enumerate(side)) for side in zip(*pairs, strict=True))
         yield ours, lambda: Cider().compute_score(true, made)
         return
-    # An untrained model would sample to the limit, and make the step longer than a real one.
-    model = JointModel(shape)
-    bias = model.get_parameter("decoder.softmax.bias").data
-    bias[len(SPECIAL_IDS) :] = torch.from_numpy(zipf_shares(len(bias) - len(SPECIAL_IDS))).log()
-    bias[EOS] = -2.7
-    with engine_step(model, task, samples, world) as step:
+    with engine_step(ending_like_coco(shape), task, samples, world) as step:
         yield ours, step
 
 

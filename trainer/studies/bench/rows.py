@@ -14,7 +14,7 @@ from trainer.studies.bench.costs import machinery, matrix_product, step_memory
 from trainer.studies.bench.extraction import SIGLIP_BASE, extraction
 from trainer.studies.bench.feature_files import tsv_conversion
 from trainer.studies.bench.footprint import Figures, Measured
-from trainer.studies.bench.inference import beam_search, scoring
+from trainer.studies.bench.inference import beam_search, cold_start, scoring
 from trainer.studies.bench.loading import loader
 from trainer.studies.bench.overheads import TWO_CORES, constraint, reward
 from trainer.studies.bench.scaling import two_ranks
@@ -42,6 +42,7 @@ CASES: dict[str, Case] = {
     "updown-beam": partial(beam_search, 2, UPDOWN, 50),
     "att2in-beam": partial(beam_search, 2, ATT2IN, 50),
     "scoring": partial(scoring, 5000),
+    "cold-start": partial(cold_start, SIGLIP_BASE, 3),
     "reward": partial(reward, "pycocoevalcap", TWO_CORES, 32),
     "reward-in-step": partial(reward, "step", TWO_CORES, 32),
     "constraint-in-step": partial(constraint, "hinge", TWO_CORES, 32),

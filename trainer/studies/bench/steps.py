@@ -25,7 +25,7 @@ from trainer.studies.bench.workloads import (
     CAPTIONS,
     LONGEST,
     Work,
-    never_ending,
+    ending_like_coco,
     random_data,
     sharded,
     stacked_features,
@@ -120,6 +120,6 @@ def _advantages(drafts: list[list[int]], sets: list[list[list[int]]]) -> torch.T
 @contextmanager
 def training_step(name: str, shape: Architecture, images: int, world: World) -> Iterator[Work]:
     samples, material = random_data(shape, images)
-    model = never_ending(shape) if name == "self_critical" else JointModel(shape)
+    model = ending_like_coco(shape) if name == "self_critical" else JointModel(shape)
     with engine_step(model, usual_task(name, material), samples, world) as ours:
         yield ours, plain_step(name, shape, samples, material.tokenizer, world)

@@ -1,5 +1,6 @@
 """The benchmark's shapes and data: the same random batch for Paracap and for the baseline."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -72,6 +73,16 @@ def sharded(samples: list[Sample], shards: int = 1) -> Iterator[Path]:
 def stacked_features(samples: list[Sample], device: torch.device) -> torch.Tensor:
     stacked = np.stack([sample.regions.features for sample in samples if sample.regions])
     return torch.from_numpy(stacked).to(device).float()
+
+
+def ending_like_coco(shape: Architecture) -> JointModel:
+    """An untrained model would sample to the limit. This one's words and mean length are COCO's."""
+    model = JointModel(shape)
+    bias = model.get_parameter("decoder.softmax.bias").data
+    bias[len(SPECIAL_IDS) :] = torch.from_numpy(zipf_shares(len(bias) - len(SPECIAL_IDS))).log()
+    bias[EOS] = math.log(0.06)
+    model.get_parameter("decoder.softmax.weight").data[EOS] = 0
+    return model
 
 
 def never_ending(shape: Architecture) -> JointModel:
