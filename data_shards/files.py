@@ -12,6 +12,12 @@ from typing import IO, Any
 from data_shards.errors import UserError
 
 PARTIAL = ".partial"
+# By a file's first bytes.
+COMPRESSED = {
+    b"\x1f\x8b": "compressed. Unpack it with gunzip",
+    b"\xfd7zXZ": "compressed. Unpack it with unxz",
+    b"\x28\xb5\x2f\xfd": "compressed. Unpack it with unzstd",
+}
 LOCK = ".lock"
 
 

@@ -1,6 +1,7 @@
 """Finding pictures in a folder, and opening them whatever their mode."""
 
 import io
+import logging
 import os
 import stat
 import unicodedata
@@ -13,7 +14,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from data_shards.errors import UserError
+from data_shards.errors import UserError, describe_error
 from data_shards.records import Location
 
 EXTENSIONS = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
@@ -121,7 +122,11 @@ def list_files(folder: Path, suffixes: Container[str] | None = None) -> list[Pat
     """All below `folder`, without hidden files and macOS's resource forks."""
     found = []
     visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+
+    def warn(error: OSError) -> None:
+        logging.getLogger(__name__).warning(f"Not searched: {describe_error(error)}")
+
+    for parent, folders, names in os.walk(folder, onerror=warn, followlinks=True):
         if os.path.realpath(parent) in visited:
             folders.clear()
             continue

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_shards.errors import UserError
-from data_shards.extractors.base import Extractor, Identity, differences
+from data_shards.extractors.base import DAMAGED_RECORD, Extractor, Identity, differences
 from data_shards.extractors.rcnn import VISUAL_GENOME, is_config
 
 DEFAULT_EXTRACTOR = "google/siglip-base-patch16-224"
@@ -116,4 +116,4 @@ def _recorded_options(identity: Identity) -> ExtractorOptions:
             "regions": [int(), int()] | None as regions,
         } if regions is None or 0 < regions[0] <= regions[1]:
             return ExtractorOptions(name, resolution, grid, regions and (regions[0], regions[1]))
-    raise UserError("The model's record of its extractor is damaged. Copy the model again.")
+    raise UserError(DAMAGED_RECORD)

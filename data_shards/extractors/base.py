@@ -12,6 +12,7 @@ from data_shards.records import Regions
 
 EXTRACTION_BATCH = 16
 DEFAULT_REGIONS = (10, 100)
+DAMAGED_RECORD = "The model's record of its extractor is damaged. Copy the model again."
 
 # JSON values, with at least "kind", "name" and "feature_size". Equal identities, equal features.
 Identity = dict[str, Any]

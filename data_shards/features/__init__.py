@@ -11,6 +11,7 @@ from data_shards.features.arrays import SUFFIXES, scan_arrays
 from data_shards.features.base import Catalogue
 from data_shards.features.hdf5 import scan_hdf5
 from data_shards.features.tsv import scan_tsv
+from data_shards.files import COMPRESSED
 from data_shards.pictures import list_files
 
 FORMATS = ("tsv", "npz", "hdf5")
@@ -18,9 +19,7 @@ _HDF5_MARK = b"\x89HDF\r\n\x1a\n"
 _LARGE_FILE = re.compile(r".*\.(tsv(\.\d+)?|h5|hdf5)", re.IGNORECASE)
 _PICKLE = "a pickle, which Paracap never loads. Save each image's arrays as ID.npz"
 _REFUSED = {
-    b"\x1f\x8b": "compressed. Unpack it with gunzip",
-    b"\xfd7zXZ": "compressed. Unpack it with unxz",
-    b"\x28\xb5\x2f\xfd": "compressed. Unpack it with unzstd",
+    **COMPRESSED,
     **{b"\x80" + bytes([protocol]): _PICKLE for protocol in (2, 3, 4, 5)},
 }
 

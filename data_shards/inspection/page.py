@@ -11,7 +11,7 @@ from data_shards.inspection.html import fill_page, small_jpeg, stored_preview
 from data_shards.manifest import PREVIEWS
 from data_shards.pictures import BadPictureError, PictureFolder, open_picture
 from data_shards.records import CaptionedImage, Sample
-from data_shards.seeds import derive_seed
+from data_shards.sharding.plan import in_stored_order
 
 _SIDE = 320
 
@@ -56,7 +56,7 @@ def _card(dataset: Dataset, sample: Sample) -> Card:
 def caption_cards(images: Sequence[CaptionedImage], pictures: Path | None) -> Cards:
     """The images that come first in shards too."""
     folder = PictureFolder(pictures) if pictures else None
-    ordered = sorted(images, key=lambda image: derive_seed("place", str(image.id)))
+    ordered = in_stored_order(images)
     cards: Cards = {}
     for split in sorted({image.split or NO_SPLIT for image in images}):
         own = (image for image in ordered if (image.split or NO_SPLIT) == split)

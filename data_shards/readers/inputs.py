@@ -9,17 +9,16 @@ from pathlib import Path
 from braceexpand import braceexpand
 
 from data_shards.errors import UserError
+from data_shards.files import COMPRESSED
 from data_shards.readers.limits import PATTERN_FILES
 from data_shards.readers.source import Source
 
 _TOKEN_FILE = "Flickr8k.token.txt"
 _RANGE = re.compile(r"\{-?(\d+)\.\.-?(\d+)")
 _NOT_TEXT = {
+    **COMPRESSED,
     b"PK\x03\x04": "a zip or Excel file. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel file. Save the sheet as CSV",
-    b"\x1f\x8b": "compressed. Unpack it with gunzip",
-    b"\xfd7zXZ": "compressed. Unpack it with unxz",
-    b"\x28\xb5\x2f\xfd": "compressed. Unpack it with unzstd",
     b"PAR1": "a Parquet file. Save its columns of pictures and captions as CSV",
     b"\xff\xd8\xff": "a picture. Name a caption file, or a folder of pictures with side files",
     b"\x89PNG": "a picture. Name a caption file, or a folder of pictures with side files",

@@ -24,7 +24,7 @@ class BrokenEntryError(UserError):
 
     def __init__(self, place: str, reason: str) -> None:
         super().__init__(f"{place}: {reason}.")
-        self.place, self.reason = place, reason
+        self.reason = reason
 
 
 @dataclass

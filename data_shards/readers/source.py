@@ -1,7 +1,5 @@
 """One input, which several readers may look at: a text file, a folder, or a list of tars."""
 
-import os
-from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -9,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from data_shards.errors import UserError
+from data_shards.pictures import list_files
 from data_shards.readers.columns import Columns, Row, find_columns
 from data_shards.readers.json_text import (
     describe_fault,
@@ -42,18 +41,7 @@ class Source(TextFile):
 
     @cached_property
     def files(self) -> list[Path]:
-        """All files below a folder, without hidden ones and macOS's resource forks."""
-        files, waiting, seen = [], deque([self.path]), {self.path.resolve()}
-        while waiting:
-            for entry in sorted(os.scandir(waiting.popleft()), key=lambda entry: entry.name):
-                if entry.name.startswith(".") or entry.name == "__MACOSX":
-                    continue
-                if not entry.is_dir():
-                    files.append(Path(entry))
-                elif (real := Path(entry).resolve()) not in seen:
-                    seen.add(real)
-                    waiting.append(Path(entry))
-        return files
+        return list_files(self.path)
 
     @cached_property
     def _by_line(self) -> bool:

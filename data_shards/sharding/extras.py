@@ -11,17 +11,17 @@ from data_shards.pictures import BadPictureError, open_picture
 from data_shards.records import Location
 from data_shards.sharding.folder import ShardFolder
 from data_shards.sharding.making import Finished
-from data_shards.sharding.plan import Member, Place, Plan, split_of
+from data_shards.sharding.plan import Member, Origin, Plan, split_of
 
 log = logging.getLogger(__name__)
 
 PREVIEW_SIDE = 384
 
-Stored = dict[str, list[tuple[Member[Place], str]]]  # Each split's members, with their checksums.
+Stored = dict[str, list[tuple[Member[Origin], str]]]  # Each split's members, with their checksums.
 
 
-def stored_members(plan: Plan[Place], finished: Mapping[str, Finished]) -> Stored[Place]:
-    stored: Stored[Place] = {}
+def stored_members(plan: Plan[Origin], finished: Mapping[str, Finished]) -> Stored[Origin]:
+    stored: Stored[Origin] = {}
     for stem, members in plan.items():
         checksums = finished[stem].stored
         stored.setdefault(split_of(stem), []).extend(
@@ -33,7 +33,7 @@ def stored_members(plan: Plan[Place], finished: Mapping[str, Finished]) -> Store
 
 
 def write_previews(
-    stored: Stored[Place], picture_of: Callable[[Place], Location | None], folder: ShardFolder
+    stored: Stored[Origin], picture_of: Callable[[Origin], Location | None], folder: ShardFolder
 ) -> None:
     wanted = {
         preview_path(folder.path, member.image.id): picture_of(member.place)
@@ -52,7 +52,7 @@ def write_previews(
             preview_path(folder.path, member.image.id).unlink(missing_ok=True)
 
 
-def report_overlap(stored: Stored[Place], folder: ShardFolder) -> None:
+def report_overlap(stored: Stored[Origin], folder: ShardFolder) -> None:
     """Equal bytes under two names, which no caption file can show."""
     copies: dict[str, list[tuple[str, str]]] = {}
     for split, members in stored.items():

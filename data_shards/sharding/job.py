@@ -15,7 +15,7 @@ from data_shards.sharding.extras import report_overlap, stored_members, write_pr
 from data_shards.sharding.faults import Faults, TooManyFaultsError
 from data_shards.sharding.folder import ShardFolder
 from data_shards.sharding.making import is_current, read_finished
-from data_shards.sharding.plan import Member, Part, Place, Plan, plan_shards, split_of
+from data_shards.sharding.plan import Member, Origin, Part, Plan, plan_shards, split_of
 from data_shards.sharding.processes import start_processes
 from data_shards.sharding.supply import Supply
 
@@ -48,9 +48,9 @@ class Job:
     def run(
         self,
         images: Sequence[CaptionedImage],
-        found: Sequence[Member[Place]],
-        supply: Supply[Place],
-        picture_of: Callable[[Place], Location | None],
+        found: Sequence[Member[Origin]],
+        supply: Supply[Origin],
+        picture_of: Callable[[Origin], Location | None],
     ) -> Manifest:
         """The manifest is not complete if other parts have shards yet to make."""
         options, folder = self._options, self._folder
@@ -77,7 +77,7 @@ class Job:
         with folder.alone():
             return self._finish(plan, manifest, picture_of)
 
-    def _unfinished(self, plan: Plan[Place], supply: Supply[Place]) -> Plan[Place]:
+    def _unfinished(self, plan: Plan[Origin], supply: Supply[Origin]) -> Plan[Origin]:
         out, to_do = self._folder.path, {}
         with Progress("Checking", len(plan), "shards") as progress:
             for stem, members in plan.items():
@@ -92,7 +92,7 @@ class Job:
         return to_do
 
     def _finish(
-        self, plan: Plan[Place], begun: Manifest, picture_of: Callable[[Place], Location | None]
+        self, plan: Plan[Origin], begun: Manifest, picture_of: Callable[[Origin], Location | None]
     ) -> Manifest:
         folder, present = self._folder, self._folder.indexes()
         if any(index_name(stem) not in present for stem in plan):

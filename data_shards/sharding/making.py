@@ -12,7 +12,7 @@ from data_shards.files import file_sha256
 from data_shards.manifest import Shard
 from data_shards.records import LeftOut, Sample
 from data_shards.shard_file import index_name, read_index, write_shard
-from data_shards.sharding.plan import Member, Place, Plan
+from data_shards.sharding.plan import Member, Origin, Plan
 from data_shards.sharding.supply import Outcome, Supply
 
 Notify = Callable[[list[LeftOut]], None]  # Called for each member, with its faults.
@@ -28,12 +28,12 @@ class Finished:
     faults: list[LeftOut]
 
 
-class OneProcess(Generic[Place]):
-    def __init__(self, supply: Supply[Place]) -> None:
+class OneProcess(Generic[Origin]):
+    def __init__(self, supply: Supply[Origin]) -> None:
         self._supply = supply
         self.identity = supply.start()
 
-    def make(self, out: Path, plan: Plan[Place], notify: Notify) -> None:
+    def make(self, out: Path, plan: Plan[Origin], notify: Notify) -> None:
         with closing(self._supply.make(list(plan.values()))) as outcomes:
             for stem, members in plan.items():
                 origin: dict[str, Any] = {"stored": {}, "unusable": {}, "faults": []}
@@ -42,7 +42,7 @@ class OneProcess(Generic[Place]):
 
 
 def _samples(
-    outcomes: Iterable[tuple[Member[Place], Outcome]], origin: dict[str, Any], notify: Notify
+    outcomes: Iterable[tuple[Member[Origin], Outcome]], origin: dict[str, Any], notify: Notify
 ) -> Iterator[Sample]:
     for member, outcome in outcomes:
         if outcome.checksum:
@@ -68,7 +68,7 @@ def read_finished(out: Path, stem: str) -> Finished | None:
 
 
 def is_current(
-    finished: Finished, members: Sequence[Member[Place]], supply: Supply[Place], out: Path
+    finished: Finished, members: Sequence[Member[Origin]], supply: Supply[Origin], out: Path
 ) -> bool:
     """False if the tar is damaged or some input was mended. Other changes are refused."""
     checksums, broken_rows = {}, []

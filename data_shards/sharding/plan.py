@@ -7,18 +7,18 @@ from typing import Generic, TypeVar
 from data_shards.records import CaptionedImage
 from data_shards.seeds import derive_seed
 
-Place = TypeVar("Place")
+Origin = TypeVar("Origin")
 
 
 @dataclass(frozen=True, slots=True)
-class Member(Generic[Place]):
+class Member(Generic[Origin]):
     """An image, and where its picture or its features are."""
 
     image: CaptionedImage
-    place: Place
+    place: Origin
 
 
-Plan = dict[str, list[Member[Place]]]  # By the shard's stem, such as train-000007.
+Plan = dict[str, list[Member[Origin]]]  # By the shard's stem, such as train-000007.
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,18 @@ def split_of(stem: str) -> str:
     return stem.rpartition("-")[0]
 
 
+def in_stored_order(images: Iterable[CaptionedImage]) -> list[CaptionedImage]:
+    """It is hashed, so any prefix of a split is a random sample of it."""
+    return sorted(images, key=lambda image: derive_seed("place", str(image.id)))
+
+
 def plan_shards(
-    images: Sequence[CaptionedImage], found: Iterable[Member[Place]], shard_size: int
-) -> Plan[Place]:
+    images: Sequence[CaptionedImage], found: Iterable[Member[Origin]], shard_size: int
+) -> Plan[Origin]:
     """An image that was not found keeps its place, so finding it later moves no other."""
     members = {id(member.image): member for member in found}
     splits: dict[str, list[CaptionedImage]] = {}
-    # In hashed order, any prefix of a split is a random sample of it.
-    for image in sorted(images, key=lambda image: derive_seed("place", str(image.id))):
+    for image in in_stored_order(images):
         splits.setdefault(str(image.split), []).append(image)
     return {
         f"{split}-{start // shard_size:06d}": [

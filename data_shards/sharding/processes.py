@@ -15,7 +15,7 @@ from typing import Any, Generic
 from data_shards.allocator import keep_freed_memory
 from data_shards.errors import UserError, describe_error
 from data_shards.sharding.making import Notify, OneProcess
-from data_shards.sharding.plan import Place, Plan
+from data_shards.sharding.plan import Origin, Plan
 from data_shards.sharding.supply import Supply
 from data_shards.sharding.threads import own_cores
 
@@ -28,12 +28,12 @@ def visible_gpus() -> list[str]:
     return named.split(",")[:count] if named else [str(number) for number in range(count)]
 
 
-class Processes(Generic[Place]):
+class Processes(Generic[Origin]):
     def __init__(self, workers: dict[Connection, BaseProcess]) -> None:
         self._workers = workers
         self.identity, *_ = (self._receive(line) for line in workers)
 
-    def make(self, out: Path, plan: Plan[Place], notify: Notify) -> None:
+    def make(self, out: Path, plan: Plan[Origin], notify: Notify) -> None:
         shards, busy = list(plan.items()), list(self._workers)
         for number, line in enumerate(busy):
             with suppress(ConnectionError):  # Listening to it tells what became of it.
@@ -63,8 +63,8 @@ class Processes(Generic[Place]):
 
 @contextmanager
 def start_processes(
-    supply: Supply[Place], count: int, gpus: Sequence[str]
-) -> Iterator[OneProcess[Place] | Processes[Place]]:
+    supply: Supply[Origin], count: int, gpus: Sequence[str]
+) -> Iterator[OneProcess[Origin] | Processes[Origin]]:
     if count == 1:
         yield OneProcess(supply)
         return
@@ -89,7 +89,7 @@ def start_processes(
             line.close()
 
 
-def _work(supply: Supply[Place], line: Connection, environment: dict[str, str]) -> None:
+def _work(supply: Supply[Origin], line: Connection, environment: dict[str, str]) -> None:
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends us.
     sys.stdout = sys.stderr  # Whatever a library prints must not end up in the report.

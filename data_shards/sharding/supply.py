@@ -7,7 +7,7 @@ from typing import Protocol
 
 from data_shards.extractors.base import Identity
 from data_shards.records import LeftOut, Sample
-from data_shards.sharding.plan import Member, Place
+from data_shards.sharding.plan import Member, Origin
 
 
 @dataclass(slots=True)
@@ -22,16 +22,16 @@ class Outcome:
 Outcomes = Generator[Outcome, None, None]
 
 
-class Supply(Protocol[Place]):
+class Supply(Protocol[Origin]):
     """Until it is started, it can be sent to another process."""
 
     def start(self) -> Identity | None:
         """Load what `make` needs."""
 
-    def make(self, shards: Sequence[Sequence[Member[Place]]]) -> Outcomes:
+    def make(self, shards: Sequence[Sequence[Member[Origin]]]) -> Outcomes:
         """An outcome for each member, in order. No shard's outcomes depend on the other shards."""
 
-    def survey(self, members: Sequence[Member[Place]]) -> Outcomes:
+    def survey(self, members: Sequence[Member[Origin]]) -> Outcomes:
         """The checksums of `make`, and its faults of kind "row", without its slow work."""
 
 

@@ -5,6 +5,7 @@ from itertools import product
 import pytest
 import torch
 
+from data_shards.errors import UserError
 from data_shards.tokenizers.base import EOS, SPECIAL_IDS
 from tests.reference import pair_scorer, plain_copy
 from tests.support import DECODERS, SHAPE, random_model, random_samples
@@ -158,3 +159,18 @@ def test_an_ensemble_of_all_decoders_searches_the_mean_of_their_probabilities():
         assert hypotheses[0].log_probability == pytest.approx(
             total(score, hypotheses[0].tokens), abs=1e-4
         )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"seed": 1}, {"sample": True, "beam": 5}, {"sample": True, "length_penalty": 0.0}],
+)
+def test_an_option_that_would_do_nothing_is_refused(options):
+    with pytest.raises(UserError, match="sampling"):
+        Decoding(3, 1.0, 9).changed(**options)
+
+
+def test_more_samples_than_a_beam_may_hold_come_in_rounds():
+    decoding = Decoding(3, 1.0, 3).changed(sample=True, n_best=305)
+    found = search([lively_model()], [pack_regions(IMAGES[:2])], decoding)
+    assert list(map(len, found)) == [305, 305]

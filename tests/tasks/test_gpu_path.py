@@ -22,7 +22,7 @@ from trainer.recipes.schema import (
     TextSettings,
 )
 from trainer.tasks import build_task
-from trainer.tasks.compiling import compiled_losses
+from trainer.tasks.losses import compile_losses, task_losses
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 SHALLOW = replace(SHAPE, encoder_layers=1, decoder_layers=1)
@@ -105,7 +105,7 @@ def test_an_epoch_compiles_to_a_few_whole_graphs_with_the_same_gradients(
 ):
     eager, task = random_model(replace(SHALLOW, decoder=decoder)).train(), make_task(name)
     model = copy.deepcopy(eager)
-    (losses,) = compiled_losses(model, [task], CPU)
+    (losses,) = compile_losses(task_losses(model, model, [task]), model, [task], CPU)
     for samples in epoch():
         batch = task.prepare(samples, 0)
         fast, slow = losses(batch), task.losses(eager, batch, eager)

@@ -5,15 +5,11 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from data_shards.dataset import Dataset
 from data_shards.errors import UserError
-from data_shards.extractors.base import require_same
-from data_shards.readers.reading import id_key
-from data_shards.readers.results import read_results
-from data_shards.storage import Place, parse_place
+from data_shards.references import references_for
+from data_shards.storage import parse_place
 from trainer.commands.common import Report, add_by_character, add_device
-from trainer.commands.score import references_for
-from trainer.inference.hub_models import is_hub_name
+from trainer.inference.candidates import captions_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +27,8 @@ def run(arguments: argparse.Namespace) -> Report:
     from trainer.metrics.scoring import image_statistics, scores_from_means
 
     first, second = (
-        captions_of(path, arguments.data, arguments) for path in (arguments.first, arguments.second)
+        captions_of(path, arguments.data, arguments.split, arguments.device)
+        for path in (arguments.first, arguments.second)
     )
     if unpaired := sorted(first.keys() ^ second.keys()):
         raise UserError(
@@ -52,17 +49,3 @@ def run(arguments: argparse.Namespace) -> Report:
     return Report(
         {name: asdict(difference) for name, difference in found.items()}, "\n".join(lines)
     )
-
-
-def captions_of(path: Path, data: Place, arguments: argparse.Namespace) -> dict[str, str]:
-    """A results file's, or those that a model gives the split."""
-    if not path.is_dir() and not is_hub_name(path):
-        return read_results(path)
-    from trainer.inference.evaluation import caption_split
-    from trainer.inference.model_folder import load_captioners
-
-    dataset, (model,) = Dataset(data), load_captioners([path], arguments.device)
-    require_same(model.extractor, dataset.extractor, dataset.name)
-    split = dataset.split(arguments.split)
-    images = caption_split([model], split, range(len(split)), model.decoding)
-    return {id_key(image.id): image.caption for image in images}

@@ -22,7 +22,7 @@ from trainer.commands.common import (
     scores_report,
     scoring_options,
 )
-from trainer.commands.compare import captions_of
+from trainer.inference.candidates import captions_of
 from trainer.inference.hub_models import is_hub_name
 from trainer.inference.locations import data_of_run, find_model, read_config
 
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> Report:
     pictures = PictureFolder(arguments.images) if arguments.images else None
     other = _other_captions(arguments, data, dataset) if arguments.beside else None
 
-    from data_shards.devices import require_compiler
+    from trainer.inference.compiler import require_compiler
     from trainer.inference.evaluation import (
         caption_split,
         free_results_path,
@@ -117,7 +117,7 @@ def _check_outputs(arguments: argparse.Namespace, home: Path) -> None:
 
 
 def _other_captions(arguments: argparse.Namespace, data: Place, dataset: Dataset) -> dict[str, str]:
-    captions = captions_of(arguments.beside, data, arguments)
+    captions = captions_of(arguments.beside, data, arguments.split, arguments.device)
     for sample in dataset.split(arguments.split).texts():
         if id_key(sample.id) not in captions:
             raise UserError(

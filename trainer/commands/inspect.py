@@ -3,20 +3,18 @@
 import argparse
 import logging
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
-from data_shards.extractors.base import describe
 from data_shards.inspection.figures import caption_figures, data_counts, data_figures
 from data_shards.inspection.html import require_free
+from data_shards.inspection.outline import outline
 from data_shards.inspection.page import caption_cards, data_cards, write_page
 from data_shards.inspection.verification import find_damage
 from data_shards.manifest import MANIFEST, REBUILD
 from data_shards.readers import READERS, read_captions
-from data_shards.readers.reading import printable
 from data_shards.storage import Place, parse_place
 from trainer.commands.common import Report
 from trainer.inference.locations import CONFIG, RUN_RECORD, WEIGHTS, read_config
@@ -105,12 +103,6 @@ def _shortened(facts: dict[str, Any], most: int) -> dict[str, Any]:
     return facts | {"duplicates": duplicates, "left_out_entries": first(left_out)}
 
 
-def describe_data(place: Place) -> dict[str, Any]:
-    dataset = Dataset(place)
-    dataset.check_files(dataset.manifest.splits)
-    return data_counts(dataset)
-
-
 def _describe_model(folder: Path) -> dict[str, Any]:
     from safetensors import SafetensorError, safe_open
 
@@ -126,7 +118,7 @@ def _describe_model(folder: Path) -> dict[str, Any]:
 
 
 def _describe_run(path: Path) -> dict[str, Any]:
-    from trainer.training.run_folder import RunFolder
+    from trainer.training.run_folder import RunFolder, whole_checkpoints
 
     folder = RunFolder(path)
     record, lines = folder.record(), folder.metric_lines()
@@ -137,34 +129,6 @@ def _describe_run(path: Path) -> dict[str, Any]:
         "training_text": record["survey"],
         "finished_stages": record["stages"],
         "last_step": lines[-1] if lines else None,
-        "checkpoints": sorted(
-            checkpoint.name for checkpoint in folder.checkpoints.glob("stage*[0-9]")
-        ),
+        "checkpoints": [path.name for path in whole_checkpoints(folder.checkpoints)],
         "model": _describe_model(folder.model) if folder.model.is_dir() else None,
     }
-
-
-def outline(facts: dict[str, Any]) -> str:
-    return "\n".join(map(printable, _lines(facts, "")))
-
-
-def _lines(facts: dict[str, Any], indent: str) -> Iterator[str]:
-    for key, value in facts.items():
-        if key == "extractor" and isinstance(value, dict):  # A detector's record fills a page.
-            yield f"{indent}{key}: {describe(value)}"
-        elif isinstance(value, dict) and value:
-            numbers = all(isinstance(inner, int | float) for inner in value.values())
-            if numbers and len(line := ", ".join(f"{k} {_word(v)}" for k, v in value.items())) < 70:
-                yield f"{indent}{key}: {line}"
-            else:
-                yield from (f"{indent}{key}:", *_lines(value, indent + "  "))
-        elif isinstance(value, list) and value and isinstance(value[0], str):
-            yield from (f"{indent}{key}:", *(f"{indent}  {entry}" for entry in value))
-        else:
-            yield f"{indent}{key}: {_word(value)}"
-
-
-def _word(value: object) -> object:
-    if isinstance(value, float):
-        return round(value, 6)
-    return "none" if value in (None, {}, []) else value

@@ -7,9 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.extractors import ExtractorOptions, build_extractor
 from data_shards.features import FORMATS
+from data_shards.inspection.figures import data_counts
+from data_shards.inspection.outline import outline
 from data_shards.manifest import Manifest
 from data_shards.readers import READERS, read_captions
 from data_shards.records import MOST_REGIONS, CaptionSet
@@ -18,7 +21,6 @@ from data_shards.splits import complete_splits
 from data_shards.writer import ShardOptions, write_feature_shards, write_shards, write_text_shards
 from trainer.commands.common import Report, add_device, add_part, count
 from trainer.commands.extractor_flags import add_extractor_flags, extractor_options
-from trainer.commands.inspect import describe_data, outline
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +81,9 @@ def run(arguments: argparse.Namespace) -> Report:
             f"Part {part} is done. The last part to end finishes {data}; so does this command "
             "without --part.",
         )
-    facts = describe_data(arguments.out)
+    dataset = Dataset(arguments.out)
+    dataset.check_files(dataset.manifest.splits)
+    facts = data_counts(dataset)
     if manifest.extractor is None:
         following = f"train --data DATA --text {data}"
     elif "train" in manifest.splits:
@@ -94,10 +98,15 @@ def _check_flags(arguments: argparse.Namespace) -> None:
         raise UserError("--max-left-out is a share: at least 0 and below 1, such as 0.2.")
     if arguments.feature_format and not arguments.features:
         raise UserError("--feature-format is the format of --features. Give that too.")
+    if arguments.text and arguments.images:
+        raise UserError("With --text, no picture is read. Leave out --images.")
     extractor = extractor_options(arguments)
-    if (arguments.features or arguments.text) and extractor != ExtractorOptions():
+    extracts = extractor != ExtractorOptions() or arguments.device
+    if (arguments.features or arguments.text) and extracts:
         flag = "--text" if arguments.text else "--features"
-        raise UserError(f"With {flag}, nothing is extracted. Leave out the extractor's flags.")
+        raise UserError(
+            f"With {flag}, nothing is extracted. Leave out the extractor's flags and --device."
+        )
     if max((extractor.grid or 0) ** 2 + 1, *(extractor.regions or (0,))) > MOST_REGIONS:
         raise UserError(
             f"A picture can have at most {MOST_REGIONS:,} regions. Lower --grid or --regions."

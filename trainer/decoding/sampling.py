@@ -7,6 +7,7 @@ from torch import Tensor
 
 from data_shards.tokenizers.base import BOS, EOS
 from trainer.decoding.rules import Hypothesis, Rules
+from trainer.models.packing import to_device
 from trainer.models.protocols import DecodingState
 
 
@@ -52,12 +53,13 @@ def _roll_out(
         tokens = choose(log_p).masked_fill(ended, EOS)
         written[rows, length] = tokens
         sums[rows] += log_p.gather(1, tokens[:, None])[:, 0].masked_fill(ended, 0)
-        going = (tokens != EOS).view(-1, count).any(1)
-        if not going.any():
+        unfinished = (tokens != EOS).view(-1, count).any(1).tolist()  # The step's one wait.
+        if not any(unfinished):
             break
-        if not going.all():
-            kept = going.repeat_interleave(count).nonzero()[:, 0]
-            state.select(kept, going.nonzero()[:, 0])
+        if not all(unfinished):
+            going = to_device(torch.tensor(unfinished).nonzero()[:, 0], device)
+            kept = (going[:, None] * count + torch.arange(count, device=device)).flatten()
+            state.select(kept, going)
             rows, tokens = rows[kept], tokens[kept]
     written[:, -1] = EOS
     found = [

@@ -16,15 +16,18 @@ from data_shards.records import Regions
 from trainer.inference.generation import Candidate, batched, from_regions
 from trainer.inference.model_folder import TrainedModel, load_captioners
 
-Place = str | os.PathLike[str]
-Photo = Place | Image.Image
+AnyPath = str | os.PathLike[str]
+Photo = AnyPath | Image.Image
 
 
 class Captioner:
     """Captions photos. The options of decoding are those of `paracap caption`."""
 
     def __init__(
-        self, models: list[TrainedModel], extractor: str | None = None, weights: Place | None = None
+        self,
+        models: list[TrainedModel],
+        extractor: str | None = None,
+        weights: AnyPath | None = None,
     ) -> None:
         self._models, self._extractor_name = models, extractor
         self._weights = None if weights is None else Path(weights)
@@ -32,11 +35,11 @@ class Captioner:
     @classmethod
     def load(
         cls,
-        path: Place | Iterable[Place],
+        path: AnyPath | Iterable[AnyPath],
         *,
         device: str | None = None,
         extractor: str | None = None,
-        weights: Place | None = None,
+        weights: AnyPath | None = None,
     ) -> "Captioner":
         """`path` is a model or a run, or several for an ensemble. `extractor` is a folder with the
         extractor's weights, and `weights` the checkpoint of a detectron2 one."""

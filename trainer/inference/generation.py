@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 import torch
@@ -18,11 +18,13 @@ from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
 from trainer.models.joint import JointModel
 from trainer.models.packing import Sentences, Vectors, to_device
+from trainer.models.protocols import DecodingState
 
 T = TypeVar("T")
 Sources = Sequence[Sentences | Vectors]  # The same inputs, as each model reads them.
 
 ROWS_IN_A_BATCH = 400  # Sources times beams.
+SAMPLES_AT_ONCE = 20  # Of a source. Attention's cost grows with the square of its rows.
 
 
 @dataclass(frozen=True)
@@ -46,16 +48,22 @@ def search(
     allow_unknown: bool = False,
 ) -> list[list[Hypothesis]]:
     rules = Rules(decoding.max_length, allow_unknown)
-    states = [
-        network.decoder.start(network.encode(source), rules.max_length + 1)
-        for network, source in zip(networks, sources, strict=True)
-    ]
-    state = states[0] if len(states) == 1 else EnsembleState(states)
+    memories = [network.encode(source) for network, source in zip(networks, sources, strict=True)]
+
+    def start() -> DecodingState:
+        pairs = zip(networks, memories, strict=True)
+        states = [network.decoder.start(memory, rules.max_length + 1) for network, memory in pairs]
+        return states[0] if len(states) == 1 else EnsembleState(states)
+
     if decoding.sample:
-        return sample(state, rules, decoding.n_best, decoding.temperature, generator)
+        rounds = [
+            sample(start(), rules, len(some), decoding.temperature, generator)
+            for some in batched(range(decoding.n_best), SAMPLES_AT_ONCE)
+        ]
+        return [list(chain.from_iterable(found)) for found in zip(*rounds, strict=True)]
     if decoding.beam == 1:
-        return greedy(state, rules)
-    return beam_search(state, rules, decoding.beam, decoding.length_penalty, decoding.n_best)
+        return greedy(start(), rules)
+    return beam_search(start(), rules, decoding.beam, decoding.length_penalty, decoding.n_best)
 
 
 def from_regions(
@@ -80,7 +88,8 @@ def from_sentences(
 
 
 def _batch_size(decoding: Decoding) -> int:
-    return max(ROWS_IN_A_BATCH // (decoding.n_best if decoding.sample else decoding.beam), 1)
+    rows = min(decoding.n_best, SAMPLES_AT_ONCE) if decoding.sample else decoding.beam
+    return max(ROWS_IN_A_BATCH // rows, 1)
 
 
 def _generate(

@@ -6,7 +6,7 @@ from typing import Any
 from data_shards.errors import UserError, suggest
 
 _RANGES = {
-    "beam": (1, 1000),
+    "beam": (1, 250),
     "length_penalty": (0, 10),
     "max_length": (1, 10_000),
     "n_best": (1, 10_000),
@@ -39,8 +39,14 @@ class Decoding:
         if unknown := sorted(options.keys() - names):
             raise UserError(f"Unknown option '{unknown[0]}'. {suggest(unknown[0], names)}")
         given = {name: value for name, value in options.items() if value is not None}
-        if "temperature" in given and not given.get("sample"):
-            raise UserError(
-                "temperature applies to sampling only. Turn sample on, or leave it out."
-            )
+        if given.get("sample"):
+            for name in ("beam", "length_penalty"):
+                if given.get(name, getattr(self, name)) != getattr(self, name):
+                    raise UserError(f"{name} does not apply to sampling. Leave one of them out.")
+            return replace(self, **given)
+        for name in ("temperature", "seed"):
+            if name in given:
+                raise UserError(
+                    f"{name} applies to sampling only. Turn sample on, or leave it out."
+                )
         return replace(self, **{"beam": max(self.beam, given.get("n_best", 1)), **given})

@@ -13,6 +13,8 @@ from data_shards.progress import Progress
 from data_shards.records import Sample
 from trainer.inference.aligner import Aligner, Weights
 
+Boxes = NDArray[np.float32]  # [regions, 4], in shares of the picture
+
 BUCKETS, BUCKET_WIDTH = 20, 0.1
 RASTER = 100  # Every picture counts as this many pixels a side.
 
@@ -28,8 +30,7 @@ class Pointing:
     picture_centre: float = 0
     pixels: NDArray[np.int64] = field(default_factory=lambda: np.zeros(BUCKETS, np.int64))
 
-    def add_phrase(self, weights: Weights, regions: Weights, boxes: list[UnitBox]) -> None:
-        """`weights` is [regions], and `regions` their boxes in shares of the picture."""
+    def add_phrase(self, weights: Weights, regions: Boxes, boxes: list[UnitBox]) -> None:
         points = np.vstack([(regions[:, :2] + regions[:, 2:]) / 2, [0.5, 0.5]])[:, None]
         true = np.array(boxes)
         inside = (true[:, :2] <= points) & (points <= true[:, 2:])
@@ -39,7 +40,7 @@ class Pointing:
         self.random_region += float(hits[:-1].mean())
         self.picture_centre += float(hits[-1])
 
-    def add_nouns(self, weights: Weights, regions: Weights) -> None:
+    def add_nouns(self, weights: Weights, regions: Boxes) -> None:
         """Wen et al., Figure 3. `weights`, [regions], are summed over a caption's nouns."""
         places = (np.arange(RASTER) + 0.5) / RASTER
         across, down = (

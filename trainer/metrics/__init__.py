@@ -1,1 +1,1 @@
-"""Caption metrics that equal pycocoevalcap's. Only METEOR needs Java."""
+"""Caption metrics that equal pycocoevalcap's. Only METEOR and SPICE need Java."""

@@ -16,6 +16,7 @@ from typing import IO
 
 from data_shards.errors import UserError
 from trainer.metrics.java import JAVA_OPTIONS, packaged_file
+from trainer.metrics.tokenization import LINE_BREAK
 
 # The longest wait for any one answer. The first takes longest: Java loads its paraphrase table.
 SILENCE_LIMIT_SECONDS = 300.0
@@ -23,7 +24,6 @@ SILENCE_LIMIT_SECONDS = 300.0
 _JAVA_OPTIONS = ("-Xmx2G", *JAVA_OPTIONS)
 _METEOR_OPTIONS = ("-", "-", "-stdio", "-l", "en", "-norm")
 _SEPARATOR = "|||"
-_LINE_BREAK = re.compile("[\n\r\x0b\x0c\x85\u2028\u2029]")
 _CURE = "Check that `java -version` works and that 2 GB of memory are free, or pass --no-meteor."
 
 
@@ -68,7 +68,7 @@ def java_version() -> str:
 
 
 def _as_field(caption: str) -> str:
-    return _LINE_BREAK.sub(" ", caption).replace(_SEPARATOR, "")
+    return LINE_BREAK.sub(" ", caption).replace(_SEPARATOR, "")
 
 
 class _Jar:

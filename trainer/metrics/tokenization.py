@@ -9,7 +9,7 @@ from trainer.metrics.treebank import ABBREVIATIONS, FUSED_WORDS, treebank_tokens
 
 # pycocoevalcap also lists -LRB- and its kin, but in capitals and after lower-casing: they stay.
 _DISCARDED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])
-_LINE_BREAK = re.compile("[\n\r\x0b\x0c\x85\u2028\u2029]")
+LINE_BREAK = re.compile("[\n\r\x0b\x0c\x85\u2028\u2029]")
 # Wherever a rule may look across a space: "1 1/2", "no. 5", "<a b>", "vitamin C. The".
 _CROSSES_SPACE = re.compile(r"[\d).]\s\d|<|\.(?<=[A-Za-z]\.)(?<![A-Za-z]{2}\.)")
 _USUAL_NEXT_CAPTION = "A "
@@ -43,7 +43,7 @@ def forget_words() -> None:
 
 def _tokenize_before(text: str, next_line: str) -> list[str]:
     if not text.isprintable():
-        text = _LINE_BREAK.sub(" ", text)
+        text = LINE_BREAK.sub(" ", text)
     if _CROSSES_SPACE.search(text) or (next_line[:1].isdigit() and text.endswith(".")):
         return _without_punctuation(treebank_tokens(text, "\n" + next_line))
     return list(chain.from_iterable(map(_tokenize_word, text.split(" "))))

@@ -1,1 +1,1 @@
-"""The shared transformer. It knows nothing of data, recipes or ranks."""
+"""The networks. They know nothing of data, recipes or ranks."""

@@ -1,5 +1,7 @@
 """One encoder and one decoder for both text and images (Masumura et al., Figure 1)."""
 
+from collections.abc import Callable
+
 from torch import nn
 
 from trainer.models.decoder import TransformerDecoder
@@ -9,6 +11,12 @@ from trainer.models.layers import Architecture
 from trainer.models.packing import Sentences, Vectors
 from trainer.models.protocols import Decoder
 from trainer.models.recurrent import RecurrentDecoder
+
+DECODERS: dict[str, Callable[[Architecture], Decoder]] = {
+    "transformer": TransformerDecoder,
+    "att2in": RecurrentDecoder,
+    "updown": RecurrentDecoder,
+}
 
 # The parts that each kind of transfer keeps. The embeddings go with the encoder that they feed.
 TRANSFERS: dict[str, tuple[str, ...]] = {
@@ -26,8 +34,7 @@ class JointModel(nn.Module):
         self.text_embedding = TextEmbedding(shape)
         self.image_embedding = ImageEmbedding(shape)
         self.encoder = Encoder(shape)
-        kind = TransformerDecoder if shape.decoder == "transformer" else RecurrentDecoder
-        self.decoder: Decoder = kind(shape)
+        self.decoder = DECODERS[shape.decoder](shape)
 
     def encode(self, source: Sentences | Vectors) -> Vectors:
         """Eq. 9 and 10, for sentences or for the features of regions."""

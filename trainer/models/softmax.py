@@ -27,6 +27,10 @@ def _piece_rows(items: int, words: int, device: torch.device) -> int:
     return math.ceil(items / math.ceil(items / most))
 
 
+def _zeros(like: tuple[Tensor, ...], needed: bool) -> list[Tensor]:
+    return [part.new_zeros(part.shape if needed else 0, dtype=torch.float32) for part in like]
+
+
 # One opaque operator to the compiler, so that the number of pieces is no part of a graph.
 @torch.library.custom_op("paracap::cross_entropy", mutates_args=())
 def _cross_entropy(
@@ -45,8 +49,7 @@ def _cross_entropy(
     The last of `banned` is banned only at `banned_where`.
     """
     words, total = len(weight), token_weights.new_zeros(())
-    gradients = [torch.zeros_like(part, dtype=torch.float32) for part in (hidden, weight, bias)]
-    hidden_gradient, weight_gradient, bias_gradient = gradients
+    hidden_gradient, weight_gradient, bias_gradient = _zeros((hidden, weight, bias), with_gradients)
     rows = _piece_rows(len(hidden), words, hidden.device)
     for start in range(0, len(hidden), rows):
         items = slice(start, start + rows)
@@ -75,8 +78,7 @@ def _cross_entropy(
 
 @_cross_entropy.register_fake
 def _shapes(hidden: Tensor, weight: Tensor, bias: Tensor, *others: Any) -> tuple[Tensor, ...]:
-    parts = (hidden.new_empty(()), hidden, weight, bias)
-    return tuple(torch.empty_like(part, dtype=torch.float32) for part in parts)
+    return hidden.new_empty((), dtype=torch.float32), *_zeros((hidden, weight, bias), others[-1])
 
 
 class _CrossEntropy(torch.autograd.Function):

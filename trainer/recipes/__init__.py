@@ -96,12 +96,17 @@ def _explain(fault: Mapping[str, Any], document: Mapping[str, Any]) -> str:
     key = ".".join(map(str, location)) or "the recipe"
     if fault["type"] == "extra_forbidden":
         return f"unknown key '{key}'. {_nearest(location, document)}"
+    return explain_value(fault, key, "a letter, and then letters, digits, _ or -")
+
+
+def explain_value(fault: Mapping[str, Any], key: str, name_rule: str) -> str:
+    """Any of pydantic's faults but an unknown key."""
     if fault["type"] == "missing":
         return f"'{key}' is missing. Add it."
     if fault["type"] == "value_error":
         return f"in {key}, {fault['ctx']['error']}."
     if fault["type"] == "string_pattern_mismatch":
-        return f"'{key}' is {fault['input']!r}. Use a letter, and then letters, digits, _ or -."
+        return f"'{key}' is {fault['input']!r}. Use {name_rule}."
     if fault["type"] == "model_type":
         return f"'{key}' is {fault['input']!r}, but must hold keys. Write {{}} for the defaults."
     return f"'{key}' is {fault['input']!r}. {fault['msg'].replace('Input should', 'It must')}."

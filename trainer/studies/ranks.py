@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -25,26 +26,28 @@ def has_gpus_for(ranks: int) -> bool:
 def running_ranks(
     ranks: int, log: Path, work: Callable[..., object], *arguments: Any
 ) -> Iterator[list[BaseProcess]]:
-    """Each has one thread, and calls `work(world, *arguments)`. Leaving the block kills them."""
+    """Each has one thread, and calls `work(world, *arguments)`. Leaving the block kills them.
+
+    With one GPU they run on the CPU, even one alone, so that it can be compared with two.
+    """
     context: Any = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
     if not torch.cuda.is_available():
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["trainer.studies.preload"])
     port, processes = free_port(), []
     # DeepSpeed picks its device as it is imported, before any code of a rank runs.
-    on_cpu = {} if has_gpus_for(ranks) else {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
-    earlier = {name: os.environ[name] for name in on_cpu if name in os.environ}
+    on_cpu = (
+        {} if has_gpus_for(max(ranks, 2)) else {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+    )
     try:
-        os.environ.update(on_cpu)
-        for rank in range(ranks):
-            variables = rank_variables(rank, ranks, port) | {"OMP_NUM_THREADS": "1"}
-            processes.append(context.Process(target=_be, args=(variables, log, work, arguments)))
-            processes[-1].start()
+        with patch.dict(os.environ, on_cpu):
+            for rank in range(ranks):
+                variables = rank_variables(rank, ranks, port) | {"OMP_NUM_THREADS": "1"}
+                process = context.Process(target=_be, args=(variables, log, work, arguments))
+                process.start()
+                processes.append(process)
         yield processes
     finally:
-        for name in on_cpu:
-            del os.environ[name]
-        os.environ.update(earlier)
         for process in processes:
             process.kill()
             process.join()

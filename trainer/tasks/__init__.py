@@ -13,6 +13,8 @@ from trainer.tasks.paraphrase import ParaphraseTask
 from trainer.tasks.reconstruction import ReconstructionTask
 from trainer.tasks.self_critical import SelfCriticalTask
 
+_BY_LIKELIHOOD = {task.name: task for task in (CaptionTask, ParaphraseTask, ReconstructionTask)}
+
 
 def build_task(name: str, settings: TaskSettings, material: Material) -> Task:
     if isinstance(settings, SelfCriticalSettings):
@@ -20,7 +22,4 @@ def build_task(name: str, settings: TaskSettings, material: Material) -> Task:
     if isinstance(settings, CaptionSettings) and settings.constraint:
         return ConstrainedCaptionTask(settings, material)
     assert isinstance(settings, LikelihoodSettings)
-    if name == CaptionTask.name:
-        return CaptionTask(settings, material)
-    kind = ParaphraseTask if name == ParaphraseTask.name else ReconstructionTask
-    return kind(settings, material)
+    return _BY_LIKELIHOOD[name](settings, material)

@@ -14,6 +14,7 @@ from trainer.inference.model_folder import TrainedModel
 from trainer.models.joint import JointModel
 from trainer.recipes.schema import Recipe
 from trainer.training.corpus import Corpus
+from trainer.training.survey import new_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,11 @@ def check_features(model: TrainedModel | None, recipe: Recipe, dataset: Dataset)
     log.info("The extractor is another than the model's, so its image embedding starts afresh.")
 
 
-def grown_tokenizer(model: TrainedModel, recipe: Recipe, corpus: Corpus) -> Tokenizer:
+def choose_tokenizer(first: TrainedModel | None, recipe: Recipe, corpus: Corpus) -> Tokenizer:
+    return _grown_tokenizer(first, recipe, corpus) if first else new_tokenizer(recipe, corpus)
+
+
+def _grown_tokenizer(model: TrainedModel, recipe: Recipe, corpus: Corpus) -> Tokenizer:
     """Pieces spell any word already, and a reward alone cannot teach one."""
     teaches = any(list(stage.tasks.chosen()) != ["self_critical"] for stage in recipe.stages)
     if not (teaches and isinstance(model.tokenizer, WordTokenizer)):

@@ -11,6 +11,7 @@ from typing import Any
 from data_shards.errors import UserError
 from data_shards.files import PARTIAL, check_version, file_sha256, fingerprint, sync, write_json
 from trainer.training.fragments import Runs
+from trainer.training.run_folder import whole_checkpoints
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
@@ -52,8 +53,10 @@ class Checkpoints:
 
     def newest(self, stage: int) -> Checkpoint | None:
         """The stage's newest whole checkpoint. Damaged ones are set aside."""
-        pattern = f"stage{stage + 1:02d}-*"
-        for folder in reversed(self._world.on_main(lambda: self._published(pattern))):
+        prefix = f"stage{stage + 1:02d}-"
+        for folder in reversed(
+            self._world.on_main(lambda: whole_checkpoints(self._folder, prefix))
+        ):
             if found := self._verified(folder):
                 return found
         return None
@@ -69,9 +72,6 @@ class Checkpoints:
         world.on_main(lambda: _set_aside(folder))
         return None
 
-    def _published(self, pattern: str = "stage*") -> list[Path]:
-        return sorted(path for path in self._folder.glob(pattern) if path.suffix != PARTIAL)
-
     def _make_room(self, temporary: Path) -> None:
         for path in self._folder.glob(f"*{PARTIAL}"):
             shutil.rmtree(path)
@@ -82,7 +82,7 @@ class Checkpoints:
         write_json(temporary / RECORD, {**record, "checksum": fingerprint(record)}, indent=None)
         temporary.rename(final)
         sync(self._folder)
-        for old in self._published()[: -self._keep]:
+        for old in whole_checkpoints(self._folder)[: -self._keep]:
             shutil.rmtree(old.rename(old.with_name(old.name + PARTIAL)))
 
 

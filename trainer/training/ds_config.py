@@ -10,6 +10,8 @@ import torch
 
 from data_shards.errors import UserError, suggest
 from data_shards.readers.text import TextFile
+from trainer.inference.compiler import require_compiler
+from trainer.recipes.schema import Recipe
 from trainer.resources import resource_folder
 from trainer.training.precision import Precision, choose_precision
 
@@ -109,3 +111,14 @@ def _without_auto(config: dict[str, Any]) -> dict[str, Any]:
         for key, value in config.items()
         if value != "auto"
     }
+
+
+def check_compiling(recipe: Recipe, settings: DeepSpeedSettings, device: torch.device) -> None:
+    if not recipe.running.compile:
+        return
+    if settings.zero_stage == 3:
+        raise UserError(
+            f"running.compile does not go with the ZeRO 3 of {settings.source}, which fetches "
+            "weights within a pass. Switch it off, or take zero2."
+        )
+    require_compiler(device, "running.compile")

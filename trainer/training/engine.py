@@ -5,7 +5,6 @@ import logging
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from trainer.models.joint import JointModel
 from trainer.models.packing import to_device
 from trainer.recipes.schema import OptimizerSettings, RunningSettings
 from trainer.tasks.base import Batch, Task
-from trainer.tasks.compiling import Losses, compiled_losses
+from trainer.tasks.losses import Losses, compile_losses, task_losses
 from trainer.training.ds_config import DeepSpeedSettings
 from trainer.training.fragments import Runs, count_updates, read_fragments, write_fragments
 from trainer.training.kernels import tensor_cores
@@ -105,11 +104,9 @@ class Engine:
         self._whole = _decoder_of(model).to(world.device) if split else None
         if running.activation_checkpointing:
             recompute_blocks(model)
-        losses: Sequence[Losses] = [
-            partial(task.losses, model, whole=self._whole or model) for task in tasks
-        ]
+        losses = task_losses(model, self._whole or model, tasks)
         if running.compile:
-            losses = compiled_losses(model, tasks, world.device)
+            losses = compile_losses(losses, model, tasks, world.device)
         self._module = _AllTasks(model, tasks, losses).to(world.device).train()
         try:
             self._engine: Any = deepspeed.initialize(

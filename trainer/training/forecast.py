@@ -11,14 +11,14 @@ from torch import Tensor
 from data_shards.devices import choose_device
 from trainer.models.joint import JointModel
 from trainer.recipes.schema import Recipe
-from trainer.training.adaptation import check_features, fit_recipe, grown_tokenizer
+from trainer.training.adaptation import check_features, choose_tokenizer, fit_recipe
 from trainer.training.corpus import unpacking
-from trainer.training.ds_config import DeepSpeedSettings, load_settings
+from trainer.training.ds_config import DeepSpeedSettings, check_compiling, load_settings
 from trainer.training.embedded import scene_shards
 from trainer.training.inputs import Inputs
 from trainer.training.plan import StagePlan, architecture, plan_stages
 from trainer.training.recomputation import recompute_blocks
-from trainer.training.survey import Text, new_tokenizer, take_survey
+from trainer.training.survey import Text, take_survey
 
 log = logging.getLogger(__name__)
 
@@ -26,16 +26,16 @@ PROBED_SAMPLES = 4
 
 
 def forecast(recipe: Recipe, inputs: Inputs, config: str, ranks: int) -> dict[str, Any]:
-    settings = load_settings(config, choose_device(None))
+    device = choose_device(None)
+    settings = load_settings(config, device)
+    check_compiling(recipe, settings, device)
     inputs.check(recipe.running.report_split)
     first = inputs.first_model()
     recipe = fit_recipe(recipe, first)
     with TemporaryDirectory() as scratch:
         corpus = inputs.corpus(recipe, inputs.data or scene_shards(Path(scratch)))
         check_features(first, recipe, corpus.dataset)
-        tokenizer = (
-            grown_tokenizer(first, recipe, corpus) if first else new_tokenizer(recipe, corpus)
-        )
+        tokenizer = choose_tokenizer(first, recipe, corpus)
         text = Text(corpus, tokenizer, take_survey(corpus, tokenizer))
         text.survey.report(tokenizer)
         shape = architecture(recipe, text)

@@ -28,11 +28,11 @@ def tensor_cores(device: torch.device) -> Iterator[None]:
         yield
         return
     cuda = torch.backends.cuda
-    earlier = cuda.matmul.fp32_precision, cuda.cudnn_sdp_enabled()
-    cuda.matmul.fp32_precision = "tf32"
+    earlier = torch.get_float32_matmul_precision(), cuda.cudnn_sdp_enabled()
+    torch.set_float32_matmul_precision("high")  # The compiler refuses the newer switch.
     cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
-        cuda.matmul.fp32_precision = earlier[0]
+        torch.set_float32_matmul_precision(earlier[0])
         cuda.enable_cudnn_sdp(earlier[1])

@@ -61,7 +61,8 @@ def choose_precision(config: Mapping[str, Any], device: torch.device, source: st
     if forced:
         return Precision(forced[0], False, "the config asks for it")
     if "auto" not in switches.values():
-        return Precision("fp32", False, "the config turns on no mixed precision")
+        tf32 = " (a GPU that has TF32 multiplies in that)" if device.type == "cuda" else ""
+        return Precision("fp32", False, f"the config turns on no mixed precision{tf32}")
     fast, why = fast_types(device)
     for name in fast:
         if "auto" in (switches[name], switches["torch_autocast"]):

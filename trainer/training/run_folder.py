@@ -22,6 +22,11 @@ from trainer.recipes.documents import flatten
 from trainer.recipes.schema import Recipe
 
 
+def whole_checkpoints(folder: Path, prefix: str = "stage") -> list[Path]:
+    """Oldest first. One that is being written or deleted has a suffix."""
+    return sorted(folder.glob(f"{prefix}*[0-9]"))
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -48,7 +53,7 @@ class RunFolder:
         """Start a run, or check that this is the same one. `inputs` is from `Inputs.check`."""
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
-        if any(self.checkpoints.glob("stage*[0-9]")) or record.get("stages") or self.metric_lines():
+        if whole_checkpoints(self.checkpoints) or record.get("stages") or self.metric_lines():
             self._require_same_recipe(recipe)
             for flag, earlier in record["inputs"].items():
                 if [mark for _, mark in earlier] != [mark for _, mark in inputs[flag]]:

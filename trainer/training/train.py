@@ -10,8 +10,6 @@ from typing import Any
 import torch
 
 from data_shards.dataset import Dataset
-from data_shards.devices import require_compiler
-from data_shards.errors import UserError
 from data_shards.files import claim_folder
 from data_shards.storage import Place
 from data_shards.tokenizers import load_tokenizer, save_tokenizer
@@ -20,10 +18,10 @@ from trainer.inference.locations import RUN_RECORD, can_do
 from trainer.inference.model_folder import TrainedModel, load_model
 from trainer.recipes.documents import flatten
 from trainer.recipes.schema import Recipe
-from trainer.training.adaptation import check_features, fit_recipe, grown_tokenizer
+from trainer.training.adaptation import check_features, choose_tokenizer, fit_recipe
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.corpus import Corpus, unpacking
-from trainer.training.ds_config import DeepSpeedSettings, load_settings
+from trainer.training.ds_config import DeepSpeedSettings, check_compiling, load_settings
 from trainer.training.embedded import scene_shards
 from trainer.training.engine import prepare_deepspeed
 from trainer.training.export import export
@@ -35,7 +33,7 @@ from trainer.training.plan import StagePlan, plan_stages
 from trainer.training.run_folder import RunFolder
 from trainer.training.signals import SIGNALS, StoppedError, StopRequest
 from trainer.training.stages import run_stages
-from trainer.training.survey import Survey, Text, new_tokenizer, take_survey
+from trainer.training.survey import Survey, Text, take_survey
 from trainer.training.tracking import Tracker
 from trainer.training.validation import SAMPLES_SHOWN, caption_on_all_ranks
 from trainer.training.watchdog import Watchdog, watching
@@ -59,7 +57,7 @@ def train(
     with ExitStack() as held, watching(world) as watchdog:
         held.enter_context(repeatable_kernels(recipe.running.deterministic))
         settings = world.on_main(lambda: load_settings(config, world.device))
-        world.on_main(lambda: _check_compiling(recipe, settings, world.device))
+        world.on_main(lambda: check_compiling(recipe, settings, world.device))
         world.gather(lambda: prepare_deepspeed(settings))
         machine = _announce(settings, world)
         first = world.locally(inputs.first_model)
@@ -82,17 +80,6 @@ def train(
         report = _report(around)
         scores |= {f"final/{report['split']}/{k}": v for k, v in report["scores"].items()}
     return report
-
-
-def _check_compiling(recipe: Recipe, settings: DeepSpeedSettings, device: torch.device) -> None:
-    if not recipe.running.compile:
-        return
-    if settings.zero_stage == 3:
-        raise UserError(
-            f"running.compile does not go with the ZeRO 3 of {settings.source}, which fetches "
-            "weights within a pass. Switch it off, or take zero2."
-        )
-    require_compiler(device, "running.compile")
 
 
 def _announce(settings: DeepSpeedSettings, world: World) -> dict[str, Any]:
@@ -125,9 +112,7 @@ def _prepare_text(
 ) -> Text:
     def settle() -> Survey:
         if not run.record()["survey"]:
-            tokenizer = (
-                grown_tokenizer(first, recipe, corpus) if first else new_tokenizer(recipe, corpus)
-            )
+            tokenizer = choose_tokenizer(first, recipe, corpus)
             save_tokenizer(tokenizer, run.tokenizer)
             run.note(survey=asdict(take_survey(corpus, tokenizer)))
         return Survey(**run.record()["survey"])

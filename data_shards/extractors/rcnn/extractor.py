@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from data_shards.errors import UserError
-from data_shards.extractors.base import Identity
+from data_shards.extractors.base import DAMAGED_RECORD, Identity
 from data_shards.extractors.detector import Candidates, Detector
 from data_shards.extractors.hub import lasting_name
 from data_shards.extractors.rcnn import INSTALL, checkpoint, library_folder
@@ -76,7 +76,7 @@ class RcnnExtractor(Detector):
         library_folder()
         name, sha256, settings = identity["name"], identity.get("weights"), identity.get("config")
         if not isinstance(sha256, str) or not isinstance(settings, dict):
-            raise UserError("The model's record of its extractor is damaged. Copy the model again.")
+            raise UserError(DAMAGED_RECORD)
         source = weights or checkpoint.read_copy(sha256)
         if source is None:
             raise UserError(

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from data_shards.readers import read_captions
 from data_shards.splits import complete_splits
-from trainer.studies.bench.footprint import Figures, Measured, growth, in_new_process
+from trainer.studies.bench.footprint import growth, in_new_process
+from trainer.studies.bench.results import Figures, Measured
 
 COCO_IMAGES, COCO_CAPTIONS = 123_287, 616_767
 

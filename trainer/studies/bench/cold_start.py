@@ -3,6 +3,7 @@
 import io
 import time
 from contextlib import redirect_stdout
+from importlib import metadata
 from pathlib import Path
 
 
@@ -16,10 +17,9 @@ def caption_once(model: Path, backbone: Path, photo: Path) -> dict[str, float]:
     logging.disable_progress_bar()
     SiglipVisionModel.from_pretrained(backbone)
     loaded = time.perf_counter()
-    from trainer.commands import main
-
+    (command,) = metadata.entry_points(group="console_scripts", name="paracap")
     with redirect_stdout(io.StringIO()):
-        status = main(["caption", str(model), str(photo)])
+        status = command.load()(["caption", str(model), str(photo)])
     assert status == 0
     return {
         "import_seconds": imported - start,

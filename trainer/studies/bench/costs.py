@@ -20,9 +20,11 @@ from data_shards.allocator import keep_freed_memory
 from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
 from trainer.models.packing import to_device
-from trainer.studies.bench.footprint import Figures, Measured, peak_gb, spawned
+from trainer.studies.bench.footprint import peak_gb, spawned
+from trainer.studies.bench.results import Figures, Measured
 from trainer.studies.bench.steps import bare_step, engine_step, plain_step, usual_task
 from trainer.studies.bench.workloads import random_data
+from trainer.training.kernels import tensor_cores
 from trainer.training.run_folder import RunFolder
 from trainer.training.tracking import Tracker
 from trainer.training.world import World, join_world
@@ -51,6 +53,7 @@ def matrix_product(name: str, shape: Architecture, images: int, world: World) ->
     square = torch.randn(side, side, device=world.device)
     rows = round(useful / (2 * side**2))
 
+    @tensor_cores(world.device)
     def products() -> None:
         for start in range(0, rows, side):
             square[: rows - start] @ square

@@ -15,7 +15,7 @@ from data_shards.extractors.grid import GridExtractor
 from data_shards.files import write_json
 from data_shards.records import CaptionedImage, CaptionSet
 from data_shards.writer import ShardOptions, write_shards
-from trainer.studies.bench.footprint import Measured
+from trainer.studies.bench.results import Measured
 from trainer.training.world import World
 
 # The default extractor's shape. Its weights are seeded here, so that nothing is downloaded.

@@ -12,7 +12,8 @@ import numpy as np
 
 from data_shards.records import CaptionedImage, CaptionSet
 from data_shards.writer import ShardOptions, write_feature_shards
-from trainer.studies.bench.footprint import Figures, Measured, growth, in_new_process
+from trainer.studies.bench.footprint import growth, in_new_process
+from trainer.studies.bench.results import Figures, Measured
 
 REGIONS, FEATURE_SIZE = 36, 2048
 

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from trainer.studies.bench.results import Figures
+
 T = TypeVar("T")
-Figures = dict[str, Any]
-Measured = tuple[Callable[[], object], Callable[[], object], Figures]
 
 
 def peak_gb(device: Any = None) -> float:

@@ -1,11 +1,13 @@
 """What follows a training: beam search, scoring, and captioning a photo."""
 
+import os
 import shutil
 import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from inspect import getfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,12 +29,12 @@ from trainer.models.packing import to_device
 from trainer.recipes import load_recipe
 from trainer.studies.bench.cold_start import caption_once
 from trainer.studies.bench.extraction import save_backbone, save_photos
-from trainer.studies.bench.footprint import Figures, Measured, spawned
+from trainer.studies.bench.footprint import spawned
+from trainer.studies.bench.results import Figures, Measured, Work
 from trainer.studies.bench.steps import plain_model
 from trainer.studies.bench.workloads import (
     BASE,
     LONGEST,
-    Work,
     never_ending,
     random_data,
     stacked_features,
@@ -59,7 +61,8 @@ def scoring(images: int, world: World) -> Iterator[Measured]:
     samples, _ = random_data(replace(BASE, feature_size=1), images + 1, regions=1)
     texts = [[f"{text.strip().capitalize()}." for text in sample.captions] for sample in samples]
     candidates, references = [group[0] for group in texts[1:]], texts[:-1]
-    has_java = shutil.which("java") is not None
+    # pycocoevalcap's tokenizer writes into its own folder.
+    has_java = bool(shutil.which("java")) and os.access(Path(getfile(PTBTokenizer)).parent, os.W_OK)
 
     def ours() -> object:
         forget_words()

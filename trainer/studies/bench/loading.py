@@ -16,7 +16,7 @@ from data_shards.tokenizers.base import EOS, Normalizer
 from trainer.models.layers import Architecture
 from trainer.recipes.schema import LikelihoodSettings
 from trainer.studies.bench.baseline import padded
-from trainer.studies.bench.footprint import Measured
+from trainer.studies.bench.results import Measured
 from trainer.studies.bench.workloads import random_data, sharded
 from trainer.tasks import build_task
 from trainer.training.feed import Stream

@@ -11,8 +11,9 @@ from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
 from trainer.models.packing import to_device
 from trainer.recipes.schema import CaptionSettings, ConstraintSettings, SelfCriticalSettings
+from trainer.studies.bench.results import Work
 from trainer.studies.bench.steps import engine_step
-from trainer.studies.bench.workloads import Work, ending_like_coco, random_data
+from trainer.studies.bench.workloads import ending_like_coco, random_data
 from trainer.tasks.caption import CaptionTask
 from trainer.tasks.constraint import ConstrainedCaptionTask, encode_targets
 from trainer.tasks.self_critical import SelfCriticalTask

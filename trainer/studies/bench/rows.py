@@ -13,14 +13,13 @@ from trainer.studies.bench.caption_files import COCO_IMAGES, caption_growth, cap
 from trainer.studies.bench.costs import machinery, matrix_product, step_memory
 from trainer.studies.bench.extraction import SIGLIP_BASE, extraction
 from trainer.studies.bench.feature_files import tsv_conversion
-from trainer.studies.bench.footprint import Figures, Measured
 from trainer.studies.bench.inference import beam_search, cold_start, scoring
 from trainer.studies.bench.loading import loader
 from trainer.studies.bench.overheads import TWO_CORES, constraint, reward
+from trainer.studies.bench.results import Figures, Measured, Work
 from trainer.studies.bench.scaling import two_ranks
 from trainer.studies.bench.steps import training_step
-from trainer.studies.bench.workloads import ATT2IN, BASE, SMALL, UPDOWN, Work
-from trainer.training.kernels import tensor_cores
+from trainer.studies.bench.workloads import ATT2IN, BASE, SMALL, UPDOWN
 from trainer.training.world import World
 
 log = logging.getLogger(__name__)
@@ -83,7 +82,7 @@ def run_cases(cases: Mapping[str, Case], repeats: int, world: World) -> list[Fig
     machine = {"device": world.device.type, "threads": torch.get_num_threads()}
     for name, case in cases.items():
         log.info(f"Measuring {name}.")
-        with case(world) as work, tensor_cores(world.device):
+        with case(world) as work:
             if isinstance(work, dict):
                 times, figures = {}, work
             else:

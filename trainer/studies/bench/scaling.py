@@ -14,7 +14,7 @@ from data_shards.errors import UserError
 from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
 from trainer.recipes.schema import LikelihoodSettings
-from trainer.studies.bench.footprint import Measured
+from trainer.studies.bench.results import Measured
 from trainer.studies.bench.steps import engine_step
 from trainer.studies.bench.workloads import random_data
 from trainer.studies.ranks import running_ranks
@@ -36,7 +36,10 @@ def _serve(
             for _ in range(steps):
                 step()
             sent = (psutil.Process().io_counters().write_chars - before) // steps
-            pipes[world.rank].send({"parameters": parameters, "bytes_sent_a_step": sent})
+            figures = {"device": world.device.type, "threads": 1, "parameters": parameters}
+            if world.device.type == "cpu":  # NCCL's bytes pass no system call.
+                figures["bytes_sent_a_step"] = sent
+            pipes[world.rank].send(figures)
 
 
 @contextmanager

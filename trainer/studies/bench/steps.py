@@ -21,10 +21,10 @@ from trainer.recipes.schema import (
 )
 from trainer.studies.bench.baseline import PlainModel, PlainTransformer, padded
 from trainer.studies.bench.baseline_lstm import PlainLstm
+from trainer.studies.bench.results import Work
 from trainer.studies.bench.workloads import (
     CAPTIONS,
     LONGEST,
-    Work,
     ending_like_coco,
     random_data,
     sharded,
@@ -35,6 +35,7 @@ from trainer.tasks.base import Material, Task
 from trainer.training.ds_config import load_settings
 from trainer.training.engine import Engine, prepare_deepspeed
 from trainer.training.feed import Feed, Stream
+from trainer.training.kernels import tensor_cores
 from trainer.training.precision import Precision
 from trainer.training.world import World
 
@@ -81,7 +82,8 @@ def bare_step(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Calla
     optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
 
     def step() -> None:
-        loss().backward()
+        with tensor_cores(next(model.parameters()).device):
+            loss().backward()
         optimizer.step()
         optimizer.zero_grad()
 

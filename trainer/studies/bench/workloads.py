@@ -1,7 +1,7 @@
 """The benchmark's shapes and data: the same random batch for Paracap and for the baseline."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +25,6 @@ BASE = Architecture(9488, 2048, 512, 8, 2048, 6, 6, "relu", 0.1)  # Wen et al.
 SMALL = Architecture(9488, 2048, 256, 4, 2048, 3, 3, "gelu", 0.1)  # Masumura et al.
 ATT2IN = replace(BASE, encoder_layers=2, decoder="att2in")
 UPDOWN = replace(ATT2IN, decoder="updown", lstm_size=1000)
-
-Work = tuple[Callable[[], object], Callable[[], object]]  # Ours, and the baseline's.
 
 
 def zipf_shares(words: int) -> NDArray[np.float64]:

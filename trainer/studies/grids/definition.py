@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 from data_shards.errors import UserError, suggest
 from data_shards.files import check_version, fingerprint
 from data_shards.readers.text import read_text
-from trainer.recipes import load_recipe, section_of, shipped_recipes
+from trainer.recipes import explain_value, load_recipe, section_of, shipped_recipes
 from trainer.recipes.documents import line_of, parse
 from trainer.recipes.schema import Recipe, Section
 
@@ -136,9 +136,4 @@ def _explain(fault: Any) -> str:
     if fault["type"] == "extra_forbidden":
         section: Any = section_of(StudyFile.model_fields[first].annotation) if rest else StudyFile
         return f"unknown key '{location[-1]}'. {suggest(str(location[-1]), section.model_fields)}"
-    key = ".".join(map(str, location))
-    if fault["type"] == "missing":
-        return f"'{key}' is missing. Add it."
-    if fault["type"] == "string_pattern_mismatch":
-        return f"'{key}' is {fault['input']!r}. Use letters, digits, + and -."
-    return f"'{key}' is {fault['input']!r}. {fault['msg'].replace('Input should', 'It must')}."
+    return explain_value(fault, ".".join(map(str, location)), "letters, digits, + and -")

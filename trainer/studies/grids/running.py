@@ -14,7 +14,7 @@ from data_shards.extractors.base import describe
 from data_shards.files import PARTIAL, write_text
 from data_shards.phrases import Entities
 from data_shards.storage import Place
-from trainer.inference.aligner import Aligner
+from trainer.inference.aligner import Aligner, require_boxes
 from trainer.inference.evaluation import Captioned, score_captioned, write_results
 from trainer.inference.locations import RUN_RECORD, can_do, stage_folder
 from trainer.inference.model_folder import load_model
@@ -64,6 +64,7 @@ class Runner:
             raise UserError(f"The test split of {dataset.name} has no captions to score against.")
         if self.entities:
             Entities(self.entities)
+            require_boxes(dataset.extractor, dataset.name)
         return True
 
     def _inherit(self, trial: Trial, group: Sequence[Trial]) -> None:
