@@ -1,5 +1,6 @@
 """Taking the stages in turn, each from the best weights of the one before."""
 
+import gc
 import logging
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,8 @@ from trainer.training.plan import StagePlan, architecture
 from trainer.training.survey import Text
 
 log = logging.getLogger(__name__)
+
+WORTH_COLLECTING = 1_000_000  # Parameters. A collection takes half a second.
 
 
 def run_stages(
@@ -38,6 +41,9 @@ def run_stages(
         log.info(f"Stage {name}: {mix}{frozen}, {plan.steps:,} steps{transfer}.")
         finished[name] = StageLoop(plan, model, sum(finished.values()), around).run()
         around.world.on_main(lambda: around.run.note(stages=finished))
+        # The engine's state hangs in cycles, and would lie beside the next engine's.
+        if sum(weight.numel() for weight in model.network.parameters()) > WORTH_COLLECTING:
+            gc.collect()
 
 
 def _fresh_model(plan: StagePlan, text: Text, around: Surroundings) -> TrainedModel:

@@ -1,5 +1,6 @@
 """Timing Paracap and the baseline in turns, so that both meet the same machine."""
 
+import gc
 import logging
 import statistics
 import time
@@ -81,6 +82,7 @@ def run_cases(cases: Mapping[str, Case], repeats: int, world: World) -> list[Fig
     rows = []
     machine = {"device": world.device.type, "threads": torch.get_num_threads()}
     for name, case in cases.items():
+        gc.collect()  # The row before has left its engine.
         log.info(f"Measuring {name}.")
         with case(world) as work:
             if isinstance(work, dict):
