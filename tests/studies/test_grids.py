@@ -11,7 +11,7 @@ from PIL import Image
 
 from data_shards.errors import UserError
 from data_shards.files import file_sha256
-from tests.support import TINY_RECIPE, make_scene_shards
+from tests.support import ROOT, TINY_RECIPE, make_scene_shards
 from tests.training.mishaps import StopAfter
 from trainer.commands import study as command
 from trainer.studies.grids.definition import load_study, shipped_studies
@@ -142,3 +142,14 @@ def test_every_cell_of_a_shipped_study_trains_something_else(name):
     assert len(load_study(name).groups()) < len(trials) or name.startswith("reconstruction")
     other_size = name.removesuffix("-small") if name.endswith("-small") else f"{name}-small"
     assert [trial.name for trial in load_study(other_size).trials] == [t.name for t in trials]
+
+
+def test_a_study_can_set_the_seeds_of_all_its_cells(study_file):
+    study_file.write_text(f"seeds: [7]{STUDY}")
+    assert [trial.recipe.seed for trial in load_study(str(study_file)).trials] == [7] * 4
+
+
+@pytest.mark.parametrize("scores", sorted(ROOT.glob("docs/scores/*")), ids=lambda path: path.name)
+def test_the_published_tables_are_those_of_the_kept_scores(scores, tmp_path, paracap):
+    assert paracap("study", scores.name, "--scores", scores, "--out", tmp_path).status == 0
+    assert (tmp_path / "table.md").read_text() in (ROOT / "docs/results.md").read_text()

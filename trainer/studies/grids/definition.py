@@ -42,6 +42,7 @@ class StudyFile(Section):
     setups: Annotated[list[Setup], Field(min_length=1)]
     cells: list[Cell] = Field(default=[])
     cells_of: str | None = None
+    seeds: Annotated[list[int], Field(min_length=1)] | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ def load_study(name: str, settings: Sequence[str] = ()) -> Study:
     """`settings` are those of --set, and come last."""
     path, study = _read(name, Path())
     cells = (_read(study.cells_of, path.parent)[1].cells if study.cells_of else []) + study.cells
+    if study.seeds:
+        cells = [cell.model_copy(update={"seeds": study.seeds}) for cell in cells]
     names, setups = [cell.name for cell in cells], {setup.name: setup for setup in study.setups}
     if not cells:
         raise UserError(f"{path} has no cells. Add some, such as cells: [{{name: plain}}]")
