@@ -204,6 +204,7 @@ def test_without_ranges_a_tar_is_fetched_once_or_refused(server, monkeypatch, ca
     shutil.rmtree(cache)
     monkeypatch.setenv("PARACAP_CACHE_GB", "0.0004")
     epoch(server.url)
+    caplog.clear()  # Each reader warns once.
     assert tar_requests(server, server.url) > 0
     assert caplog.text.count("does not serve byte ranges") == 1
     monkeypatch.setenv("PARACAP_CACHE_GB", "0.0001")

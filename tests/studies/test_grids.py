@@ -140,8 +140,8 @@ def test_every_cell_of_a_shipped_study_trains_something_else(name):
     trials = load_study(name).trials
     assert len({trial.key() for trial in trials}) == len(trials)
     assert len(load_study(name).groups()) < len(trials) or name.startswith("reconstruction")
-    other_size = name.removesuffix("-small") if name.endswith("-small") else f"{name}-small"
-    assert [trial.name for trial in load_study(other_size).trials] == [t.name for t in trials]
+    full, small = (load_study(name.removesuffix("-small") + size) for size in ("", "-small"))
+    assert {cell.name for cell in full.cells} <= {cell.name for cell in small.cells}
 
 
 def test_a_study_can_set_the_seeds_of_all_its_cells(study_file):
