@@ -69,7 +69,8 @@ def check_photos_get_their_shards_regions(paracap, monkeypatch, model, samples, 
         patch.setattr(captioner, "from_regions", watched)
         assert len(paracap("caption", model, *samples, *flags, "--json").json) == 3
     for (regions,), sample in zip(seen, samples.values(), strict=True):
-        np.testing.assert_array_equal(regions.features, sample.regions.features)
+        # The last bit of a half float depends on the size of the batch, on some processors.
+        np.testing.assert_allclose(regions.features, sample.regions.features, 2**-10, 1e-6)
         np.testing.assert_array_equal(regions.boxes, sample.regions.boxes)
 
     (photo, sample), out = next(iter(samples.items())), model.parent / "words.png"
