@@ -1,6 +1,7 @@
 from dataclasses import replace
 from functools import partial
 
+from trainer.studies.bench import footprint
 from trainer.studies.bench.caption_files import FORMATS
 from trainer.studies.bench.extraction import SIGLIP_BASE
 from trainer.studies.bench.rows import CASES, run_cases
@@ -27,3 +28,8 @@ def test_every_row_runs_at_a_tiny_size(world):
     assert {rows["read-captions"][kind]["captions"] for kind in FORMATS} == {100}
     assert rows["read-captions-growth"]["ten_times"]["images"] == 200
     assert rows["convert-tsv"]["ten_times"]["images"] == 200
+
+
+def test_what_a_measuring_process_prints_stays_out_of_the_report(capfd):
+    footprint.spawned(partial(print, "a library's greeting", flush=True))
+    assert capfd.readouterr() == ("", "a library's greeting\n")

@@ -2,6 +2,7 @@
 
 import importlib
 import multiprocessing
+import os
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -27,7 +28,8 @@ def peak_gb(device: Any = None) -> float:
 
 
 def spawned(work: Callable[[], T]) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # What its libraries print goes to stderr, and so stays out of the report.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool:
         return pool.submit(work).result()
 
 
