@@ -9,7 +9,8 @@ train: install
 	deepspeed trainer/main.py --deepspeed_config ds_configs/zero2.json $(ARGS)
 
 test: install
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile \
+		--no-loadscope-reorder $(ARGS)
 
 test-detectron2: $(DETECTRON2)/.installed
 	$(DETECTRON2)/bin/pytest tests/rcnn $(ARGS)

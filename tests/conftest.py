@@ -17,6 +17,14 @@ settings.load_profile("quick")
 for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
     del os.environ[name]
 
+SLOWEST = ("launched", "default_training", "faults", "constrained_run", "gpu_path", "bench")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that both workers end together."""
+    places = {f"test_{name}.py": place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(item.path.name, len(SLOWEST)))
+
 
 @pytest.fixture(scope="session")
 def reference_data():

@@ -84,7 +84,8 @@ def test_it_says_what_it_does_and_its_next_steps_work(home, paracap, monkeypatch
     monkeypatch.chdir(home)
     caption, evaluate = re.findall(r"^  paracap ((?:caption|evaluate) .*)", printed, re.MULTILINE)
     assert THING.search(paracap(*shlex.split(caption)).out)
-    assert paracap(*shlex.split(evaluate), "--no-meteor").out.strip() in printed
+    scores, _ = paracap(*shlex.split(evaluate), "--no-meteor").out.split("novel")
+    assert "CIDEr" in scores and scores in printed
 
 
 def test_mlflow_has_one_run_with_everything(home):
@@ -120,6 +121,8 @@ def test_evaluate_writes_results_that_score_reads(run, paracap, tmp_path):
         "CIDEr",
         "length",
         "bad_endings",
+        "vocabulary",
+        "novel",
     ]
     results = json.loads(out.read_text())
     assert {row["image_id"] for row in results} == set(range(3200, 3400))
