@@ -46,6 +46,7 @@ def photos(small_data):
     return sorted((small_data.parent / "pictures/val").iterdir())
 
 
+@pytest.mark.browser
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_the_report_sorts_and_keeps_text_as_text_in_a_browser(run, small_data, tmp_path, paracap):
     samples = list(Dataset(small_data).split("val").texts())
