@@ -3,8 +3,13 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_USUAL_MMAP_MAX = 65536
+
+_tuned: ctypes.CDLL | None = None
 
 
 def keep_freed_memory() -> None:
@@ -12,8 +17,23 @@ def keep_freed_memory() -> None:
 
     The price is that the process stays at its peak size. The user's own settings win.
     """
+    global _tuned
     chosen = {"MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_"} & os.environ.keys()
     if platform.libc_ver()[0] == "glibc" and not chosen:
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        _tuned = ctypes.CDLL(None)
+        _tuned.mallopt(_M_MMAP_MAX, 0)
+        _tuned.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+@contextmanager
+def returning_freed_memory() -> Iterator[None]:
+    """For work that is done once, whose large blocks would stay as holes that nothing fills."""
+    if _tuned is None:
+        yield
+        return
+    _tuned.malloc_trim(0)
+    _tuned.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+    try:
+        yield
+    finally:
+        _tuned.mallopt(_M_MMAP_MAX, 0)

@@ -15,6 +15,7 @@ from deepspeed.utils import safe_get_full_fp32_param
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from data_shards.allocator import returning_freed_memory
 from data_shards.errors import SharedError, UserError
 from trainer.models.joint import JointModel
 from trainer.models.packing import to_device
@@ -84,12 +85,18 @@ def _decoder_of(model: JointModel) -> JointModel:
     return copy.deepcopy(model, left_out)
 
 
-class Engine:
-    """It takes `model` over: under ZeRO 3, read the weights through `copy_weights_to` alone."""
+def _twin_of(model: JointModel) -> JointModel:
+    """A copy whose weights lie in the same memory, until DeepSpeed moves them."""
+    return copy.deepcopy(model, {id(w): nn.Parameter(w.data) for w in model.parameters()})
 
+
+class Engine:
+    """It trains a copy of `plain`, whose weights are current only after `update_plain`."""
+
+    @returning_freed_memory()
     def __init__(
         self,
-        model: JointModel,
+        plain: JointModel,
         tasks: Sequence[Task],
         optimizer: OptimizerSettings,
         settings: DeepSpeedSettings,
@@ -97,7 +104,7 @@ class Engine:
         world: World,
         running: RunningSettings,
     ) -> None:
-        self._world = world
+        self._plain, self._world, model = plain, world, _twin_of(plain)
         self.terms = [term for task in tasks for term in task.terms]
         # Ranks generate for different numbers of steps, which split weights do not allow.
         split = settings.zero_stage == 3 and any(task.generates for task in tasks)
@@ -122,6 +129,14 @@ class Engine:
         shorten_gloo_transfers(self._engine.optimizer, world.size)
         if self._whole is not None:
             self._whole.to(next(self._module.parameters()).dtype)
+        if settings.zero_stage < 3:
+            self._share_weights()
+
+    def _share_weights(self) -> None:
+        """Where they are on the host and in fp32, the plain model needs no memory of its own."""
+        for name, parameter in self._module.named_parameters():
+            if parameter.is_cpu and parameter.dtype == torch.float32:
+                self._plain.get_parameter(name).data = parameter.data
 
     def step(
         self,
@@ -137,7 +152,7 @@ class Engine:
         for group in self._engine.optimizer.param_groups:
             group["lr"] = learning_rate
         if self._whole is not None:
-            self.copy_weights_to(self._whole, "decoder")
+            self._copy_weights_to(self._whole, "decoder")
         # DeepSpeed averages over ranks and passes; the counts have done that already.
         undo = self._world.size * len(passes)
         factors = {term: undo * weight / (counts[term] or 1) for term, weight in weights.items()}
@@ -168,9 +183,12 @@ class Engine:
         lowered = loss_scale(engine).get("cur_scale") != scale
         return finite and (engine.was_step_applied() or lowered)
 
+    def update_plain(self) -> None:
+        """Its weights are whole and in fp32, on every rank. All ranks must call it."""
+        self._copy_weights_to(self._plain, "")
+
     @torch.no_grad()
-    def copy_weights_to(self, plain: JointModel, part: str = "") -> None:
-        """Whole and in fp32, on every rank. All ranks must call it."""
+    def _copy_weights_to(self, plain: JointModel, part: str) -> None:
         for name, parameter in self._module.named_parameters():
             if name.startswith(part):
                 whole = safe_get_full_fp32_param(parameter)

@@ -72,7 +72,9 @@ def read_fragments(
         for fragment in fragments:
             kinds = {"weight": fragment.master}
             if updates:
-                kinds |= _moments(optimizer, fragment.master, updates)
+                state = state_of(optimizer, fragment.master)
+                state["step"].fill_(updates)
+                kinds |= {key: state[key] for key in MOMENTS}
             missing = fragment.length
             for path, runs in files.items():
                 start, stop = runs.get(fragment.name, (0, 0))
@@ -91,11 +93,11 @@ def read_fragments(
                 )
 
 
-def _moments(optimizer: torch.optim.Optimizer, master: Tensor, updates: int) -> dict[str, Tensor]:
-    """An optimizer makes its state in its first step, which a resumed one has not yet taken."""
-    state = optimizer.state[master]
+def state_of(optimizer: torch.optim.Optimizer, master: Tensor) -> dict[str, Tensor]:
+    """An optimizer would make it only within its first step."""
+    state: dict[str, Tensor] = optimizer.state[master]
     if not state:
         state |= {key: torch.zeros_like(master) for key in MOMENTS}
-    device = master.device if optimizer.defaults.get("fused") else "cpu"
-    state["step"] = torch.tensor(float(updates), device=device)
-    return {key: state[key] for key in MOMENTS}
+        device = master.device if optimizer.defaults.get("fused") else "cpu"
+        state["step"] = torch.zeros((), device=device)
+    return state

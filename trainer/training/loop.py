@@ -1,6 +1,5 @@
 """The one training loop. It runs a stage, and knows no task by name."""
 
-import copy
 import logging
 import time
 from contextlib import closing
@@ -77,7 +76,7 @@ class StageLoop:
         largest = max(stream.batch for stream in plan.streams)
         self._passes = around.deepspeed.micro_batches(largest, self._world.size)
         self._engine = Engine(
-            copy.deepcopy(model.network),
+            model.network,
             [stream.task for stream in plan.streams],
             plan.stage.optimizer,
             around.deepspeed,
@@ -192,7 +191,7 @@ class StageLoop:
 
     def _validate(self) -> dict[str, float]:
         stage, run = self._plan.stage, self._around.run
-        self._engine.copy_weights_to(self._model.network)
+        self._engine.update_plain()
         self._model.network.to(self._world.device)
         scores, samples = validate(self._model, self._plan, self._passes, self._world)
         monitor = stage.validation.monitor

@@ -10,6 +10,8 @@ import torch.distributed as dist
 from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
 from deepspeed.runtime.zero import stage_1_and_2
 
+from trainer.training.fragments import MOMENTS, state_of
+
 
 def disable_shared_memory_op() -> None:
     """It takes a compiler and 90 s to build, and leaves its memory behind; gloo does its job."""
@@ -53,13 +55,35 @@ def skip_needless_copies(optimizer: Any, ranks: int) -> None:
         optimizer.contiguous_gradients = False
         optimizer.buffered_reduce_fallback = lambda *arguments, **options: None
         if masters[0].device.type == "cpu":
-            optimizer.flatten = partial(_flatten_into, max(masters, key=len).detach().clone())
+            _update_in_pieces(optimizer)
 
 
-def _flatten_into(buffer: torch.Tensor, gradients: list[torch.Tensor]) -> torch.Tensor:
-    """A new block of this size in every step would find no hole in the heap, and grow it."""
-    pieces = [gradient.reshape(-1) for gradient in gradients]
-    return torch.cat(pieces, out=buffer[: sum(map(len, pieces))])
+def _update_in_pieces(optimizer: Any) -> None:
+    """ZeRO would join all gradients in a copy. They stay apart, and it gets one that is hollow."""
+    inner, unscale = optimizer.optimizer, optimizer.unscale_and_clip_grads
+    gradients: list[torch.Tensor] = []
+
+    def flatten(pieces: list[torch.Tensor]) -> torch.Tensor:
+        gradients[:] = (piece.reshape(-1) for piece in pieces)
+        return pieces[0].new_zeros(()).expand(sum(map(len, gradients)))
+
+    def update(number: int) -> None:
+        groups, sizes = inner.param_groups, list(map(len, gradients))
+        (master,) = groups[number]["params"]
+        state, runs = state_of(inner, master), list(master.detach().split(sizes))
+        moments = zip(*(state[key].split(sizes) for key in MOMENTS), strict=True)
+        for run, gradient, own in zip(runs, gradients, moments, strict=True):
+            run.grad = gradient
+            inner.state[run] = dict(zip(MOMENTS, own, strict=True), step=state["step"].clone())
+        inner.param_groups = [groups[number] | {"params": runs}]
+        inner.step()
+        inner.param_groups = groups
+        for run in runs:
+            state["step"] = inner.state.pop(run)["step"]
+        gradients.clear()
+
+    optimizer.flatten, optimizer._optimizer_step = flatten, update
+    optimizer.unscale_and_clip_grads = lambda hollow, norm: unscale([gradients], norm)
 
 
 def shorten_gloo_transfers(optimizer: Any, ranks: int) -> None:

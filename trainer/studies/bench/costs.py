@@ -1,11 +1,11 @@
 """Where a step's time and memory go."""
 
-import copy
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -106,22 +106,27 @@ def _tracked_run(figures: Figures) -> Iterator[RunFolder]:
             tracker.close("KILLED", {})
 
 
+def _take_steps(ours: bool, name: str, shape: Architecture, images: int, world: World) -> None:
+    samples, material = random_data(shape, images)
+    steps: AbstractContextManager[Callable[[], object]]
+    if ours:
+        keep_freed_memory()
+        steps = engine_step(JointModel(shape), usual_task(name, material), samples, world)
+    else:
+        steps = nullcontext(plain_step(name, shape, samples, material.tokenizer, world))
+    with steps as step:
+        for _ in range(MEMORY_STEPS):
+            step()
+
+
 def peak_of_steps(ours: bool, name: str, shape: Architecture, images: int) -> float:
-    """For a new process. A run also keeps a plain copy of the model, so that counts as ours."""
+    """For a new process. A tiny model goes first, for the libraries that load on first use."""
+    tiny = replace(shape, feature_size=1, width=shape.heads, feed_forward=1)
     with join_world() as world:
+        _take_steps(ours, name, tiny, 1, world)
         before = peak_gb(world.device)
-        samples, material = random_data(shape, images)
-        steps: AbstractContextManager[Callable[[], object]]
-        if ours:
-            keep_freed_memory()
-            plain, task = JointModel(shape), usual_task(name, material)
-            steps = engine_step(copy.deepcopy(plain), task, samples, world)
-        else:
-            steps = nullcontext(plain_step(name, shape, samples, material.tokenizer, world))
-        with steps as step:
-            for _ in range(MEMORY_STEPS):
-                step()
-            return peak_gb(world.device) - before
+        _take_steps(ours, name, shape, images, world)
+        return peak_gb(world.device) - before
 
 
 @contextmanager
@@ -129,4 +134,4 @@ def step_memory(name: str, shape: Architecture, images: int, world: World) -> It
     ours, baseline = (
         spawned(partial(peak_of_steps, side, name, shape, images)) for side in (True, False)
     )
-    yield {"peak_gb": ours, "baseline_peak_gb": baseline, "ratio": baseline / ours}
+    yield {"peak_gb": ours, "baseline_peak_gb": baseline, "ratio": ours and baseline / ours}
