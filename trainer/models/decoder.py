@@ -2,14 +2,18 @@
 
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from data_shards.tokenizers.base import EOS
 from trainer.models.dropout import Dropout
 from trainer.models.embeddings import TextEmbedding
 from trainer.models.layers import Architecture, CrossAttention, FeedForward, SelfAttention
 from trainer.models.packing import Layout, Targets, Vectors
 from trainer.models.softmax import Bans, Softmax
+
+_ROWS_IN_A_TILE = 16  # A CPU multiplies 32 rows faster than 31.
 
 
 class DecoderBlock(nn.Module):
@@ -76,18 +80,20 @@ class TransformerDecoder(nn.Module):
         self,
         tokens: Tensor,
         position: Tensor,
+        by_source: Layout,
         cache: Tensor,
         ancestry: Tensor | None,
         projected: list[Tensor],
         mask: Tensor | None,
     ) -> Tensor:
         """One step of a decoding. `cache` and `projected` have an entry for each block."""
-        x, sources = self.embedding(tokens, position), cache.shape[2]
-        by_source = Layout(sources, len(tokens) // sources)
+        x = self.embedding(by_source.pack(tokens.view(by_source.rows, -1)), position)
         for number, block in enumerate(cast(list[DecoderBlock], list(self.blocks))):
-            x = x + block.attention.step(block.attention_norm(x), cache[number], ancestry)
+            x = x + block.attention.step(
+                block.attention_norm(x), by_source, cache[number], ancestry
+            )
             x = block.read_source(x, by_source, projected[number], mask)
-        return self.softmax.log_probabilities(self.norm(x))
+        return by_source.pad(self.softmax.log_probabilities(self.norm(x))).flatten(0, 1)
 
 
 class TransformerState:
@@ -121,7 +127,18 @@ class TransformerState:
         branched = used + each > self._length
         ancestry = self._ancestry.view(self.sources, 1, each, -1) if branched else None
         cache = self._cache[..., : used + each, :]
-        return self._decoder.advance(tokens, position, cache, ancestry, self._projected, self._mask)
+        return self._decoder.advance(
+            tokens, position, self._going(tokens), cache, ancestry, self._projected, self._mask
+        )
+
+    def _going(self, tokens: Tensor) -> Layout:
+        """A CPU leaves out the rows that have ended. A GPU would lose more by waiting for them."""
+        if tokens.is_cpu:
+            going = tokens.numpy() != EOS
+            going[np.flatnonzero(~going)[: -going.sum() % _ROWS_IN_A_TILE]] = True
+            if not going.all():
+                return Layout.where(going.reshape(self.sources, -1))
+        return Layout(self.sources, len(tokens) // self.sources)
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
         self._ancestry = self._ancestry[rows]

@@ -9,7 +9,7 @@ from torch.nn.functional import gelu
 from trainer.models.dropout import Dropout, is_eager_on_cpu
 from trainer.models.packing import Layout, Vectors
 
-FEW_QUERIES = 4
+FEW_QUERIES = 32
 FEW_ROWS = 256
 
 
@@ -93,12 +93,12 @@ class SelfAttention(_Attention):
         mixed = self.attend(query, key, value, None if causal else layout.key_mask, causal)
         return self.out(layout.pack(mixed))
 
-    def step(self, x: Tensor, cache: Tensor, mask: Tensor | None) -> Tensor:
-        """`x` is [rows, width]. A source's rows fill its last slots in `cache`, which is
+    def step(self, x: Tensor, by_source: Layout, cache: Tensor, mask: Tensor | None) -> Tensor:
+        """`x` is [items, width]. A source's rows fill its last slots in `cache`, which is
         [2, sources, heads, slots, head width], and each reads the slots that `mask` gives it."""
-        projected = self.split_heads(self.qkv(x).unflatten(0, (cache.shape[1], -1)))
+        projected = self.split_heads(by_source.pad(self.qkv(x)))
         cache[:, :, :, -projected.shape[3] :] = projected[1:]
-        return self.out(self.attend(projected[0], cache[0], cache[1], mask).flatten(0, 1))
+        return self.out(by_source.pack(self.attend(projected[0], cache[0], cache[1], mask)))
 
 
 class CrossAttention(_Attention):

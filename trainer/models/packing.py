@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 T = TypeVar("T")
@@ -35,9 +36,13 @@ class Layout:
         rows, width = len(lengths), max(lengths)
         if min(lengths) == width:
             return cls(rows, width)
-        real = np.arange(width) < np.array(lengths)[:, None]
+        return cls.where(np.arange(width) < np.array(lengths)[:, None])
+
+    @classmethod
+    def where(cls, real: NDArray[np.bool_]) -> "Layout":
         # A padding cell repeats the item before it, which is cheaper than filling in zeros.
         items = np.maximum(real.cumsum() - 1, 0)
+        rows, width = real.shape
         return cls(rows, width, *map(torch.from_numpy, (real, items, np.flatnonzero(real))))
 
     def pad(self, packed: Tensor) -> Tensor:

@@ -16,7 +16,10 @@ class DecodingState(Protocol):
     device: torch.device
 
     def step(self, tokens: Tensor) -> Tensor:
-        """The last tokens, [rows], to the next one's log-probabilities, [rows, words]."""
+        """The last tokens, [rows], to the next one's log-probabilities, [rows, words].
+
+        A row that is given EOS has ended, and its values mean nothing. Some row must go on.
+        """
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
         """Go on from these rows, each within its own source. They may repeat. `sources` names
