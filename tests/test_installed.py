@@ -39,7 +39,7 @@ def test_an_installed_paracap_trains(way, small_data, tmp_path):
     )
     shutil.rmtree(source)
 
-    short = ["--set", "stages.0.max_steps=2", "--set", "stages.1.max_steps=2"]
+    short = [word for stage in range(3) for word in ("--set", f"stages.{stage}.max_steps=2")]
     ranks = ["--ranks", "2" if way == "wheel" else "1"]
     done = run_to_end(
         [str(home / "bin/paracap"), "train", "--data", str(small_data), *short, *ranks], tmp_path

@@ -1,4 +1,5 @@
 # The default with data: sized for some thousands of photos, the default extractor and two cores.
+# Label smoothing is off, since its stray words would fill the samples of the last stage.
 version: 1
 tokenizer: {kind: word, min_count: 3, lowercase: true, strip_punctuation: true}
 model:
@@ -12,7 +13,7 @@ decoding: {beam: 3, length_penalty: 1.0}
 stages:
   - name: paraphrase
     tasks:
-      paraphrase: {batch: 8}
+      paraphrase: {batch: 8, label_smoothing: 0.0}
     epochs: 1
     optimizer: {name: adamw, learning_rate: 1e-3, beta2: 0.98, weight_decay: 0.1}
     schedule: {name: cosine, warmup_steps: 75}
@@ -20,8 +21,16 @@ stages:
   - name: caption
     transfer: both
     tasks:
-      caption: {batch: 32}
+      caption: {batch: 32, label_smoothing: 0.0}
     epochs: 8
     optimizer: {name: adamw, learning_rate: 7e-4, beta2: 0.98, weight_decay: 0.1}
     schedule: {name: cosine, warmup_steps: 100}
     validation: {monitor: CIDEr, patience: 4, beam: 3}
+  - name: self_critical
+    transfer: both
+    tasks:
+      self_critical: {batch: 32, samples: 5, baseline: leave_one_out}
+    epochs: 6
+    optimizer: {name: adam, learning_rate: 1e-4, beta2: 0.98}
+    schedule: {name: cosine, warmup_steps: 20}
+    validation: {monitor: CIDEr, beam: 3}
