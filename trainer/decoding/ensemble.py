@@ -14,8 +14,8 @@ class EnsembleState:
         self._members = members
         self.sources, self.device = members[0].sources, members[0].device
 
-    def step(self, tokens: Tensor) -> Tensor:
-        log_p = torch.stack([member.step(tokens) for member in self._members])
+    def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
+        log_p = torch.stack([member.step(tokens, ended) for member in self._members])
         return log_p.logsumexp(0) - math.log(len(self._members))
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:

@@ -49,7 +49,7 @@ def _roll_out(
     tokens = torch.full((total,), BOS, device=device)
     for length in range(rules.max_length + 1):
         ended = tokens == EOS
-        log_p = rules.apply(state.step(tokens), length)
+        log_p = rules.apply(state.step(tokens, ended), length)
         tokens = choose(log_p).masked_fill(ended, EOS)
         written[rows, length] = tokens
         sums[rows] += log_p.gather(1, tokens[:, None])[:, 0].masked_fill(ended, 0)

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from data_shards.tokenizers.base import EOS
 from trainer.models.dropout import Dropout
 from trainer.models.embeddings import TextEmbedding
 from trainer.models.layers import Architecture, CrossAttention, FeedForward, SelfAttention
@@ -115,7 +114,7 @@ class TransformerState:
         self._ancestry = first.new_empty(self.sources, 0, dtype=torch.bool)  # [rows, slots]
         self._length, self._steps = 0, steps
 
-    def step(self, tokens: Tensor) -> Tensor:
+    def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
         each, used = len(tokens) // self.sources, self._ancestry.shape[1]
         if used + each > self._cache.shape[4]:
             self._move_cache(used + each * (self._steps - self._length), None)
@@ -128,17 +127,17 @@ class TransformerState:
         ancestry = self._ancestry.view(self.sources, 1, each, -1) if branched else None
         cache = self._cache[..., : used + each, :]
         return self._decoder.advance(
-            tokens, position, self._going(tokens), cache, ancestry, self._projected, self._mask
+            tokens, position, self._going(each, ended), cache, ancestry, self._projected, self._mask
         )
 
-    def _going(self, tokens: Tensor) -> Layout:
+    def _going(self, each: int, ended: Tensor | None) -> Layout:
         """A CPU leaves out the rows that have ended. A GPU would lose more by waiting for them."""
-        if tokens.is_cpu:
-            going = tokens.numpy() != EOS
+        if ended is not None and ended.is_cpu:
+            going = ~ended.numpy()
             going[np.flatnonzero(~going)[: -going.sum() % _ROWS_IN_A_TILE]] = True
             if not going.all():
-                return Layout.where(going.reshape(self.sources, -1))
-        return Layout(self.sources, len(tokens) // self.sources)
+                return Layout.where(going.reshape(self.sources, each))
+        return Layout(self.sources, each)
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
         self._ancestry = self._ancestry[rows]

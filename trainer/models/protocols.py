@@ -15,10 +15,10 @@ class DecodingState(Protocol):
     sources: int
     device: torch.device
 
-    def step(self, tokens: Tensor) -> Tensor:
+    def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
         """The last tokens, [rows], to the next one's log-probabilities, [rows, words].
 
-        A row that is given EOS has ended, and its values mean nothing. Some row must go on.
+        Rows where `ended` is True may get any values, now and later. Some row must go on.
         """
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:

@@ -203,7 +203,7 @@ class RecurrentState:
         self._decoder, self._source = decoder, decoder.cell.read(memory)
         self._state = decoder.cell.first_state(self._source.keys, self.sources)
 
-    def step(self, tokens: Tensor) -> Tensor:
+    def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
         word = self._decoder.cell.project(self._decoder.embedding(tokens))
         self._state, _ = self._decoder.cell.step(word, self._state, self._source)
         return self._decoder.softmax.log_probabilities(self._state[0])
