@@ -3,7 +3,7 @@ VENV := .venv
 DETECTRON2 := .venv-detectron2
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: train test test-browser test-slurm test-detectron2 lint install
+.PHONY: train test test-slurm test-detectron2 lint install
 
 train: install
 	deepspeed trainer/main.py --deepspeed_config ds_configs/zero2.json $(ARGS)
@@ -11,9 +11,6 @@ train: install
 test: install
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile \
 		--no-loadscope-reorder $(ARGS)
-
-test-browser: install
-	$(VENV)/bin/pytest -m browser tests/inference $(ARGS)
 
 test-detectron2: $(DETECTRON2)/.installed
 	$(DETECTRON2)/bin/pytest tests/rcnn $(ARGS)

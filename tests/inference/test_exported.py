@@ -30,6 +30,15 @@ from trainer.training.inputs import Inputs
 from trainer.training.train import train
 
 MARKUP = '</td><script>document.title="run"</script><img src="http://127.0.0.1:9/x"> & {{ 7*7 }}'
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +55,6 @@ def photos(small_data):
     return sorted((small_data.parent / "pictures/val").iterdir())
 
 
-@pytest.mark.browser
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_the_report_sorts_and_keeps_text_as_text_in_a_browser(run, small_data, tmp_path, paracap):
     samples = list(Dataset(small_data).split("val").texts())
@@ -57,9 +65,8 @@ def test_the_report_sorts_and_keeps_text_as_text_in_a_browser(run, small_data, t
     pictures = ["--images", small_data.parent / "pictures"]
     scores = paracap(*words, *pictures, "--beside", tmp_path / "other.json", "--json").json
 
-    quiet = ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         page, asked = browser.new_page(), []
         page.on("request", lambda request: asked.append(request.url))
         page.goto((tmp_path / "page.html").as_uri())
