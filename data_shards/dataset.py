@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 from itertools import accumulate, chain
 from pathlib import Path
 
-from data_shards.errors import UserError
+from data_shards.errors import UserError, suggest
 from data_shards.extractors.base import Identity
-from data_shards.manifest import MANIFEST, Manifest, Shard, read_manifest
+from data_shards.manifest import MANIFEST, Shard, read_manifest
 from data_shards.order import LANES, EpochOrder
 from data_shards.records import Sample
 from data_shards.shard_reader import ShardReader, check_size
@@ -18,28 +18,11 @@ from data_shards.storage import Place, open_storage
 OPEN_SHARDS = 4 * LANES
 
 
-def _read_listing(path: Path) -> Manifest:
-    """A manifest may come from anyone."""
-    try:
-        manifest = read_manifest(path.parent)
-        for shard in chain.from_iterable(manifest.splits.values()):
-            names, counts = (shard.file, shard.index), (shard.images, shard.captions, shard.bytes)
-            if not (
-                all(name.isprintable() and name.strip(".") for name in names)
-                and all(isinstance(count, int) and count >= 0 for count in counts)
-                and isinstance(shard.sha256, str)
-            ):
-                raise TypeError(ascii(shard))
-    except TypeError as error:
-        raise UserError(f"{path} is damaged ({error}). Copy it again.") from None
-    return manifest
-
-
 class Dataset:
     def __init__(self, place: Place) -> None:
         self.storage = open_storage(place)
         self.name = self.storage.name
-        self.manifest = self.storage.parse(MANIFEST, _read_listing)
+        self.manifest = self.storage.parse(MANIFEST, lambda path: read_manifest(path.parent))
         self.reader = lru_cache(OPEN_SHARDS)(partial(ShardReader, self.storage))
 
     @property
@@ -53,10 +36,12 @@ class Dataset:
         return self.manifest.extractor_of(self.name)
 
     def shards_of(self, split: str) -> list[Shard]:
-        try:
-            return self.manifest.shards_of(split, Path(self.name))
-        except UserError as error:
-            raise UserError(str(error).replace(str(Path(self.name)), self.name, 1)) from None
+        if split not in (splits := self.manifest.splits):
+            raise UserError(
+                f"{self.name} has no split '{split}'. {suggest(split, splits)} "
+                "`paracap shards --new-splits` makes train, val and test."
+            )
+        return splits[split]
 
     def check_files(self, splits: Iterable[str]) -> None:
         """Find a missing or cut-off tar now, not hours into a training."""

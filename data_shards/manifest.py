@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from data_shards.errors import UserError, suggest
+from data_shards.errors import UserError
 from data_shards.extractors.base import Identity
 from data_shards.files import fingerprint, read_versioned, write_json
 from data_shards.records import ImageId
@@ -25,6 +25,15 @@ class Shard:
     captions: int
     bytes: int
     sha256: str
+
+    def is_sound(self) -> bool:
+        """A manifest may come from anyone."""
+        names, counts = (self.file, self.index), (self.images, self.captions, self.bytes)
+        return (
+            all(isinstance(name, str) and name.isprintable() and name.strip(".") for name in names)
+            and all(isinstance(count, int) and count >= 0 for count in counts)
+            and isinstance(self.sha256, str)
+        )
 
 
 @dataclass
@@ -53,14 +62,6 @@ class Manifest:
             )
         return self.extractor
 
-    def shards_of(self, split: str, folder: Path) -> list[Shard]:
-        if split not in self.splits:
-            raise UserError(
-                f"{folder} has no split '{split}'. {suggest(split, self.splits)} "
-                "`paracap shards --new-splits` makes train, val and test."
-            )
-        return self.splits[split]
-
 
 def preview_path(folder: Path, image_id: ImageId) -> Path:
     return folder / "previews" / f"{fingerprint(image_id)}.jpg"
@@ -79,8 +80,10 @@ def read_manifest(folder: Path, *, unfinished: bool = False) -> Manifest:
         manifest = Manifest(**document, splits=splits)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error}). Copy it again.") from None
-    for shards in splits.values():
-        for name in (name for shard in shards for name in (shard.file, shard.index)):
+    for shard in (shard for shards in splits.values() for shard in shards):
+        if not shard.is_sound():
+            raise UserError(f"{path} is damaged ({shard!a}). Copy it again.")
+        for name in (shard.file, shard.index):
             if Path(name).name != name:
                 raise UserError(f"{path} names '{name}', outside its folder. Copy it again.")
     if not manifest.complete and not unfinished:

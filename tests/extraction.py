@@ -13,8 +13,9 @@ from data_shards.manifest import read_manifest
 from data_shards.scenes import write_scenes
 from tests.support import SHAPE, TOKENIZER, random_model
 from trainer.inference import captioner
-from trainer.inference.model_folder import TrainedModel, save_model
+from trainer.inference.model_folder import save_model
 from trainer.inference.options import Decoding
+from trainer.inference.trained_model import TrainedModel
 
 
 def noise(width, height):

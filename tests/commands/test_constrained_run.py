@@ -123,7 +123,7 @@ def test_ensembles_of_other_decoders_and_extractors(run, data, photo, world, par
 
     # Two untrained members flatten the probabilities, but the trained one still decides.
     (alone,), (together,) = (
-        Captioner.load(models).candidates(photo)[0] for models in (run, [run, updown, att2in])
+        Captioner.load(models).candidates(photo) for models in (run, [run, updown, att2in])
     )
     assert together.log_probability < alone.log_probability - 1
     assert paracap("caption", run, updown, att2in, photo, "--json").json == [

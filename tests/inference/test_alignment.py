@@ -13,8 +13,8 @@ from tests.reference import encode_one, plain_copy, recurrent_steps
 from tests.support import DECODERS, SHAPE, TOKENIZER, random_model, random_samples
 from trainer.inference.aligner import Aligner
 from trainer.inference.masks import gaussian_mask
-from trainer.inference.model_folder import TrainedModel
 from trainer.inference.pointing import Pointing
+from trainer.inference.trained_model import TrainedModel
 
 REGIONS = random_samples()[2].regions
 FEATURES = torch.tensor(REGIONS.features).float()

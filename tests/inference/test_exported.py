@@ -25,6 +25,7 @@ from data_shards.tokenizers import load_tokenizer
 from data_shards.tokenizers.base import UNK
 from paracap import Captioner, UserError
 from tests.support import ROOT, clean_environment, free_port, kill_family, program, tiny_recipe
+from trainer.inference.locations import read_config
 from trainer.recipes import load_recipe
 from trainer.training.inputs import Inputs
 from trainer.training.train import train
@@ -82,7 +83,7 @@ def test_the_report_sorts_and_keeps_text_as_text_in_a_browser(run, small_data, t
         assert sum(map(float, column(3))) / 5 == pytest.approx(scores["CIDEr"], abs=0.005)
         rows = set(zip(*map(column, range(1, 8)), strict=True))
         for descending in (False, True):
-            page.get_by_role("button", name="difference").click()
+            page.get_by_role("button", name="first minus second").click()
             gaps = list(map(float, column(6)))
             assert gaps == sorted(gaps, reverse=descending) and len(set(gaps)) == 5
         assert set(zip(*map(column, range(1, 8)), strict=True)) == rows
@@ -198,6 +199,8 @@ def test_fine_tuning_keeps_the_old_words_and_learns_new_ones(
     assert UNK in load_tokenizer(run / "model").encode("behold")
     assert adapt("untaught", 1e-30, "stages.0.max_steps=1") == Captioner.load(run).caption(photos)
     assert all(text.startswith("behold ") for text in adapt("taught", 0.03, "stages.0.epochs=15"))
+    old, new = (read_config(path / "model")["decoding"] for path in (run, tmp_path / "taught"))
+    assert new["max_length"] == old["max_length"] + 1
 
 
 def test_another_extractor_gets_a_fresh_embedding_and_keeps_the_rest(

@@ -117,6 +117,8 @@ def test_a_bad_recipe_is_refused_with_the_line_and_the_fix(tmp_path, more, messa
         ("scenes", "model.dropuot=0.2", "^--set model.dropuot=0.2: .*Did you mean 'dropout'"),
         ("scenes", "stages.captions.epochs=1", "Did you mean 'caption'"),
         ("scenes", "epochs=1", "Did you mean 'stages.paraphrase.epochs'"),
+        ("scenes", "stages.1.validation.beam=251", "less than or equal to 250"),
+        ("scenes", "decoding.max_length=10001", "less than or equal to 10000"),
         ("scenes", "seed", "write KEY=VALUE"),
         ("scenes", "model.width.x=1", "has no keys"),
         ("flicker8k", "seed=1", "Did you mean 'flickr8k'"),

@@ -110,10 +110,15 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     assert not (tmp_path / "moved/runs").exists()
     assert "comes from other settings" in paracap(*moved, "--set", "model.width=32").err
     assert "from other data" in paracap(*moved, "--data", other, "--data", f"small={other}").err
-    assert json.loads((out / "scores/both.0.json").read_text())["steps"] == {
-        "text": 3,
-        "pictures": 7,
-    }
+    assert "SPICE is missing from none.0, none.1" in paracap(*moved, *words[4:], "--spice").err
+    kept = json.loads((out / "scores/both.0.json").read_text())
+    assert kept["steps"] == {"text": 3, "pictures": 7}
+    kept["test"]["METEOR"], kept["extractor"]["weights"] = 0.2, "other"
+    (out / "scores/both.0.json").write_text(json.dumps(kept))
+    assert "METEOR is missing from none.0, none.1, both.1" in paracap(*moved).err
+    assert "they differ in: weights" in paracap(*moved, *words[4:]).err
+    (out / "study.json").write_text('{"format": "paracap-study", "version": 2}')
+    assert "Upgrade Paracap" in paracap(*tables).err
 
 
 @pytest.mark.parametrize(
@@ -126,6 +131,7 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
         ("name: both", "name: none", "comes twice"),
         ("name: both", "name: ../both", "Use letters, digits"),
         ("transfer=none", "transfr=none", "cell none: .*transfer"),
+        ("model.dropout=0.1", "seed=3", "Give --seeds"),
         ("setups:", "version: 2\nsetups:", "Upgrade Paracap"),
     ],
 )
@@ -147,6 +153,7 @@ def test_every_cell_of_a_shipped_study_trains_something_else(name):
 def test_a_study_can_set_the_seeds_of_all_its_cells(study_file):
     study_file.write_text(f"seeds: [7]{STUDY}")
     assert [trial.recipe.seed for trial in load_study(str(study_file)).trials] == [7] * 4
+    assert [trial.recipe.seed for trial in load_study(str(study_file), [], [8]).trials] == [8] * 4
 
 
 @pytest.mark.parametrize("scores", sorted(ROOT.glob("docs/scores/*")), ids=lambda path: path.name)

@@ -125,6 +125,8 @@ def test_each_loss_is_switched_by_itself():
     task = make_task(None, alpha=0.5, distance=False, partial_order_from_epoch=2)
     assert task.factors(1.99) == {"caption": 1, "distance": 0, "partial_order": 0}
     assert task.factors(2) == {"caption": 1, "distance": 0, "partial_order": 0.5}
+    task.settings = task.settings.model_copy(update={"from_epoch": 3})
+    assert task.factors(2) == {"caption": 0, "distance": 0, "partial_order": 0}
 
 
 def test_subsets_are_uniform_and_hold_distinct_real_words():

@@ -9,7 +9,15 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.decoding.test_search import IMAGES, lively_model
-from tests.support import DECODERS, SHAPE, gradients, material, random_model, random_samples
+from tests.support import (
+    DECODERS,
+    SHAPE,
+    gradients,
+    material,
+    random_model,
+    random_samples,
+    tiny_recipe,
+)
 from trainer.decoding.sources import pack_regions
 from trainer.inference.generation import search
 from trainer.inference.options import Decoding
@@ -23,6 +31,8 @@ from trainer.recipes.schema import (
 )
 from trainer.tasks import build_task
 from trainer.tasks.losses import compile_losses, task_losses
+from trainer.training.inputs import Inputs
+from trainer.training.train import train
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 SHALLOW = replace(SHAPE, encoder_layers=1, decoder_layers=1)
@@ -117,6 +127,17 @@ def test_an_epoch_compiles_to_a_few_whole_graphs_with_the_same_gradients(
             rtol=1e-4,
         )
     assert 0 < graphs.frame_count <= most
+
+
+def test_a_compiled_self_critical_step_runs_through_the_engine(
+    graphs, small_data, world, tmp_path
+):
+    stages = """stages=[{name: reward, max_steps: 1, tasks: {self_critical: {batch: 3}},
+        validation: {images: 2, monitor: CIDEr}}]"""
+    shallow = ["model.encoder_layers=1", "model.decoder_layers=1", "decoding.max_length=3"]
+    recipe = tiny_recipe(stages, *shallow, "model.dropout=0.1", "running.compile=true")
+    train(recipe, Inputs(small_data), tmp_path / "run", "zero2", world)
+    assert graphs.frame_count >= 3  # The encoder, a step of sampling, and the scoring pass.
 
 
 def test_compiled_decoding_writes_the_same(graphs):

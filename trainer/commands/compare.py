@@ -9,7 +9,7 @@ from data_shards.errors import UserError
 from data_shards.references import references_for
 from data_shards.storage import parse_place
 from trainer.commands.common import Report, add_by_character, add_device
-from trainer.inference.candidates import captions_of
+from trainer.inference.compared import captions_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,8 +44,8 @@ def run(arguments: argparse.Namespace) -> Report:
     found = paired_bootstrap(before, after, partial(scores_from_means, images=len(images)))
     lines = [f"{'':<9}{'baseline':>9}{'other':>9}{'gain':>9}  95% interval"]
     for name, d in found.items():
-        interval = f"{d.low:+.4f} to {d.high:+.4f}"
-        lines.append(f"{name:<9}{d.first:>9.4f}{d.second:>9.4f}{d.difference:>+9.4f}  {interval}")
+        interval = f"{d.low:+z.4f} to {d.high:+z.4f}"
+        lines.append(f"{name:<9}{d.first:>9.4f}{d.second:>9.4f}{d.difference:>+z9.4f}  {interval}")
     return Report(
         {name: asdict(difference) for name, difference in found.items()}, "\n".join(lines)
     )

@@ -22,7 +22,7 @@ from trainer.commands.common import (
     scores_report,
     scoring_options,
 )
-from trainer.inference.candidates import captions_of
+from trainer.inference.compared import captions_of
 from trainer.inference.hub_models import is_hub_name
 from trainer.inference.locations import data_of_run, find_model, read_config
 

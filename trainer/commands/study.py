@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data_shards.errors import UserError
-from data_shards.files import require_own_folder, write_json
+from data_shards.files import read_versioned, require_own_folder, write_json
 from data_shards.storage import Place, parse_place
 from trainer.commands.common import (
     Report,
@@ -22,6 +22,7 @@ from trainer.training.launch import was_launched
 from trainer.training.signals import WARNING, StopRequest
 
 MARKER = "study.json"
+FORMAT, VERSION = "paracap-study", 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="DIR", type=Path, required=True, help="for the runs and the tables")
     add("--scores", metavar="DIR", type=Path, help="each trial's scores (default: scores in --out)")
     add("--entities", metavar="DIR", type=Path, help="Flickr30k Entities, for pointing accuracy")
+    add("--seeds", metavar="N", type=int, nargs="+", help="for all cells, in place of their own")
     add_set(parser)
     add_part(parser, "train the I-th of N parts of the study")
     add_deepspeed_config(parser)
@@ -47,15 +49,17 @@ def run(arguments: argparse.Namespace) -> Report | None:
     from trainer.studies.grids.definition import load_study
     from trainer.studies.grids.scores import ScoreFolder
 
-    study, out = load_study(arguments.study, arguments.set), arguments.out
+    study, out = load_study(arguments.study, arguments.set, arguments.seeds), arguments.out
     scores = ScoreFolder(arguments.scores or out / "scores")
     data = _named_data(arguments.data, [trial.data for trial in study.trials])
     if not data and not scores.path.is_dir():
         raise UserError(f"There are no scores in {scores.path}. Give --data to train the study.")
     require_own_folder(out, MARKER, "scores")
+    if (out / MARKER).exists():
+        read_versioned(out / MARKER, FORMAT, VERSION, "Give --out a new folder.")
     writer = f".{arguments.part.number}"
     if is_main := not was_launched() or os.environ["RANK"] == "0":
-        write_json(out / MARKER, {"format": "paracap-study", "version": 1}, writer=writer)
+        write_json(out / MARKER, {"format": FORMAT, "version": VERSION}, writer=writer)
     if data:
         _train(study, scores, data, arguments)
     if not is_main:
@@ -64,7 +68,8 @@ def run(arguments: argparse.Namespace) -> Report | None:
     from trainer.studies.grids.tables import FILES, write_tables
     from trainer.training.tracking import log_study
 
-    rows = summarise(study, scores)
+    asked = {"METEOR": arguments.meteor, "SPICE": arguments.spice, "pointing": arguments.entities}
+    rows = summarise(study, scores, [name for name in asked if data and asked[name]])
     table = write_tables(rows, out, writer)
     if data:
         log_study(out, [out / name for name in FILES])

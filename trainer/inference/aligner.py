@@ -14,7 +14,8 @@ from data_shards.records import Regions
 from data_shards.tokenizers.base import BOS, EOS
 from trainer.decoding.sources import pack_regions
 from trainer.inference.locations import STAGE_MODELS, find_model, read_config
-from trainer.inference.model_folder import TrainedModel, load_model
+from trainer.inference.model_folder import load_model
+from trainer.inference.trained_model import TrainedModel
 from trainer.models.alignment import align
 from trainer.models.joint import JointModel
 from trainer.models.packing import Targets, to_device

@@ -14,7 +14,8 @@ from data_shards.files import fingerprint
 from data_shards.pictures import open_picture, to_rgb
 from data_shards.records import Regions
 from trainer.inference.generation import Candidate, batched, from_regions
-from trainer.inference.model_folder import TrainedModel, load_captioners
+from trainer.inference.model_folder import load_captioners
+from trainer.inference.trained_model import TrainedModel
 
 AnyPath = str | os.PathLike[str]
 Photo = AnyPath | Image.Image
@@ -54,11 +55,25 @@ class Captioner:
 
     def caption(self, photos: Photo | Iterable[Photo], **options: Any) -> str | list[str]:
         """A caption for each photo, or one caption for one photo."""
-        captions = [found[0].text for found in self.candidates(photos, **options)]
+        captions = [found[0].text for found in self._candidates(photos, options)]
         return captions[0] if _is_one(photos) else captions
 
-    def candidates(self, photos: Photo | Iterable[Photo], **options: Any) -> list[list[Candidate]]:
-        """For each photo, its `n_best` captions with their log-probabilities."""
+    @overload
+    def candidates(self, photos: Photo, **options: Any) -> list[Candidate]: ...
+
+    @overload
+    def candidates(self, photos: Iterable[Photo], **options: Any) -> list[list[Candidate]]: ...
+
+    def candidates(
+        self, photos: Photo | Iterable[Photo], **options: Any
+    ) -> list[Candidate] | list[list[Candidate]]:
+        """As `caption`, but each photo has its `n_best` captions with their log-probabilities."""
+        found = self._candidates(photos, options)
+        return found[0] if _is_one(photos) else found
+
+    def _candidates(
+        self, photos: Photo | Iterable[Photo], options: dict[str, Any]
+    ) -> list[list[Candidate]]:
         decoding = self._models[0].decoding.changed(**options)
         several: Any = [photos] if _is_one(photos) else photos
         return list(from_regions(self._models, self._regions(several), decoding))

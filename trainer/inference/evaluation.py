@@ -10,8 +10,8 @@ from data_shards.files import write_text
 from data_shards.progress import Progress
 from data_shards.records import ImageId
 from trainer.inference.generation import from_regions
-from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
+from trainer.inference.trained_model import TrainedModel
 from trainer.metrics.scoring import Scores, score_captions
 from trainer.metrics.style import novel_share, style_of
 

@@ -14,8 +14,8 @@ from trainer.decoding.ensemble import EnsembleState
 from trainer.decoding.rules import Hypothesis, Rules
 from trainer.decoding.sampling import greedy, sample
 from trainer.decoding.sources import pack_regions, pack_sentences
-from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
+from trainer.inference.trained_model import TrainedModel
 from trainer.models.joint import JointModel
 from trainer.models.packing import Sentences, Vectors, to_device
 from trainer.models.protocols import DecodingState

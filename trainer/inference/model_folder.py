@@ -1,22 +1,16 @@
 """An exported model: weights, settings, tokenizer and card, with no pickle."""
 
-import json
-import platform
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
-import yaml
 
 from data_shards.devices import choose_device
 from data_shards.errors import UserError
-from data_shards.extractors.base import Identity, describe
 from data_shards.files import write_bytes, write_json, write_text
 from data_shards.tokenizers import load_tokenizer, save_tokenizer
-from data_shards.tokenizers.base import Tokenizer
 from trainer.inference.locations import (
     CONFIG,
     FORMAT,
@@ -26,24 +20,11 @@ from trainer.inference.locations import (
     find_model,
     read_config,
 )
+from trainer.inference.model_cards import card, mlflow_description
 from trainer.inference.options import Decoding
+from trainer.inference.trained_model import TrainedModel
 from trainer.models.joint import TRANSFERS, JointModel
 from trainer.models.layers import Architecture
-
-
-@dataclass(frozen=True)
-class TrainedModel:
-    network: JointModel
-    tokenizer: Tokenizer
-    extractor: Identity
-    decoding: Decoding
-    tasks: tuple[str, ...]  # Those of the stage that made these weights.
-    constraint: dict[str, Any] | None  # The stage of its text encoder, and the scale.
-    training: dict[str, Any]  # For people: the stage, step and validation scores.
-
-    @property
-    def device(self) -> torch.device:
-        return self.network.encoder.norm.weight.device
 
 
 def save_model(
@@ -53,9 +34,9 @@ def save_model(
     weights = {k: v for k, v in model.network.state_dict().items() if k.split(".")[0] in parts}
     write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
     save_tokenizer(model.tokenizer, folder)
-    write_text(folder / "README.md", _card(model))
+    write_text(folder / "README.md", card(model))
     if can_do(model.tasks, "caption"):
-        write_text(folder / "MLmodel", _mlflow_description(model.decoding))
+        write_text(folder / "MLmodel", mlflow_description(model.decoding))
     decoding = model.decoding
     config = {
         "format": FORMAT,
@@ -121,47 +102,3 @@ def load_captioners(paths: Sequence[Path], device: str | None) -> list[TrainedMo
                 "Train its members on the same data, with the same tokenizer and data keys."
             )
     return models
-
-
-def _mlflow_description(decoding: Decoding) -> str:
-    """It names no environment, so mlflow runs the model in the one that has Paracap."""
-    types = {"beam": "long", "length_penalty": "double", "max_length": "long"}
-    params = [
-        {"name": name, "type": kind, "default": getattr(decoding, name), "shape": None}
-        for name, kind in types.items()
-    ]
-    flavor = {
-        "loader_module": "paracap.pyfunc",
-        "python_version": platform.python_version(),
-        "config": dict.fromkeys(("device", "extractor", "weights")),
-    }
-    outputs = [{"type": "string", "required": True}]
-    signature = {"inputs": None, "outputs": json.dumps(outputs), "params": json.dumps(params)}
-    return yaml.safe_dump({"flavors": {"python_function": flavor}, "signature": signature})
-
-
-def _card(model: TrainedModel) -> str:
-    shape = model.network.shape
-    captions = can_do(model.tasks, "caption")
-    command = "caption MODEL photo.jpg" if captions else 'paraphrase MODEL "a sentence"'
-    return f"""---
-library_name: paracap
-pipeline_tag: {"image-to-text" if captions else "text-generation"}
----
-# A Paracap model
-
-    paracap {command}
-
-- Last trained on: {", ".join(model.tasks)}.
-- Network: {shape.encoder_layers} encoder layers of width {shape.width}; decoder: {shape.decoder}.
-- Tokenizer: {model.tokenizer.kind}, {shape.vocabulary_size:,} tokens.
-- Features: `{describe(model.extractor)}`. That extractor's weights are not in this folder.
-
-It knows only the words and subjects of its training data, and shares that data's biases.
-
-## Training
-
-```json
-{json.dumps(model.training, indent=2)}
-```
-"""

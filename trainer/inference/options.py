@@ -4,11 +4,12 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from data_shards.errors import UserError, suggest
+from trainer.limits import MOST_BEAMS, MOST_LENGTH, MOST_LENGTH_PENALTY
 
 _RANGES = {
-    "beam": (1, 250),
-    "length_penalty": (0, 10),
-    "max_length": (1, 10_000),
+    "beam": (1, MOST_BEAMS),
+    "length_penalty": (0, MOST_LENGTH_PENALTY),
+    "max_length": (1, MOST_LENGTH),
     "n_best": (1, 10_000),
     "temperature": (0.001, 1000),
     "seed": (0, 2**63),

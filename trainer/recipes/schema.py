@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from trainer.limits import MOST_BEAMS, MOST_LENGTH, MOST_LENGTH_PENALTY
+
 VERSION = 1
 
 Count = Annotated[int, Field(gt=0)]
@@ -78,11 +80,15 @@ class DataSettings(Section):
 
 
 class DecodingSettings(Section):
-    beam: Count = Field(default=3, description="The exported model's beam width; 1 is greedy.")
-    length_penalty: NotNegative = Field(
-        default=1.0, description="Beams are ranked by log-probability / length to this power."
+    beam: Count = Field(
+        default=3, le=MOST_BEAMS, description="The exported model's beam width; 1 is greedy."
     )
-    max_length: Count | None = Field(
+    length_penalty: NotNegative = Field(
+        default=1.0,
+        le=MOST_LENGTH_PENALTY,
+        description="Beams are ranked by log-probability / length to this power.",
+    )
+    max_length: Annotated[int, Field(gt=0, le=MOST_LENGTH)] | None = Field(
         default=None,
         description="In tokens. By default, enough for 99.5% of the training sentences.",
     )
@@ -114,6 +120,9 @@ class LikelihoodSettings(TaskSettings):
 class TextSettings(LikelihoodSettings):
     source: Literal["both", "captions", "text"] = Field(
         default="both", description="The captions of `--data`, the corpora of `--text`, or both."
+    )
+    only_with_text: bool = Field(
+        default=False, description="Leave the task out unless `--text` is given."
     )
 
 
@@ -231,7 +240,9 @@ class ValidationSettings(Section):
     )
     every_steps: Count | None = Field(default=None, description="By default, after every epoch.")
     images: Count | None = Field(default=5000, description="Validate on at most this many.")
-    beam: Count = Field(default=1, description="Beam width of the validation captions.")
+    beam: Count = Field(
+        default=1, le=MOST_BEAMS, description="Beam width of the validation captions."
+    )
 
 
 class Stage(Section):

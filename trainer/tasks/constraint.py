@@ -53,7 +53,7 @@ class ConstrainedCaptionTask(CaptionTask):
 
     def factors(self, epoch: float) -> dict[str, float]:
         wanted, weight = self.constraint, self.settings.weight_at(epoch)
-        alpha = wanted.alpha * self.settings.weight
+        alpha = wanted.alpha * weight
         return {
             self.name: weight,
             "distance": alpha * (wanted.distance and epoch >= wanted.distance_from_epoch),

@@ -10,7 +10,7 @@ from data_shards.errors import UserError
 from data_shards.extractors.base import differences, require_same
 from data_shards.tokenizers.base import Tokenizer
 from data_shards.tokenizers.words import WordTokenizer
-from trainer.inference.model_folder import TrainedModel
+from trainer.inference.trained_model import TrainedModel
 from trainer.models.joint import JointModel
 from trainer.recipes.schema import Recipe
 from trainer.training.corpus import Corpus
@@ -30,6 +30,8 @@ def fit_recipe(recipe: Recipe, model: TrainedModel | None) -> Recipe:
         "tokenizer": {"kind": model.tokenizer.kind, **asdict(model.tokenizer.normalize)},
         "decoding": asdict(model.decoding),
     }
+    if _teaches(recipe):  # The new sentences may be longer.
+        del inherited["decoding"]["max_length"]
     sections = {}
     for name, values in inherited.items():
         section = getattr(recipe, name)
@@ -40,6 +42,10 @@ def fit_recipe(recipe: Recipe, model: TrainedModel | None) -> Recipe:
                 log.warning(f"{name}.{key} is {fixed[key]}, as in the model of --from.")
         sections[name] = section.model_copy(update=fixed)
     return recipe.model_copy(update=sections)
+
+
+def _teaches(recipe: Recipe) -> bool:
+    return any(list(stage.tasks.chosen()) != ["self_critical"] for stage in recipe.stages)
 
 
 def check_features(model: TrainedModel | None, recipe: Recipe, dataset: Dataset) -> None:
@@ -60,8 +66,7 @@ def choose_tokenizer(first: TrainedModel | None, recipe: Recipe, corpus: Corpus)
 
 def _grown_tokenizer(model: TrainedModel, recipe: Recipe, corpus: Corpus) -> Tokenizer:
     """Pieces spell any word already, and a reward alone cannot teach one."""
-    teaches = any(list(stage.tasks.chosen()) != ["self_critical"] for stage in recipe.stages)
-    if not (teaches and isinstance(model.tokenizer, WordTokenizer)):
+    if not (_teaches(recipe) and isinstance(model.tokenizer, WordTokenizer)):
         return model.tokenizer
     grown = model.tokenizer.extended(corpus.sentences(), recipe.tokenizer.min_count)
     log.info(f"The model's vocabulary gains {len(grown) - len(model.tokenizer):,} words.")

@@ -191,8 +191,10 @@ class Engine:
     def _copy_weights_to(self, plain: JointModel, part: str) -> None:
         for name, parameter in self._module.named_parameters():
             if name.startswith(part):
-                whole = safe_get_full_fp32_param(parameter)
-                plain.get_parameter(name).copy_(parameter if whole is None else whole)
+                target = plain.get_parameter(name)
+                if target.data_ptr() != parameter.data_ptr():  # Shared weights are current.
+                    whole = safe_get_full_fp32_param(parameter)
+                    target.copy_(parameter if whole is None else whole)
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint needs beside the fragments. It is the same on all ranks."""

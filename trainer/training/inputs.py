@@ -9,7 +9,8 @@ from data_shards.dataset import Dataset
 from data_shards.files import file_sha256
 from data_shards.storage import Place
 from trainer.inference.locations import WEIGHTS, find_model
-from trainer.inference.model_folder import TrainedModel, load_model
+from trainer.inference.model_folder import load_model
+from trainer.inference.trained_model import TrainedModel
 from trainer.recipes.schema import Recipe
 from trainer.training.corpus import Corpus
 

@@ -13,7 +13,8 @@ from data_shards.errors import UserError
 from data_shards.progress import Progress
 from data_shards.seeds import derive_seed
 from trainer.inference.locations import can_do
-from trainer.inference.model_folder import TrainedModel, save_model
+from trainer.inference.model_folder import save_model
+from trainer.inference.trained_model import TrainedModel
 from trainer.recipes.schema import Recipe
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.ds_config import DeepSpeedSettings

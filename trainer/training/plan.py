@@ -73,8 +73,8 @@ def plan_stages(
             _warn_of_waste(plans[-1])
     if not plans:
         raise UserError(
-            f"The recipe only paraphrases, and no training image of {text.corpus.dataset.name} "
-            "gives it two captions. Add a caption stage, or captions."
+            f"The recipe has only text tasks, and {text.corpus.dataset.name} gives them nothing "
+            "to learn. Add a caption stage, or --text, or a second caption for each image."
         )
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
     if text.corpus.extra and all(getattr(t, "source", "captions") == "captions" for t in tasks):
@@ -88,6 +88,9 @@ def plan_stages(
 def _streams(recipe: Recipe, stage: Stage, text: Text, material: Material) -> list[Stream]:
     streams = []
     for name, settings in stage.tasks.chosen().items():
+        if getattr(settings, "only_with_text", False) and not text.corpus.extra:
+            log.info(f"Stage {stage.name} leaves out its {name} task, since no --text is given.")
+            continue
         task = build_task(name, settings, material)
         split, source = text.corpus.training_split(settings), getattr(settings, "source", "")
         if not len(split) or (name == "paraphrase" and not text.survey.has_pairs(source)):

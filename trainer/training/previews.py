@@ -10,7 +10,7 @@ from data_shards.pictures import open_picture
 from trainer.inference.aligner import Aligner
 from trainer.inference.generation import from_regions
 from trainer.inference.masks import draw_words, save_picture
-from trainer.inference.model_folder import TrainedModel
+from trainer.inference.trained_model import TrainedModel
 from trainer.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from data_shards.seeds import derive_seed
-from trainer.inference.model_folder import TrainedModel, load_model
+from trainer.inference.model_folder import load_model
 from trainer.inference.options import Decoding
+from trainer.inference.trained_model import TrainedModel
 from trainer.models.joint import TRANSFERS, JointModel
 from trainer.training.adaptation import adapted
 from trainer.training.loop import StageLoop, Surroundings

@@ -15,7 +15,8 @@ from data_shards.storage import Place
 from data_shards.tokenizers import load_tokenizer, save_tokenizer
 from trainer.inference.evaluation import free_results_path, score_captioned, write_results
 from trainer.inference.locations import RUN_RECORD, can_do
-from trainer.inference.model_folder import TrainedModel, load_model
+from trainer.inference.model_folder import load_model
+from trainer.inference.trained_model import TrainedModel
 from trainer.recipes.documents import flatten
 from trainer.recipes.schema import Recipe
 from trainer.training.adaptation import check_features, choose_tokenizer, fit_recipe

@@ -12,8 +12,8 @@ from data_shards.errors import SharedError
 from data_shards.order import share
 from trainer.inference.evaluation import Captioned, caption_split, score_captioned
 from trainer.inference.generation import batched, from_sentences
-from trainer.inference.model_folder import TrainedModel
 from trainer.inference.options import Decoding
+from trainer.inference.trained_model import TrainedModel
 from trainer.metrics.scoring import score_captions
 from trainer.models.packing import to_device
 from trainer.recipes.schema import Stage

@@ -134,4 +134,5 @@ def step_memory(name: str, shape: Architecture, images: int, world: World) -> It
     ours, baseline = (
         spawned(partial(peak_of_steps, side, name, shape, images)) for side in (True, False)
     )
-    yield {"peak_gb": ours, "baseline_peak_gb": baseline, "ratio": ours and baseline / ours}
+    ratio = baseline / ours if ours else None  # A tiny shape may not raise the peak at all.
+    yield {"peak_gb": ours, "baseline_peak_gb": baseline, "ratio": ratio}

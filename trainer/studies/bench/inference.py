@@ -20,8 +20,9 @@ from data_shards.extractors import DEFAULT_GRID, DEFAULT_RESOLUTION
 from data_shards.extractors.grid import GridExtractor
 from trainer.decoding.sources import pack_regions
 from trainer.inference.generation import search
-from trainer.inference.model_folder import TrainedModel, save_model
+from trainer.inference.model_folder import save_model
 from trainer.inference.options import Decoding
+from trainer.inference.trained_model import TrainedModel
 from trainer.metrics.scoring import score_captions
 from trainer.metrics.tokenization import forget_words
 from trainer.models.layers import Architecture

@@ -82,12 +82,12 @@ def shipped_studies() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def load_study(name: str, settings: Sequence[str] = ()) -> Study:
-    """`settings` are those of --set, and come last."""
+def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None = None) -> Study:
+    """`settings` are those of --set, and come last, as do `seeds`."""
     path, study = _read(name, Path())
     cells = (_read(study.cells_of, path.parent)[1].cells if study.cells_of else []) + study.cells
-    if study.seeds:
-        cells = [cell.model_copy(update={"seeds": study.seeds}) for cell in cells]
+    if seeds := seeds or study.seeds:
+        cells = [cell.model_copy(update={"seeds": seeds}) for cell in cells]
     names, setups = [cell.name for cell in cells], {setup.name: setup for setup in study.setups}
     if not cells:
         raise UserError(f"{path} has no cells. Add some, such as cells: [{{name: plain}}]")
@@ -100,8 +100,11 @@ def load_study(name: str, settings: Sequence[str] = ()) -> Study:
         _require_known(cell.setup, list(setups), f"{place}: there is no setup")
         setup = setups[cell.setup] if cell.setup else study.setups[0]
         source = setup.recipe if setup.recipe in shipped_recipes() else path.parent / setup.recipe
+        changes = [*setup.set, *cell.set, *settings]
+        if any(change.partition("=")[0].strip() == "seed" for change in changes):
+            raise UserError(f"{place}: a study sets the seed itself. Give --seeds, or key seeds.")
         try:
-            recipe = load_recipe(str(source), [*setup.set, *cell.set, *settings])
+            recipe = load_recipe(str(source), [*changes, "running.report_split=val"])
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
         stages = [stage.name for stage in recipe.stages]

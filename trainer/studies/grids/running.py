@@ -4,13 +4,12 @@ import json
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
-from data_shards.extractors.base import describe
 from data_shards.files import PARTIAL, write_text
 from data_shards.phrases import Entities
 from data_shards.storage import Place
@@ -58,7 +57,7 @@ class Runner:
     def _waits(self, trial: Trial) -> bool:
         """It also finds faults of the inputs, before any trial has taken its time."""
         dataset = Dataset(self.data[trial.data])
-        if self.scores.read(trial, _mark(dataset)):
+        if self.scores.read(trial, dataset):
             return False
         if not any(shard.captions for shard in dataset.shards_of("test")):
             raise UserError(f"The test split of {dataset.name} has no captions to score against.")
@@ -102,21 +101,20 @@ class Runner:
 
     def _train(self, trial: Trial) -> None:
         run, world, data = self._folder(trial), self.world, self.data[trial.data]
-        train(trial.recipe, Inputs(data), run.path, self.config, world, self.stop, self.out)
+        report = train(
+            trial.recipe, Inputs(data), run.path, self.config, world, self.stop, self.out
+        )
         model = world.locally(lambda: load_model(run.model, world.device))
         dataset = world.locally(lambda: Dataset(data))
-        names = ("val", "test") if can_do(model.tasks, "caption") else ()
-        made = {
-            n: caption_on_all_ranks(model, dataset.split(n), model.decoding, world) for n in names
-        }
+        made = []
+        if can_do(model.tasks, "caption"):
+            made = caption_on_all_ranks(model, dataset.split("test"), model.decoding, world)
 
         def keep() -> None:
-            val = score_captioned(made["val"], by_character=True).values if made else {}
-            test, by_image = self._test(run, dataset, made["test"]) if made else ({}, [])
-            steps, val = run.record()["stages"], val or model.training["validation"]
-            self.scores.write(
-                trial, Outcome(trial.key(), _mark(dataset), steps, val, test, by_image)
-            )
+            test, by_image = self._test(run, dataset, made) if made else ({}, [])
+            origin = trial.key(), dataset.manifest.source, dataset.extractor
+            val = report["scores"] or model.training["validation"]
+            self.scores.write(trial, Outcome(*origin, run.record()["stages"], val, test, by_image))
 
         world.on_main(keep)
 
@@ -129,21 +127,24 @@ class Runner:
             log.warning(f"{name} is missing: {cause}")
         values = scores.values
         if self.entities:
-            aligner = Aligner.load(run.path, str(self.world.device))
-            found = measure_pointing(
-                aligner, dataset.split("test"), Entities(self.entities).phrases
-            )
-            if found.phrases:
-                values["pointing"] = found.best_region / found.phrases
-            else:
-                log.warning(f"Pointing is missing: {self.entities} annotates no test image.")
+            values |= self._pointing(run, dataset, self.entities)
         images = sorted(images, key=lambda image: str(image.id))
         by_image = image_statistics(
             [i.caption for i in images], [i.references for i in images], True
         )
         return values, by_image[:, -1].round(3).tolist()
 
-
-def _mark(dataset: Dataset) -> list[str]:
-    """Unlike the shards' checksums, it is the same on another machine."""
-    return [dataset.manifest.source, describe(dataset.extractor)]
+    def _pointing(self, run: RunFolder, dataset: Dataset, entities: Path) -> dict[str, float]:
+        """Every model has attention, so only that can be compared between all cells."""
+        aligner = Aligner.load(run.path, str(self.world.device))
+        aligners = {"pointing": replace(aligner, text_encoder=None)}
+        if aligner.text_encoder:
+            aligners["constraint_pointing"] = aligner
+        values = {}
+        for name, one in aligners.items():
+            found = measure_pointing(one, dataset.split("test"), Entities(entities).phrases)
+            if not found.phrases:
+                log.warning(f"Pointing is missing: {entities} annotates no test image.")
+                break
+            values[name] = found.best_region / found.phrases
+        return values

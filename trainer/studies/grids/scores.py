@@ -4,7 +4,9 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from data_shards.dataset import Dataset
 from data_shards.errors import UserError
+from data_shards.extractors.base import Identity, describe, differences
 from data_shards.files import read_versioned, write_text
 from trainer.studies.grids.definition import Trial
 
@@ -14,7 +16,8 @@ FORMAT, VERSION = "paracap-trial", 1
 @dataclass(frozen=True)
 class Outcome:
     recipe: str  # A fingerprint.
-    data: list[str]  # That of the captions, and the extractor in words.
+    captions: str  # Another. Unlike the shards' checksums, it is the same on every machine.
+    extractor: Identity
     steps: dict[str, int]
     val: dict[str, float]
     test: dict[str, float]
@@ -30,11 +33,14 @@ class ScoreFolder:
         rows = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
         write_text(self.path / f"{trial.name}.json", "{" + ",\n ".join(rows) + "}\n")
 
-    def read(self, trial: Trial, data: list[str] | None = None) -> Outcome | None:
+    def read(self, trial: Trial, dataset: Dataset | None = None) -> Outcome | None:
         path = self.path / f"{trial.name}.json"
         if not path.exists():
             return None
-        fix = "Delete it to train that cell again, or choose another folder."
+        fix = (
+            f"To train that cell again, delete it, and runs/{trial.name} in --out. "
+            "Or choose another folder."
+        )
         document = read_versioned(path, FORMAT, VERSION, fix)
         del document["format"], document["version"]
         try:
@@ -43,6 +49,11 @@ class ScoreFolder:
             raise UserError(f"{path} is damaged. {fix}") from None
         if outcome.recipe != trial.key():
             raise UserError(f"{path} comes from other settings. {fix}")
-        if data not in (None, outcome.data):
-            raise UserError(f"{path} comes from other data ({outcome.data[1]}). {fix}")
+        if dataset and outcome.captions != dataset.manifest.source:
+            raise UserError(f"{path} comes from other data than {dataset.name}. {fix}")
+        if dataset and (different := differences(outcome.extractor, dataset.extractor)):
+            raise UserError(
+                f"{path} comes from other features ({describe(outcome.extractor)}) than "
+                f"{dataset.name}; they differ in: {', '.join(different)}. {fix}"
+            )
         return outcome

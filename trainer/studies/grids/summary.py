@@ -1,7 +1,8 @@
 """From trials to a row for each cell: means and spreads over seeds, and gains with intervals."""
 
+import logging
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,11 @@ import numpy as np
 from trainer.metrics.bootstrap import Difference, paired_bootstrap
 from trainer.studies.grids.definition import Cell, Study
 from trainer.studies.grids.scores import Outcome, ScoreFolder
+
+log = logging.getLogger(__name__)
+
+# The scores that a trial may lack, with what each needs.
+_OPTIONAL = {"METEOR": "Java", "SPICE": "--spice", "pointing": "--entities"}
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,22 @@ class Row:
     gain: Difference | None  # In test CIDEr-D.
 
 
-def summarise(study: Study, folder: ScoreFolder) -> list[Row]:
+def summarise(study: Study, folder: ScoreFolder, wanted: Collection[str]) -> list[Row]:
+    """It warns of trials that lack a score which is `wanted`, or which others have."""
+    tested = {}
     outcomes: dict[str | None, dict[int, Outcome]] = {cell.name: {} for cell in study.cells}
     for trial in study.trials:
         if outcome := folder.read(trial):
             outcomes[trial.cell.name][trial.recipe.seed] = outcome
+            if outcome.test:
+                tested[trial.name] = outcome.test
+    for name, need in _OPTIONAL.items():
+        lacking = [trial for trial, scores in tested.items() if name not in scores]
+        if lacking and (name in wanted or len(lacking) < len(tested)):
+            log.warning(
+                f"{name} is missing from {', '.join(lacking)}. To add it, delete their files in "
+                f"{folder.path}, and run again with {need}. Runs that are kept are only scored."
+            )
     return [_row(cell, outcomes[cell.name], outcomes.get(cell.against, {})) for cell in study.cells]
 
 
@@ -51,7 +68,7 @@ def _row(cell: Cell, own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]
 def _gain(own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> Difference | None:
     """Each image's score is its mean over the seeds that both cells have finished."""
     sides = [[side[seed] for seed in own if seed in baseline] for side in (baseline, own)]
-    kinds = {(o.data[0], len(o.cider_by_image)) for side in sides for o in side}
+    kinds = {(o.captions, len(o.cider_by_image)) for side in sides for o in side}
     if len(kinds) != 1 or not sides[0][0].cider_by_image:
         return None  # Only the same images can be paired.
     before, after = (np.mean([o.cider_by_image for o in side], 0)[:, None] for side in sides)

@@ -21,6 +21,7 @@ _TITLES = {
     "CIDEr": "CIDEr-D",
     "SPICE": "SPICE",
     "pointing": "pointing",
+    "constraint_pointing": "constraint's pointing",
 }
 
 
@@ -51,8 +52,8 @@ def _grid(rows: Sequence[Row]) -> list[list[str]]:
     def gain(row: Row) -> str:
         if (found := row.gain) is None:
             return ""
-        values = [100 * value for value in (found.difference, found.low, found.high)]
-        return "{:+.1f} ({:+.1f} to {:+.1f}) over ".format(*values) + str(row.against)
+        mean, low, high = (f"{100 * v:+z.1f}" for v in (found.difference, found.low, found.high))
+        return f"{mean} ({low} to {high}) over {row.against}"
 
     columns = {"cell": [row.cell for row in rows], "seeds": list(map(seeds, rows))}
     for key, title in _TITLES.items():
