@@ -80,3 +80,24 @@ def paracap(capsys):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def onednn(monkeypatch):
+    """Every fp32 product goes the way of the large ones on an AMD processor with AVX-512."""
+    import torch
+
+    from data_shards import products
+
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(products, "ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr(products, "_LEAST_ROWS", 1)
+    monkeypatch.setattr(products, "_LEAST_MULTIPLICATIONS", 1)
+
+
+@pytest.fixture(params=["mkl", "onednn"])
+def either_library(request, monkeypatch):
+    monkeypatch.setattr("data_shards.products.ONEDNN_IS_FASTER", False)
+    if request.param == "onednn":
+        request.getfixturevalue("onednn")

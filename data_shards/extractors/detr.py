@@ -9,6 +9,7 @@ from torch import Tensor
 
 from data_shards.extractors import hub
 from data_shards.extractors.detector import Candidates, Detector
+from data_shards.products import freeze
 
 
 class DetrExtractor(Detector):
@@ -30,7 +31,8 @@ class DetrExtractor(Detector):
             "std": std,
             "feature_size": model.config.d_model,
         }
-        self._model = model.eval().requires_grad_(False).to(self._device)
+        self._model = model
+        freeze(model, self._device)
         self._mean, self._std = torch.tensor([mean, std], device=self._device)[:, :, None, None]
 
     def _detect(self, pixels: Tensor) -> Candidates:

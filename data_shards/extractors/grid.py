@@ -13,6 +13,7 @@ from data_shards.errors import UserError
 from data_shards.extractors.backbones import load_backbone
 from data_shards.extractors.base import EXTRACTION_BATCH, Identity, as_half
 from data_shards.extractors.hub import lasting_name, weights_hash
+from data_shards.products import freeze
 from data_shards.records import Regions
 
 _Prepared = tuple[NDArray[np.uint8], tuple[int, int]]
@@ -31,7 +32,7 @@ class GridExtractor:
             )
         weights = weights_hash(backbone.module)
         self._device = choose_device(device)
-        backbone.module.eval().requires_grad_(False).to(self._device)
+        freeze(backbone.module, self._device)
         self._grid = grid
         side = backbone.resolution
         channels, cells = backbone.channels, side // backbone.stride

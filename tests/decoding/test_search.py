@@ -75,6 +75,7 @@ def test_a_wide_beam_equals_exhaustive_search(decoder):
 
 @pytest.mark.parametrize(("width", "penalty"), [(2, 0.0), (3, 1.0), (5, 0.5)])
 @pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.usefixtures("either_library")
 def test_a_narrow_beam_in_a_batch_equals_a_slow_one_for_each_image(width, penalty, decoder):
     model = lively_model(replace(SHAPE, decoder=decoder))
     found = search([model], [pack_regions(IMAGES)], Decoding(width, penalty, 6, n_best=2))

@@ -34,6 +34,7 @@ def mean_loss(model, task, samples):
 @pytest.mark.parametrize("decoder", DECODERS)
 @pytest.mark.parametrize("average", ["token", "source"])
 @pytest.mark.parametrize(("smoothing", "activation"), [(0.0, "relu"), (0.1, "gelu")])
+@pytest.mark.usefixtures("either_library")
 def test_loss_and_gradients_equal_a_loop_over_the_pairs(
     name, decoder, average, smoothing, activation, monkeypatch
 ):

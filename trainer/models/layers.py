@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
+from data_shards.products import linear, suits_onednn
 from trainer.models.dropout import Dropout, is_eager_on_cpu
 from trainer.models.packing import Layout, Vectors
 
@@ -37,10 +38,11 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """`input` is [items, inputs]."""
-        if not torch.is_grad_enabled() and is_eager_on_cpu(input) and len(input) <= FEW_ROWS:
-            # A CPU's matrix product is faster with the large matrix on the left.
+        few = not torch.is_grad_enabled() and is_eager_on_cpu(input) and len(input) <= FEW_ROWS
+        if few and not suits_onednn(input, self.weight):
+            # MKL's product is faster with the large matrix on the left.
             return torch.addmm(self.bias[:, None], self.weight, input.T).T
-        return super().forward(input)
+        return linear(input, self.weight, self.bias)
 
 
 class _Attention(nn.Module):

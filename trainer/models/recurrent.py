@@ -6,8 +6,8 @@ from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
+from data_shards.products import linear
 from trainer.models.dropout import Dropout
 from trainer.models.layers import Architecture
 from trainer.models.packing import Targets, Vectors, to_device
@@ -125,12 +125,10 @@ class Att2inCell(_Cell):
     def step(self, word: Tensor, state: State, source: _Source) -> tuple[State, Tensor]:
         hidden, cell = state
         context, weights = self.attend(hidden, source)
-        sums = torch.addmm(word, hidden, self.hidden_weight.T)
+        sums = word + linear(hidden, self.hidden_weight)
         gates, candidates = sums.split([3 * self.size, 2 * self.size], 1)
         enter, keep, show = gates.sigmoid().chunk(3, 1)
-        candidate = torch.maximum(
-            *torch.addmm(candidates, context, self.context_weight.T).chunk(2, 1)
-        )
+        candidate = torch.maximum(*(candidates + linear(context, self.context_weight)).chunk(2, 1))
         cell = keep * cell + enter * candidate
         return (show * cell.tanh(), cell), weights
 
@@ -154,7 +152,7 @@ class UpDownCell(_Cell):
     def step(self, word: Tensor, state: State, source: _Source) -> tuple[State, Tensor]:
         second, second_cell, first, first_cell = state
         given = word.unflatten(0, (len(source.keys), -1)) + source.summary[:, None]
-        sums = torch.addmm(given.flatten(0, 1), torch.cat([second, first], 1), self.first_weight.T)
+        sums = given.flatten(0, 1) + linear(torch.cat([second, first], 1), self.first_weight)
         first, first_cell = _lstm(sums, first_cell)
         context, weights = self.attend(first, source)
         sums = linear(torch.cat([context, first, second], 1), self.second_weight, self.second_bias)

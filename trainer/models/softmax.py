@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from data_shards.products import linear, suits_onednn
+
 # Logits in one piece. A GPU is bound by launches, and wants fewer and larger pieces.
 _PIECE_ELEMENTS = {"cpu": 1 << 21}
 _ACCELERATOR_PIECE_ELEMENTS = 1 << 24
@@ -54,7 +56,7 @@ def _cross_entropy(
     for start in range(0, len(hidden), rows):
         items = slice(start, start + rows)
         states, wanted, shares = hidden[items], targets[items, None], token_weights[items, None]
-        logits = nn.functional.linear(states, weight, bias)
+        logits = linear(states, weight, bias)
         if banned_where is not None:
             for token in banned[:-1]:
                 logits[:, token] = -torch.inf
@@ -67,12 +69,12 @@ def _cross_entropy(
             continue
         error = log_p.exp_().sub_(smoothing / words) if smoothing else log_p.exp_()
         error = error.scatter_add_(1, wanted, torch.full_like(right, smoothing - 1)).to(logits)
-        hidden_gradient[items] = (error @ weight) * shares
+        hidden_gradient[items] = linear(error, weight.T) * shares
         bias_gradient += (shares.T.to(error) @ error)[0]
-        if error.dtype == torch.float32:
+        if error.dtype == torch.float32 and not suits_onednn(states, weight):
             weight_gradient.addmm_(error.T, states * shares)
         else:
-            weight_gradient += error.T @ (states * shares).to(error)
+            weight_gradient += linear(error.T, (states * shares).to(error).T)
     return total, hidden_gradient, weight_gradient, bias_gradient
 
 
@@ -119,4 +121,4 @@ class Softmax(nn.Linear):
 
     def log_probabilities(self, hidden: Tensor) -> Tensor:
         """[rows, width] to [rows, words]."""
-        return super().forward(hidden).log_softmax(1, dtype=torch.float32)
+        return linear(hidden, self.weight, self.bias).log_softmax(1, dtype=torch.float32)

@@ -17,6 +17,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from data_shards.allocator import keep_freed_memory
+from data_shards.products import linear
 from trainer.models.joint import JointModel
 from trainer.models.layers import Architecture
 from trainer.models.packing import to_device
@@ -37,13 +38,19 @@ def _output_layer_flops(hidden: torch.Size, weight: torch.Size, *rest: Any, **na
     return 3 * 2 * hidden[0] * weight.numel()
 
 
+def _onednn_flops(x: torch.Size, weight: torch.Size, *rest: Any, **named: Any) -> int:
+    return 2 * x.numel() * weight[0]
+
+
 @contextmanager
 def matrix_product(name: str, shape: Architecture, images: int, world: World) -> Iterator[Measured]:
     """The baseline does the step's useful operations as large square products, so the ratio is
     the step's share of their FLOP/s. Padding and attention do not count as useful."""
     samples, material = random_data(shape, images)
     task, model = usual_task(name, material), JointModel(shape)
-    formulas = {torch.ops.paracap.cross_entropy: _output_layer_flops}
+    formulas: dict[Any, Any] = {torch.ops.paracap.cross_entropy: _output_layer_flops}
+    if torch.backends.mkldnn.is_available():
+        formulas[torch.ops.mkldnn._linear_pointwise] = _onednn_flops
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         task.losses(model, task.prepare(samples, 0), model)[name].backward()
     model.zero_grad()
@@ -53,10 +60,11 @@ def matrix_product(name: str, shape: Architecture, images: int, world: World) ->
     square = torch.randn(side, side, device=world.device)
     rows = round(useful / (2 * side**2))
 
+    @torch.no_grad()
     @tensor_cores(world.device)
     def products() -> None:
         for start in range(0, rows, side):
-            square[: rows - start] @ square
+            linear(square[: rows - start], square)
 
     with engine_step(model, task, samples, world) as step:
         yield step, products, {"useful_gflop": useful / 1e9}
