@@ -4,11 +4,13 @@ import shutil
 import statistics
 from collections import Counter
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 from PIL import Image
 
+from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.files import file_sha256
 from tests.support import ROOT, TINY_RECIPE, make_scene_shards
@@ -119,6 +121,36 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     assert "they differ in: weights" in paracap(*moved, *words[4:]).err
     (out / "study.json").write_text('{"format": "paracap-study", "version": 2}')
     assert "Upgrade Paracap" in paracap(*tables).err
+
+
+def test_a_study_reports_the_pointing_of_the_pointing_command(
+    small_data, world, tmp_path, paracap, monkeypatch
+):
+    entities, out = tmp_path / "entities", tmp_path / "out"
+    for part in ("Sentences", "Annotations"):
+        (entities / part).mkdir(parents=True)
+    for sample in Dataset(small_data).split("test").texts():
+        name, words = Path(sample.file).stem, ("red", "blue", "green", "circle", "square", "a")
+        (entities / f"Sentences/{name}.txt").write_text("\n".join(f"[/EN#1 {w}]" for w in words))
+        (entities / f"Annotations/{name}.xml").write_text(
+            "<a><size><width>2</width><height>2</height></size><object><name>1</name><bndbox>"
+            "<xmin>0</xmin><ymin>0</ymin><xmax>1</xmax><ymax>2</ymax></bndbox></object></a>"
+        )
+    (tmp_path / "study.yaml").write_text(f"""
+seeds: [0]
+setups: [{{name: own, recipe: {ROOT}/tests/constrained.yaml, set: [stages.1.epochs=1]}}]
+cells: [{{name: with}}, {{name: without, set: [stages.1.tasks.caption.constraint=null]}}]
+""")
+    monkeypatch.setattr(previews, "DRAWN", 0)
+    monkeypatch.setattr("trainer.training.world.join_world", lambda: nullcontext(world))
+    given = ["--data", small_data, "--entities", entities, "--json"]
+    rows = paracap("study", tmp_path / "study.yaml", "--out", out, "--no-meteor", *given).json
+    constrained, plain = (row["scores"] for row in rows)
+    models = paracap("pointing", out / "runs/with.0", out / "runs/without.0", *given).json
+    assert constrained["constraint_pointing"]["mean"] == models[0]["best_region"]
+    assert constrained["pointing"] != constrained["constraint_pointing"]
+    assert plain["pointing"]["mean"] == models[1]["best_region"]
+    assert "constraint_pointing" not in plain
 
 
 @pytest.mark.parametrize(
