@@ -1,6 +1,7 @@
 """Matrix products in fp32, by the faster of torch's two CPU libraries.
 
-torch gives them to MKL, which leaves AMD's AVX-512 unused. oneDNN uses it, and is twice as fast.
+torch gives them to MKL, which leaves AMD's AVX-512 unused. oneDNN uses it: twice as fast on
+Zen 5, and about as fast on Zen 4.
 """
 
 from typing import Any
