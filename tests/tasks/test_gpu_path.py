@@ -129,9 +129,7 @@ def test_an_epoch_compiles_to_a_few_whole_graphs_with_the_same_gradients(
     assert 0 < graphs.frame_count <= most
 
 
-def test_a_compiled_self_critical_step_runs_through_the_engine(
-    graphs, small_data, world, tmp_path
-):
+def test_a_compiled_self_critical_step_runs_through_the_engine(graphs, small_data, world, tmp_path):
     stages = """stages=[{name: reward, max_steps: 1, tasks: {self_critical: {batch: 3}},
         validation: {images: 2, monitor: CIDEr}}]"""
     shallow = ["model.encoder_layers=1", "model.decoder_layers=1", "decoding.max_length=3"]
