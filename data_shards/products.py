@@ -14,7 +14,8 @@ _LEAST_ROWS, _LEAST_MULTIPLICATIONS = 8, 1 << 21
 
 
 def _onednn_is_faster() -> bool:
-    abilities = getattr(torch.cpu, "get_capabilities", dict)()  # detectron2's torch has none.
+    # detectron2's older torch cannot tell.
+    abilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     is_amd = abilities.get("sse4a") and abilities.get("avx512_f")  # Only AMD has SSE4a.
     return bool(is_amd and torch.backends.mkldnn.is_available())
 
