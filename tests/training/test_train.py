@@ -130,6 +130,21 @@ def test_one_caption_an_image_skips_paraphrasing_and_says_so(run, caplog):
     assert "within its warm-up of 99" in caplog.text
 
 
+def test_the_default_recipe_paraphrases_only_a_given_corpus(small_data, world, tmp_path, caplog):
+    def stages(name, *text):
+        short = [
+            f"stages.{n}.{k}" for n in range(3) for k in ("max_steps=1", "validation.images=2")
+        ]
+        recipe = load_recipe("flickr8k", ["model.width=8", "model.feed_forward=8", *short])
+        train(recipe, Inputs(small_data, text), tmp_path / name, "zero2", world)
+        return list(RunFolder(tmp_path / name).record()["stages"])
+
+    with caplog.at_level("INFO"):
+        assert stages("alone") == ["caption", "self_critical"]
+    assert "since no --text is given" in caplog.text
+    assert stages("with", small_data) == ["paraphrase", "caption", "self_critical"]
+
+
 @pytest.mark.parametrize("kind", ["unigram", "bpe"])
 def test_a_subword_model_needs_nothing_beside_its_folder(run, small_data, tmp_path, kind):
     folder = run(f"tokenizer.kind={kind}")

@@ -13,7 +13,8 @@ decoding: {beam: 3, length_penalty: 1.0}
 stages:
   - name: paraphrase
     tasks:
-      paraphrase: {batch: 8, label_smoothing: 0.0}
+      # The photos' own captions, as paraphrases, gained nothing on validation.
+      paraphrase: {batch: 8, label_smoothing: 0.0, source: text, only_with_text: true}
     epochs: 1
     optimizer: {name: adamw, learning_rate: 1e-3, beta2: 0.98, weight_decay: 0.1}
     schedule: {name: cosine, warmup_steps: 75}
@@ -30,7 +31,7 @@ stages:
     transfer: both
     tasks:
       self_critical: {batch: 32, samples: 5, baseline: leave_one_out}
-    epochs: 6
-    optimizer: {name: adam, learning_rate: 1e-4, beta2: 0.98}
+    epochs: 10
+    optimizer: {name: adam, learning_rate: 1.5e-4, beta2: 0.98}
     schedule: {name: cosine, warmup_steps: 20}
     validation: {monitor: CIDEr, beam: 3}
