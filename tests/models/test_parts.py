@@ -9,11 +9,11 @@ from trainer.models.embeddings import sinusoids
 from trainer.models.packing import Layout
 
 
-@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize("rate", [0.003, 0.1, 0.5, 0.9])
 def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     torch.manual_seed(0)
     dropped = Dropout(rate)(torch.ones(1001, 999))
-    assert (dropped == 0).float().mean() == pytest.approx(rate, abs=2e-3)
+    assert (dropped == 0).float().mean() == pytest.approx(rate, abs=1.5e-3)
     assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - rate)], rel=1e-3)
 
 

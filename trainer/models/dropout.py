@@ -1,12 +1,11 @@
 """Dropout that is cheap on a CPU, where torch's own draws a double for every element."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-
-_LEVELS = 1 << 16
 
 
 def is_eager_on_cpu(x: Tensor) -> bool:
@@ -47,26 +46,30 @@ class _Dropped(torch.autograd.Function):
 
 
 class Dropout(nn.Module):
-    """On a CPU the rate is rounded to a multiple of 1/65,536."""
+    """On a CPU a random byte decides each element. That gives the rate in whole 256ths, and a few
+    hits at random places drop the rest of it."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.rate = rate
-        self._dropped_levels = min(round(rate * _LEVELS), _LEVELS - 1)
-        self._scale = _LEVELS / (_LEVELS - self._dropped_levels)
+        self.rate, self._scale = rate, 1 / (1 - rate)
+        self._lowest_kept_byte = int(rate * 256)
+        # An element escapes a Poisson number of hits with probability exp(-hits an element).
+        self._hits_an_element = math.log((1 - self._lowest_kept_byte / 256) / (1 - rate))
 
     @property
     def active(self) -> bool:
-        return self.training and self._dropped_levels > 0
+        return self.training and self.rate > 0
 
     def _kept(self, like: Tensor) -> Tensor:
         """Bytes of 0 or 1."""
-        # Seeded from torch's generator, but four times as fast.
-        words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((like.numel() + 3) // 4)
-        draws = np.asarray(words).view(np.int16)[: like.numel()]
+        # Seeded from torch's generator, but several times as fast.
+        bits, size = np.random.SFC64(int(torch.randint(2**62, ()))), like.numel()
+        draws = np.asarray(bits.random_raw((size + 7) // 8)).view(np.uint8)[:size]
         # numpy's comparison is vectorised, and torch's is not. Nor is its cast from bool.
-        kept = draws >= self._dropped_levels - _LEVELS // 2
-        return torch.from_numpy(kept.view(np.uint8)).view(like.shape)
+        kept = (draws >= self._lowest_kept_byte).view(np.uint8)
+        chance = np.random.Generator(bits)
+        kept[chance.integers(size, size=chance.poisson(self._hits_an_element * size))] = 0
+        return torch.from_numpy(kept).view(like.shape)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.active:

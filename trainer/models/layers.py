@@ -10,8 +10,9 @@ from data_shards.products import linear, suits_onednn
 from trainer.models.dropout import Dropout, is_eager_on_cpu
 from trainer.models.packing import Layout, Vectors
 
-FEW_QUERIES = 32
-FEW_ROWS = 256
+FEW_QUERIES = 64
+# For so many rows, MKL's product is faster with the weight on the left.
+FEW_ROWS = range(8, 57 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 257)
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,8 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """`input` is [items, inputs]."""
-        few = not torch.is_grad_enabled() and is_eager_on_cpu(input) and len(input) <= FEW_ROWS
+        few = not torch.is_grad_enabled() and is_eager_on_cpu(input) and len(input) in FEW_ROWS
         if few and not suits_onednn(input, self.weight):
-            # MKL's product is faster with the large matrix on the left.
             return torch.addmm(self.bias[:, None], self.weight, input.T).T
         return linear(input, self.weight, self.bias)
 
@@ -72,9 +72,9 @@ class _Attention(nn.Module):
     ) -> Tensor:
         """Three times [rows, heads, length, head width] to [rows, length, width]."""
         # With gradients no shape may decide which modules run: ZeRO 3 hangs if ranks differ.
-        few_queries = not torch.is_grad_enabled() and query.shape[2] <= FEW_QUERIES
-        if is_eager_on_cpu(query) and (self.dropout.active or few_queries):
-            # torch's fused CPU kernel has no dropout, and is slow for a few queries a row.
+        plainly = self.dropout.active or torch.is_grad_enabled()
+        if is_eager_on_cpu(query) and (plainly or query.shape[2] <= FEW_QUERIES):
+            # torch's fused CPU kernel has no dropout, and is slow on short rows.
             mixed = self.dropout(self.weights(query, key, mask, causal)) @ value
         else:
             rate = self.dropout.rate if self.training else 0.0

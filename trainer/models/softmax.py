@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from data_shards.products import linear, suits_onednn
+from trainer.models.dropout import is_eager_on_cpu
 
 # Logits in one piece. A GPU is bound by launches, and wants fewer and larger pieces.
 _PIECE_ELEMENTS = {"cpu": 1 << 21}
@@ -27,6 +28,13 @@ def _piece_rows(items: int, words: int, device: torch.device) -> int:
     """Pieces are of one size, since a short last one would be slow."""
     most = max(_PIECE_ELEMENTS.get(device.type, _ACCELERATOR_PIECE_ELEMENTS) // words, 1)
     return math.ceil(items / math.ceil(items / most))
+
+
+def _log_softmax(logits: Tensor) -> Tensor:
+    """In fp32. It may overwrite `logits`, which a CPU still has in its cache."""
+    if logits.dtype == torch.float32 and is_eager_on_cpu(logits) and not logits.requires_grad:
+        return torch.log_softmax(logits, 1, out=logits)
+    return logits.log_softmax(1, dtype=torch.float32)
 
 
 def _zeros(like: tuple[Tensor, ...], needed: bool) -> list[Tensor]:
@@ -61,7 +69,7 @@ def _cross_entropy(
             for token in banned[:-1]:
                 logits[:, token] = -torch.inf
             logits[:, banned[-1]].masked_fill_(banned_where[items], -torch.inf)
-        log_p = logits.log_softmax(1, dtype=torch.float32)
+        log_p = _log_softmax(logits)
         right = log_p.gather(1, wanted)
         smoothed = right.lerp(log_p.mean(1, keepdim=True), smoothing) if smoothing else right
         total -= (smoothed * shares).sum()
@@ -121,4 +129,4 @@ class Softmax(nn.Linear):
 
     def log_probabilities(self, hidden: Tensor) -> Tensor:
         """[rows, width] to [rows, words]."""
-        return linear(hidden, self.weight, self.bias).log_softmax(1, dtype=torch.float32)
+        return _log_softmax(linear(hidden, self.weight, self.bias))
