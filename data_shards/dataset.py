@@ -33,7 +33,12 @@ class Dataset:
     @property
     def extractor(self) -> Identity:
         """For work that needs regions."""
-        return self.manifest.extractor_of(self.name)
+        if self.manifest.extractor is None:
+            raise UserError(
+                f"{self.name} holds text alone, and no pictures. Name shards that were made with "
+                "--images or --features."
+            )
+        return self.manifest.extractor
 
     def shards_of(self, split: str) -> list[Shard]:
         if split not in (splits := self.manifest.splits):

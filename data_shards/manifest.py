@@ -53,15 +53,6 @@ class Manifest:
         document = {"format": FORMAT, "version": VERSION, **asdict(self)}
         write_json(folder / MANIFEST, document, writer=writer)
 
-    def extractor_of(self, folder: object) -> Identity:
-        """For work that needs regions."""
-        if self.extractor is None:
-            raise UserError(
-                f"{folder} holds text alone, and no pictures. Name shards that were made with "
-                "--images or --features."
-            )
-        return self.extractor
-
 
 def preview_path(folder: Path, image_id: ImageId) -> Path:
     return folder / "previews" / f"{fingerprint(image_id)}.jpg"

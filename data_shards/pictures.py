@@ -1,12 +1,10 @@
 """Finding pictures in a folder, and opening them whatever their mode."""
 
 import io
-import logging
 import os
 import stat
 import unicodedata
 import warnings
-from collections.abc import Container
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -14,8 +12,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from data_shards.errors import UserError, describe_error
-from data_shards.records import Location
+from data_shards.errors import UserError
+from data_shards.input_files import list_files
+from data_shards.records import CaptionedImage, Location
 
 EXTENSIONS = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
 MOST_PIXELS = 150_000_000
@@ -118,29 +117,6 @@ def list_pictures(folder: Path) -> list[Path]:
     return list_files(folder, EXTENSIONS)
 
 
-def list_files(folder: Path, suffixes: Container[str] | None = None) -> list[Path]:
-    """All below `folder`, without hidden files and macOS's resource forks."""
-    found = []
-    visited = set()
-
-    def warn(error: OSError) -> None:
-        logging.getLogger(__name__).warning(f"Not searched: {describe_error(error)}")
-
-    for parent, folders, names in os.walk(folder, onerror=warn, followlinks=True):
-        if os.path.realpath(parent) in visited:
-            folders.clear()
-            continue
-        visited.add(os.path.realpath(parent))
-        folders[:] = sorted(name for name in folders if name != "__MACOSX" and name[0] != ".")
-        found += [
-            Path(parent, name)
-            for name in sorted(names)
-            if name[0] != "."
-            and (suffixes is None or os.path.splitext(name)[1].lower() in suffixes)
-        ]
-    return found
-
-
 class PictureFolder:
     """Finds the picture that a caption file names: by its path, or by its name at any depth."""
 
@@ -175,6 +151,16 @@ class PictureFolder:
             reason = f"both {matches[0]} and {matches[1]} have this name; give its whole path"
             raise BadPictureError(file, reason)
         raise BadPictureError(file, f"the picture is missing from {self.folder}")
+
+
+def locate(image: CaptionedImage, pictures: PictureFolder | None) -> Location:
+    """Where its format says that it is, or else in `pictures`."""
+    if image.location and os.path.exists(image.location.path):
+        return image.location
+    if pictures:
+        return Location(pictures.find(image.file))
+    where = f" from {image.location.path.parent}" if image.location else "; give --images"
+    raise BadPictureError(image.file, f"the picture is missing{where}")
 
 
 def _folded(name: str) -> str:

@@ -42,7 +42,7 @@ def small_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def world(tmp_path_factory):
     """One rank in the test process, for what needs the engine but no launcher."""
-    from trainer.training.world import join_world
+    from trainer.training.rendezvous import join_world
 
     with pytest.MonkeyPatch.context() as patch, join_world() as joined:
         store = tmp_path_factory.mktemp("mlflow")

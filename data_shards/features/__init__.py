@@ -11,8 +11,7 @@ from data_shards.features.arrays import SUFFIXES, scan_arrays
 from data_shards.features.base import Catalogue
 from data_shards.features.hdf5 import scan_hdf5
 from data_shards.features.tsv import scan_tsv
-from data_shards.files import COMPRESSED
-from data_shards.pictures import list_files
+from data_shards.input_files import COMPRESSED, list_files
 
 FORMATS = ("tsv", "npz", "hdf5")
 _HDF5_MARK = b"\x89HDF\r\n\x1a\n"

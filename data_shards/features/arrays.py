@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from data_shards.features.base import Arrays, BrokenRowError, Catalogue, require_numbers
-from data_shards.pictures import list_files
+from data_shards.input_files import list_files
 
 log = logging.getLogger(__name__)
 

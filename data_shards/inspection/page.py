@@ -9,7 +9,7 @@ from data_shards.dataset import Dataset
 from data_shards.inspection.figures import NO_SPLIT
 from data_shards.inspection.html import fill_page, small_jpeg, stored_preview
 from data_shards.manifest import PREVIEWS
-from data_shards.pictures import BadPictureError, PictureFolder, open_picture
+from data_shards.pictures import BadPictureError, PictureFolder, locate, open_picture
 from data_shards.records import CaptionedImage, Sample
 from data_shards.sharding.plan import in_stored_order
 
@@ -44,9 +44,7 @@ def _card(dataset: Dataset, sample: Sample) -> Card:
         return card
     boxes = sample.regions.boxes
     card.boxes = [box for box in boxes.tolist() if box[2] > box[0] and box[3] > box[1]]
-    # Features that users bring may come without the picture's size.
-    extent = boxes[:, 2:].max(0, initial=1).tolist()
-    card.size = (sample.size[0] or extent[0], sample.size[1] or extent[1])
+    card.size = sample.size
     card.note = f"{len(boxes)} regions"
     card.jpeg = stored_preview(dataset, sample.id)
     card.note += "" if card.jpeg else ", no preview"
@@ -66,13 +64,10 @@ def caption_cards(images: Sequence[CaptionedImage], pictures: Path | None) -> Ca
 
 def _caption_card(image: CaptionedImage, folder: PictureFolder | None) -> Card:
     card = Card(image.file, image.captions)
+    if not (image.location or (folder and image.file)):
+        return card
     try:
-        if image.location:
-            picture = open_picture(image.location)
-        elif folder and image.file:
-            picture = open_picture(folder.find(image.file))
-        else:
-            return card
+        picture = open_picture(locate(image, folder))
     except BadPictureError as error:
         card.note = error.reason
         return card

@@ -9,7 +9,7 @@ from pathlib import Path
 from braceexpand import braceexpand
 
 from data_shards.errors import UserError
-from data_shards.files import COMPRESSED
+from data_shards.input_files import COMPRESSED
 from data_shards.readers.limits import PATTERN_FILES
 from data_shards.readers.source import Source
 

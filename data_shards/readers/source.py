@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from data_shards.errors import UserError
-from data_shards.pictures import list_files
+from data_shards.input_files import list_files
 from data_shards.readers.columns import Columns, Row, find_columns
 from data_shards.readers.json_text import (
     describe_fault,

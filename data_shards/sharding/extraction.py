@@ -1,6 +1,5 @@
 """Samples from pictures, which threads decode while the extractor works on the batch before."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from data_shards.extractors.base import Extractor, Identity
-from data_shards.pictures import BadPictureError, PictureFolder, decode_picture, read_picture
+from data_shards.pictures import (
+    BadPictureError,
+    PictureFolder,
+    decode_picture,
+    locate,
+    read_picture,
+)
 from data_shards.records import CaptionedImage, LeftOut, Location, Sample
 from data_shards.sharding.plan import Member
 from data_shards.sharding.supply import Outcome, Outcomes, checksum
@@ -21,12 +26,12 @@ Picture = Member[Location]
 def find_pictures(
     images: Sequence[CaptionedImage], folder: Path | None
 ) -> tuple[list[Picture], list[LeftOut]]:
-    """Each picture where its format says it is, or else in `folder`."""
+    """Those that are found, and the faults of the others."""
     pictures = PictureFolder(folder) if folder else None
     found, missing = [], []
     for image in images:
         try:
-            found.append(Member(image, _find(image, pictures)))
+            found.append(Member(image, locate(image, pictures)))
         except BadPictureError as error:
             missing.append(LeftOut("picture", image.file, error.reason))
     claims: dict[Location, set[str]] = {}
@@ -43,15 +48,6 @@ def find_pictures(
             reason = f"the picture is missing, and {path} may be another of that name"
             missing.append(LeftOut("picture", file, reason))
     return kept, missing
-
-
-def _find(image: CaptionedImage, pictures: PictureFolder | None) -> Location:
-    if image.location and os.path.exists(image.location.path):
-        return image.location
-    if pictures:
-        return Location(pictures.find(image.file))
-    where = f" from {image.location.path.parent}" if image.location else "; give --images"
-    raise BadPictureError(image.file, f"the picture is missing{where}")
 
 
 @dataclass(slots=True)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from data_shards.errors import UserError
 from data_shards.extractors.base import describe, differences
-from data_shards.files import LOCK, in_use, require_own_folder
 from data_shards.manifest import LEFT_OUT_REPORT, MANIFEST, Manifest, read_manifest
+from data_shards.out_folder import LOCK, in_use, require_own_folder
 from data_shards.shard_file import index_name
 from data_shards.sharding.plan import Part
 

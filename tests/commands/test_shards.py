@@ -145,7 +145,7 @@ def test_text_shards_need_no_pictures_and_hold_the_sentences_alone(paracap, pict
         if image.split == "val"
     }
     with pytest.raises(UserError, match="text alone"):
-        dataset.manifest.extractor_of(dataset.name)
+        _ = dataset.extractor
 
 
 def test_strict_stops_at_the_first_fault_and_a_failure_leaves_its_report(

@@ -53,7 +53,7 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
 
     monkeypatch.setattr(stages.StageLoop, "run", counting)
     monkeypatch.setattr(previews, "DRAWN", 0)
-    monkeypatch.setattr("trainer.training.world.join_world", lambda: nullcontext(world))
+    monkeypatch.setattr("trainer.training.rendezvous.join_world", lambda: nullcontext(world))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store.db")
     out, other = tmp_path / "out", make_scene_shards(tmp_path / "other", train=9)
     tables = ["study", study_file, "--out", out]
@@ -142,7 +142,7 @@ setups: [{{name: own, recipe: {ROOT}/tests/constrained.yaml, set: [stages.1.epoc
 cells: [{{name: with}}, {{name: without, set: [stages.1.tasks.caption.constraint=null]}}]
 """)
     monkeypatch.setattr(previews, "DRAWN", 0)
-    monkeypatch.setattr("trainer.training.world.join_world", lambda: nullcontext(world))
+    monkeypatch.setattr("trainer.training.rendezvous.join_world", lambda: nullcontext(world))
     given = ["--data", small_data, "--entities", entities, "--json"]
     rows = paracap("study", tmp_path / "study.yaml", "--out", out, "--no-meteor", *given).json
     constrained, plain = (row["scores"] for row in rows)

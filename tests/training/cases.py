@@ -11,9 +11,9 @@ from tests.training.mishaps import StopAfter, poisoned
 from trainer.recipes import load_recipe
 from trainer.training import previews
 from trainer.training.inputs import Inputs
+from trainer.training.rendezvous import join_world
 from trainer.training.signals import StoppedError
 from trainer.training.train import train
-from trainer.training.world import join_world
 
 
 def run_case(name, case, world):

@@ -21,6 +21,7 @@ from trainer.training.feed import Stream
 from trainer.training.inputs import Inputs
 from trainer.training.run_folder import RunFolder
 from trainer.training.train import train
+from trainer.training.vocabulary import choose_tokenizer
 
 SETS = 30
 
@@ -77,7 +78,7 @@ def test_tables_come_from_a_bounded_sample(small_data, monkeypatch):
     whole = corpus.Corpus(Dataset(small_data), tiny_recipe().data)
     first = [sample.captions for sample in whole.pictured.texts()][:10]
     assert list(corpus.unpacking(whole.packed_captions())()) == first
-    found = survey.take_survey(whole, survey.new_tokenizer(tiny_recipe(), whole))
+    found = survey.take_survey(whole, choose_tokenizer(None, tiny_recipe(), whole))
     assert (found.sampled, found.captions) == (True, sum(map(len, first)))
 
 

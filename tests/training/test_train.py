@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
-from data_shards.files import claim_folder
+from data_shards.out_folder import claim_folder
 from data_shards.tokenizers import load_tokenizer
 from data_shards.tokenizers.base import UNK
 from paracap import Captioner

@@ -29,7 +29,7 @@ def _times(row: dict[str, Any]) -> str:
 
 def run(arguments: argparse.Namespace) -> Report:
     from trainer.studies.bench.rows import CASES, run_cases
-    from trainer.training.world import join_world
+    from trainer.training.rendezvous import join_world
 
     for name in arguments.rows:
         if name not in CASES:

@@ -9,6 +9,7 @@ from data_shards.extractors import (
     DEFAULT_RESOLUTION,
     ExtractorOptions,
 )
+from data_shards.extractors.base import DEFAULT_REGIONS
 from trainer.commands.common import count
 
 
@@ -32,7 +33,9 @@ def add_extractor_flags(parser: argparse.ArgumentParser) -> None:
         "--regions",
         metavar="N|MIN-MAX",
         type=_count_or_range,
-        help="a detector's boxes for each picture, such as 36 (default: 10-100)",
+        help="a detector's boxes for each picture, such as 36 (default: {}-{})".format(
+            *DEFAULT_REGIONS
+        ),
     )
     add("--weights", metavar="FILE", type=Path, help="the checkpoint of a detectron2 config")
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from data_shards.errors import UserError
-from data_shards.files import read_versioned, require_own_folder, write_json
+from data_shards.files import read_versioned, write_json
+from data_shards.out_folder import require_own_folder
 from data_shards.storage import Place, parse_place
 from trainer.commands.common import (
     Report,
@@ -82,7 +83,7 @@ def _train(
     stop, part = StopRequest(), arguments.part
     with stop.catching([WARNING]):
         from trainer.studies.grids.running import Runner
-        from trainer.training.world import join_world
+        from trainer.training.rendezvous import join_world
 
         with join_world() as world:
             options = (arguments.deepspeed_config, scoring_options(arguments), arguments.entities)

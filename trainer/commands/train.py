@@ -65,7 +65,7 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
         raise UserError("The launcher sets the number of ranks here. Leave --ranks out.")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # Or a lost rank prints C++ stacks.
 
-    from trainer.training.world import join_world
+    from trainer.training.rendezvous import join_world
 
     with telling_status(), join_world() as world:
         recipe = world.on_main(lambda: load_recipe(name, arguments.set))

@@ -12,7 +12,8 @@ import torch.distributed as dist
 
 from data_shards.errors import UserError
 from trainer.doctor.findings import Finding, first_line
-from trainer.training.world import World, join_world
+from trainer.training.rendezvous import join_world
+from trainer.training.world import World
 
 VALUES = 4_000_000  # A bucket of the shipped ZeRO configs.
 REPEATS = 5

@@ -16,9 +16,9 @@ from data_shards.files import PARTIAL, file_sha256
 from trainer.inference.locations import WEIGHTS
 from trainer.recipes import load_recipe
 from trainer.studies.ranks import has_gpus_for, running_ranks
-from trainer.training.embedded import scene_shards
 from trainer.training.inputs import Inputs
 from trainer.training.run_folder import RunFolder
+from trainer.training.scene_shards import scene_shards
 from trainer.training.train import train
 from trainer.training.world import World
 

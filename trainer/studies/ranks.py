@@ -15,7 +15,7 @@ import torch
 
 from data_shards.allocator import keep_freed_memory
 from trainer.training.launch import free_port, rank_variables
-from trainer.training.world import join_world
+from trainer.training.rendezvous import join_world
 
 
 def has_gpus_for(ranks: int) -> bool:

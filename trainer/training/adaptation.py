@@ -1,4 +1,4 @@
-"""Fitting a trained model to other data: its settings, new words, another extractor."""
+"""Fitting a trained model to other data: its settings and its weights."""
 
 import logging
 from dataclasses import asdict, replace
@@ -8,13 +8,9 @@ import torch
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.extractors.base import differences, require_same
-from data_shards.tokenizers.base import Tokenizer
-from data_shards.tokenizers.words import WordTokenizer
 from trainer.inference.trained_model import TrainedModel
 from trainer.models.joint import JointModel
 from trainer.recipes.schema import Recipe
-from trainer.training.corpus import Corpus
-from trainer.training.survey import new_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +26,7 @@ def fit_recipe(recipe: Recipe, model: TrainedModel | None) -> Recipe:
         "tokenizer": {"kind": model.tokenizer.kind, **asdict(model.tokenizer.normalize)},
         "decoding": asdict(model.decoding),
     }
-    if _teaches(recipe):  # The new sentences may be longer.
+    if teaches_text(recipe):  # The new sentences may be longer.
         del inherited["decoding"]["max_length"]
     sections = {}
     for name, values in inherited.items():
@@ -44,7 +40,7 @@ def fit_recipe(recipe: Recipe, model: TrainedModel | None) -> Recipe:
     return recipe.model_copy(update=sections)
 
 
-def _teaches(recipe: Recipe) -> bool:
+def teaches_text(recipe: Recipe) -> bool:
     return any(list(stage.tasks.chosen()) != ["self_critical"] for stage in recipe.stages)
 
 
@@ -58,19 +54,6 @@ def check_features(model: TrainedModel | None, recipe: Recipe, dataset: Dataset)
         except UserError as error:
             raise UserError(f"{error} Or let it learn those features: --recipe adapt") from None
     log.info("The extractor is another than the model's, so its image embedding starts afresh.")
-
-
-def choose_tokenizer(first: TrainedModel | None, recipe: Recipe, corpus: Corpus) -> Tokenizer:
-    return _grown_tokenizer(first, recipe, corpus) if first else new_tokenizer(recipe, corpus)
-
-
-def _grown_tokenizer(model: TrainedModel, recipe: Recipe, corpus: Corpus) -> Tokenizer:
-    """Pieces spell any word already, and a reward alone cannot teach one."""
-    if not (_teaches(recipe) and isinstance(model.tokenizer, WordTokenizer)):
-        return model.tokenizer
-    grown = model.tokenizer.extended(corpus.sentences(), recipe.tokenizer.min_count)
-    log.info(f"The model's vocabulary gains {len(grown) - len(model.tokenizer):,} words.")
-    return grown
 
 
 @torch.no_grad()

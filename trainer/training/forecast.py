@@ -11,14 +11,15 @@ from torch import Tensor
 from data_shards.devices import choose_device
 from trainer.models.joint import JointModel
 from trainer.recipes.schema import Recipe
-from trainer.training.adaptation import check_features, choose_tokenizer, fit_recipe
+from trainer.training.adaptation import check_features, fit_recipe
 from trainer.training.corpus import unpacking
 from trainer.training.ds_config import DeepSpeedSettings, check_compiling, load_settings
-from trainer.training.embedded import scene_shards
 from trainer.training.inputs import Inputs
 from trainer.training.plan import StagePlan, architecture, plan_stages
 from trainer.training.recomputation import recompute_blocks
+from trainer.training.scene_shards import scene_shards
 from trainer.training.survey import Text, take_survey
+from trainer.training.vocabulary import choose_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def _stage(
 
     tasks = [stream.task for stream in plan.streams]
     trained = size(*{part for task in tasks for part in task.parts})
-    passes = settings.micro_batches(max(stream.batch for stream in plan.streams), ranks)
+    passes = settings.micro_batches(plan.largest_batch, ranks)
     zero, precision = settings.zero_stage, settings.precision
     width = 4 if precision.name == "fp32" or precision.autocast else 2
     # ZeRO keeps master weights beside Adam's two moments; at fp32, 1 and 2 use the weights.

@@ -74,8 +74,7 @@ class StageLoop:
         """`model` has the first weights. It stays a plain copy on the host, for validation."""
         self._plan, self._model, self._around = plan, model, around
         self._steps_before, self._world = steps_before, around.world
-        largest = max(stream.batch for stream in plan.streams)
-        self._passes = around.deepspeed.micro_batches(largest, self._world.size)
+        self._passes = around.deepspeed.micro_batches(plan.largest_batch, self._world.size)
         self._engine = Engine(
             model.network,
             [stream.task for stream in plan.streams],

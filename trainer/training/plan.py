@@ -27,6 +27,7 @@ class StagePlan:
     streams: list[Stream]  # An epoch is one of the first.
     folder: Path  # Of its best weights.
     max_tokens: int | None
+    max_length: int  # Of a generated sentence.
     text_encoder: Path | None  # The folder of the stage that its constraint freezes.
 
     @property
@@ -37,6 +38,10 @@ class StagePlan:
     def steps(self) -> int:
         whole = self.stage.epochs * self.epoch_steps
         return min(whole, self.stage.max_steps or whole)
+
+    @property
+    def largest_batch(self) -> int:
+        return max(stream.batch for stream in self.streams)
 
     def factors(self, step: int) -> dict[str, float]:
         """What each loss counts for in this step."""
@@ -69,7 +74,8 @@ def plan_stages(
         loader = partial(load_network, frozen) if frozen else None
         if streams := _streams(recipe, stage, text, replace(material, text_encoder=loader)):
             folder = stage_folder(run, number, stage.name)
-            plans.append(StagePlan(number, stage, streams, folder, material.max_tokens, frozen))
+            limits = material.max_tokens, material.max_length
+            plans.append(StagePlan(number, stage, streams, folder, *limits, frozen))
             _warn_of_waste(plans[-1])
     if not plans:
         raise UserError(

@@ -39,7 +39,7 @@ class RunFolder:
         self.model = path / FINAL_MODEL
 
     def record(self) -> dict[str, Any]:
-        """What the run has settled so far: its data, survey, finished stages and report."""
+        """What the run has settled so far: its inputs, survey and finished stages."""
         return read_run(self.path)
 
     def note(self, **entries: Any) -> None:

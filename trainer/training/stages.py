@@ -52,10 +52,7 @@ def _fresh_model(plan: StagePlan, text: Text, around: Surroundings) -> TrainedMo
     shape = architecture(recipe, text)
     around.world.seed(derive_seed(recipe.seed, "weights", plan.stage.name))
     network = JointModel(shape).eval()
-    wanted = recipe.decoding
-    decoding = Decoding(
-        wanted.beam, wanted.length_penalty, wanted.max_length or text.survey.usual_length
-    )
+    decoding = Decoding(recipe.decoding.beam, recipe.decoding.length_penalty, plan.max_length)
     tasks = tuple(stream.task.name for stream in plan.streams)
     constraint = None
     if plan.text_encoder and (settings := plan.stage.tasks.constraint):

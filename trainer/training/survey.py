@@ -1,4 +1,4 @@
-"""A run's tokenizer, and what its text is like."""
+"""What a run's text is like."""
 
 import logging
 from collections import Counter
@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from data_shards.dataset import Split
-from data_shards.errors import UserError
-from data_shards.tokenizers import train_tokenizer
-from data_shards.tokenizers.base import SPECIAL_IDS, UNK, Normalizer, Tokenizer
-from trainer.recipes.schema import Recipe
+from data_shards.tokenizers.base import UNK, Normalizer, Tokenizer
 from trainer.training.corpus import COUNTED, Corpus
 
 log = logging.getLogger(__name__)
@@ -66,17 +63,6 @@ class Text:
     corpus: Corpus
     tokenizer: Tokenizer
     survey: Survey
-
-
-def new_tokenizer(recipe: Recipe, corpus: Corpus) -> Tokenizer:
-    wanted = recipe.tokenizer
-    normalize = Normalizer(wanted.lowercase, wanted.strip_punctuation)
-    tokenizer = train_tokenizer(
-        wanted.kind, corpus.sentences(), normalize, wanted.min_count, wanted.size
-    )
-    if len(tokenizer) == len(SPECIAL_IDS):
-        raise UserError("No word is frequent enough for the vocabulary. Lower tokenizer.min_count.")
-    return tokenizer
 
 
 def take_survey(corpus: Corpus, tokenizer: Tokenizer) -> Survey:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from data_shards.dataset import Dataset
-from data_shards.files import claim_folder
+from data_shards.out_folder import claim_folder
 from data_shards.storage import Place
 from data_shards.tokenizers import load_tokenizer, save_tokenizer
 from trainer.inference.evaluation import free_results_path, score_captioned, write_results
@@ -19,11 +19,10 @@ from trainer.inference.model_folder import load_model
 from trainer.inference.trained_model import TrainedModel
 from trainer.recipes.documents import flatten
 from trainer.recipes.schema import Recipe
-from trainer.training.adaptation import check_features, choose_tokenizer, fit_recipe
+from trainer.training.adaptation import check_features, fit_recipe
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.corpus import Corpus, unpacking
 from trainer.training.ds_config import DeepSpeedSettings, check_compiling, load_settings
-from trainer.training.embedded import scene_shards
 from trainer.training.engine import prepare_deepspeed
 from trainer.training.export import export
 from trainer.training.inputs import Inputs
@@ -32,11 +31,13 @@ from trainer.training.lease import LEASE, lease
 from trainer.training.loop import Surroundings
 from trainer.training.plan import StagePlan, plan_stages
 from trainer.training.run_folder import RunFolder
+from trainer.training.scene_shards import scene_shards
 from trainer.training.signals import SIGNALS, StoppedError, StopRequest
 from trainer.training.stages import run_stages
 from trainer.training.survey import Survey, Text, take_survey
 from trainer.training.tracking import Tracker
 from trainer.training.validation import SAMPLES_SHOWN, caption_on_all_ranks
+from trainer.training.vocabulary import choose_tokenizer
 from trainer.training.watchdog import Watchdog, watching
 from trainer.training.world import World
 

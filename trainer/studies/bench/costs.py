@@ -26,9 +26,10 @@ from trainer.studies.bench.results import Figures, Measured
 from trainer.studies.bench.steps import bare_step, engine_step, plain_step, usual_task
 from trainer.studies.bench.workloads import random_data
 from trainer.training.kernels import tensor_cores
+from trainer.training.rendezvous import join_world
 from trainer.training.run_folder import RunFolder
 from trainer.training.tracking import Tracker
-from trainer.training.world import World, join_world
+from trainer.training.world import World
 
 MEMORY_STEPS = 4
 
