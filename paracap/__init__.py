@@ -1,4 +1,4 @@
-"""Paracap's public Python interface. All else may change between releases."""
+"""Paracap's public Python names."""
 
 from data_shards.errors import UserError
 from trainer.inference.captioner import Captioner

@@ -26,7 +26,7 @@ _LIST = re.compile(rf"\s*+\[\s*+(?:(?:{_STRING.pattern})[\s,]*+)++\]\s*+")
 
 
 class RowReader:
-    name = "csv"
+    name = "rows"
     takes = ("text",)
 
     def recognises(self, source: Source) -> bool:

@@ -52,6 +52,6 @@ def test_compare_tells_a_gain_from_none(paracap, tmp_path):
 
     for name, found in compare("worse", "better").json.items():
         assert 0 < found["low"] < found["difference"] < found["high"]
-        assert found["second"] == pytest.approx(score_captions(made, references).values[name])
+        assert found["other"] == pytest.approx(score_captions(made, references).values[name])
     assert {found["high"] for found in compare("worse", "worse").json.values()} == {0}
     assert "1 images, such as 0, have a caption from only one" in compare("worse", "fewer").err

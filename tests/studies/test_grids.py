@@ -82,7 +82,7 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     assert rows["both"]["scores"]["CIDEr"] == pytest.approx(expected)
     pair = [out / "runs/both.0", out / "runs/both.1/results-test.json", "--data", small_data]
     compared = paracap("compare", *pair, "--json").json["CIDEr"]
-    assert [compared["first"], compared["second"]] == pytest.approx(ciders)
+    assert [compared["baseline"], compared["other"]] == pytest.approx(ciders)
     gain = expected["mean"] - rows["none"]["scores"]["CIDEr"]["mean"]
     assert rows["both"]["gain"]["difference"] == pytest.approx(gain, abs=1e-3)
     assert rows["elsewhere"]["gain"] is None

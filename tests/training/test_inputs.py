@@ -49,7 +49,7 @@ def test_a_text_task_reads_each_set_of_its_sources_once_an_epoch(
 
     monkeypatch.setattr(ParaphraseTask, "prepare", noting)
     caplog.set_level("WARNING", "trainer")
-    recipe = tiny_recipe(f"stages.text.tasks.paraphrase.source={source}")
+    recipe = tiny_recipe(f"stages.text.tasks.paraphrase.corpus={source}")
     train(recipe, Inputs(small_data, [text]), tmp_path / "run", "zero2", world)
     sources = [text, small_data] if source == "both" else [text]
     assert seen == Counter(
@@ -67,7 +67,7 @@ def test_a_text_task_reads_each_set_of_its_sources_once_an_epoch(
     ("source", "given", "words"), [("text", 0, "with --text"), ("captions", 1, "reads --text")]
 )
 def test_a_missing_or_unread_corpus_is_refused(source, given, words, text, small_data, world):
-    recipe = tiny_recipe(f"stages.text.tasks.paraphrase.source={source}")
+    recipe = tiny_recipe(f"stages.text.tasks.paraphrase.corpus={source}")
     with pytest.raises(UserError, match=words):
         train(recipe, Inputs(small_data, [text] * given), text.parent / "run", "zero2", world)
 

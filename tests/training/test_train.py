@@ -107,7 +107,7 @@ def test_the_schedule_reaches_the_optimizer(run):
 
 def test_the_papers_split_shares_no_image(small_data):
     corpus = Corpus(Dataset(small_data), DataSettings(paired_images=20, captions_per_image=2))
-    pictured, rest = list(corpus.pictured.texts()), list(corpus.paraphrased.texts())
+    pictured, rest = list(corpus.pictured.texts()), list(corpus.for_text_tasks.texts())
     assert (len(pictured), len(rest)) == (20, 23)
     assert len({sample.id for sample in pictured + rest}) == 43
     assert [max(len(sample.captions) for sample in part) for part in (pictured, rest)] == [2, 5]

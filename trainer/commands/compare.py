@@ -16,7 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("first", metavar="BASELINE", type=Path, help="a MODEL, or COCO results JSON")
     add("second", metavar="OTHER", type=Path, help="the same")
-    add("--data", type=parse_place, required=True, help="shards; for results, or a caption file")
+    add(
+        "--data",
+        type=parse_place,
+        required=True,
+        help="shards, or a caption file if both are results",
+    )
     add("--split", default="test", help="what a MODEL captions (default: %(default)s)")
     add_by_character(parser)
     add_device(parser)
@@ -44,8 +49,9 @@ def run(arguments: argparse.Namespace) -> Report:
     found = paired_bootstrap(before, after, partial(scores_from_means, images=len(images)))
     lines = [f"{'':<9}{'baseline':>9}{'other':>9}{'gain':>9}  95% interval"]
     for name, d in found.items():
+        scores = f"{d.baseline:>9.4f}{d.other:>9.4f}{d.difference:>+z9.4f}"
         interval = f"{d.low:+z.4f} to {d.high:+z.4f}"
-        lines.append(f"{name:<9}{d.first:>9.4f}{d.second:>9.4f}{d.difference:>+z9.4f}  {interval}")
+        lines.append(f"{name:<9}{scores}  {interval}")
     return Report(
         {name: asdict(difference) for name, difference in found.items()}, "\n".join(lines)
     )

@@ -13,9 +13,9 @@ CONFIDENCE = 0.95
 
 @dataclass(frozen=True)
 class Difference:
-    first: float
-    second: float
-    difference: float  # The second's score less the first's.
+    baseline: float
+    other: float
+    difference: float  # The other's score less the baseline's.
     low: float
     high: float
 

@@ -31,7 +31,7 @@ def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
     if not isinstance(document, dict):
         raise UserError(f"{path} is not a recipe. It must hold YAML keys, such as 'stages'.")
     changed = {tuple(assign(document, setting)): setting for setting in settings}
-    check_version(document.get("version", VERSION), VERSION, path)
+    check_version(document.get("version", 1), VERSION, path)
     try:
         return Recipe.model_validate(document)
     except ValidationError as error:

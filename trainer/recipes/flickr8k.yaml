@@ -14,7 +14,7 @@ stages:
   - name: paraphrase
     tasks:
       # The photos' own captions, as paraphrases, gained nothing on validation.
-      paraphrase: {batch: 8, label_smoothing: 0.0, source: text, only_with_text: true}
+      paraphrase: {batch: 8, label_smoothing: 0.0, corpus: text, only_with_text: true}
     epochs: 1
     optimizer: {name: adamw, learning_rate: 1e-3, beta2: 0.98, weight_decay: 0.1}
     schedule: {name: cosine, warmup_steps: 75}

@@ -7,6 +7,11 @@ from trainer.recipes import keys_of
 from trainer.recipes.schema import LikelihoodSettings, Recipe, Tasks, TaskSettings
 
 
+def _tasks_with(name: str) -> str:
+    keys = keys_of(Tasks)
+    return "{" + ",".join(task for task in Tasks.model_fields if f"{task}.{name}" in keys) + "}"
+
+
 def key_table() -> str:
     rows: dict[str, str] = {}
     for key, field in keys_of(Recipe).items():
@@ -15,11 +20,7 @@ def key_table() -> str:
             parent.rpartition(".")[2] in Tasks.model_fields
             and name in LikelihoodSettings.model_fields
         ):
-            tasks = (
-                "TASK"
-                if name in TaskSettings.model_fields
-                else "{caption,paraphrase,reconstruction}"
-            )
+            tasks = "TASK" if name in TaskSettings.model_fields else _tasks_with(name)
             key = f"stages.NAME.tasks.{tasks}.{name}"
         default = "required" if field.is_required() else json.dumps(field.default).strip('"')
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()

@@ -63,8 +63,8 @@ class ModelSettings(Section):
 class DataSettings(Section):
     paired_images: Count | None = Field(
         default=None,
-        description="Training images that keep their picture; the rest give only paraphrases. "
-        "Without this and `paired_share`, every image serves both tasks.",
+        description="Training images that keep their picture; only the rest serve the text tasks. "
+        "Without this and `paired_share`, every image serves all tasks.",
     )
     paired_share: Annotated[float, Field(gt=0, lt=1)] | None = Field(
         default=None,
@@ -118,7 +118,7 @@ class LikelihoodSettings(TaskSettings):
 
 
 class TextSettings(LikelihoodSettings):
-    source: Literal["both", "captions", "text"] = Field(
+    corpus: Literal["both", "captions", "text"] = Field(
         default="both", description="The captions of `--data`, the corpora of `--text`, or both."
     )
     only_with_text: bool = Field(
@@ -239,7 +239,10 @@ class ValidationSettings(Section):
         default=None, description="Stop after this many validations without a new best."
     )
     every_steps: Count | None = Field(default=None, description="By default, after every epoch.")
-    images: Count | None = Field(default=5000, description="Validate on at most this many.")
+    images: Count | None = Field(
+        default=5000,
+        description="Validate on at most this many samples of `--data`, and of each `--text`.",
+    )
     beam: Count = Field(
         default=1, le=MOST_BEAMS, description="Beam width of the validation captions."
     )
@@ -306,7 +309,7 @@ class RunningSettings(Section):
 
 
 class Recipe(Section):
-    version: int = Field(default=VERSION, description="Of the recipe format.")
+    version: int = Field(default=1, description="Of the recipe format.")
     seed: int = Field(
         default=0, description="Fixes the weights, the order of samples and the dropout."
     )

@@ -27,7 +27,9 @@ class Corpus:
                 "images. Lower it."
             )
         self.pictured = dataset.split("train", stop=paired, captions=settings.captions_per_image)
-        self.paraphrased = self.pictured if paired is None else dataset.split("train", start=paired)
+        self.for_text_tasks = (
+            self.pictured if paired is None else dataset.split("train", start=paired)
+        )
         self.extra = [corpus.split("train") for corpus in corpora]
         for name in ("train", "val"):
             if not any(shard.captions for shard in dataset.shards_of(name)):
@@ -36,22 +38,22 @@ class Corpus:
     def training_split(self, task: TaskSettings) -> Split:
         if not isinstance(task, TextSettings):
             return self.pictured
-        if task.source == "text" and not self.extra:
-            raise UserError("A task of the recipe has source: text. Name its corpus with --text.")
-        own = [] if task.source == "text" else [self.paraphrased]
-        return Split.joined(own if task.source == "captions" else own + self.extra)
+        if task.corpus == "text" and not self.extra:
+            raise UserError("A task of the recipe has corpus: text. Name one with --text.")
+        own = [] if task.corpus == "text" else [self.for_text_tasks]
+        return Split.joined(own if task.corpus == "captions" else own + self.extra)
 
     def validation_split(self, task: TaskSettings, most: int | None) -> Split:
         """At most `most` samples of each source. The captions stand in for a missing split."""
         own = self.dataset.split("val", stop=most)
-        if not isinstance(task, TextSettings) or task.source == "captions":
+        if not isinstance(task, TextSettings) or task.corpus == "captions":
             return own
         extra = [c.split("val", stop=most) for c in self.corpora if "val" in c.manifest.splits]
-        return Split.joined(extra if task.source == "text" and extra else [own, *extra])
+        return Split.joined(extra if task.corpus == "text" and extra else [own, *extra])
 
     def sentences(self) -> Iterator[str]:
         """The text that training sees, once, as far as it is counted."""
-        for split in dict.fromkeys((self.pictured, self.paraphrased, *self.extra)):
+        for split in dict.fromkeys((self.pictured, self.for_text_tasks, *self.extra)):
             for sample in split.texts(COUNTED):
                 yield from sample.captions
 

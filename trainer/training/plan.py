@@ -83,7 +83,7 @@ def plan_stages(
             "to learn. Add a caption stage, or --text, or a second caption for each image."
         )
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
-    if text.corpus.extra and all(getattr(t, "source", "captions") == "captions" for t in tasks):
+    if text.corpus.extra and all(getattr(t, "corpus", "captions") == "captions" for t in tasks):
         raise UserError(
             "No task of the recipe reads --text. Add a paraphrase or a reconstruction task, as "
             "recipe joint has, or leave --text out."
@@ -98,10 +98,11 @@ def _streams(recipe: Recipe, stage: Stage, text: Text, material: Material) -> li
             log.info(f"Stage {stage.name} leaves out its {name} task, since no --text is given.")
             continue
         task = build_task(name, settings, material)
-        split, source = text.corpus.training_split(settings), getattr(settings, "source", "")
-        if not len(split) or (name == "paraphrase" and not text.survey.has_pairs(source)):
+        split, corpus = text.corpus.training_split(settings), getattr(settings, "corpus", "")
+        if not len(split) or (name == "paraphrase" and not text.survey.has_pairs(corpus)):
+            lack = "pairs" if name == "paraphrase" else "sentences"
             log.warning(
-                f"Stage {stage.name} leaves out its {name} task: the data has no pairs for it."
+                f"Stage {stage.name} leaves out its {name} task: the data has no {lack} for it."
             )
         else:
             seed = derive_seed(recipe.seed, "order", stage.name, name)

@@ -70,7 +70,7 @@ class RunFolder:
 
     def _require_same_recipe(self, recipe: Recipe) -> None:
         earlier, wanted = (
-            flatten(one.model_dump(exclude={"running"}))
+            flatten(one.model_dump(exclude={"running", "version"}))
             for one in (load_recipe(str(self.recipe)), recipe)
         )
         changes = [

@@ -75,7 +75,7 @@ def take_survey(corpus: Corpus, tokenizer: Tokenizer) -> Survey:
     covered = zip(ordered, accumulate(lengths[length] for length in ordered), strict=True)
     usual = next(n for n, count in covered if count >= USUAL_LENGTH_SHARE * lengths.total())
     limit = corpus.settings.max_tokens or ordered[-1]
-    pictured, own, extra = map(_sizes, ([corpus.pictured], [corpus.paraphrased], corpus.extra))
+    pictured, own, extra = map(_sizes, ([corpus.pictured], [corpus.for_text_tasks], corpus.extra))
     return Survey(
         images=pictured.total(),
         captions=sum(size * count for size, count in pictured.items()),
@@ -88,7 +88,7 @@ def take_survey(corpus: Corpus, tokenizer: Tokenizer) -> Survey:
         cut_sentences=sum(count for length, count in lengths.items() if length > limit),
         leaked_sentences=_leaks(corpus) if corpus.extra else 0,
         usual_length=min(usual, limit),
-        sampled=max(map(len, (corpus.pictured, corpus.paraphrased, *corpus.extra))) > COUNTED,
+        sampled=max(map(len, (corpus.pictured, corpus.for_text_tasks, *corpus.extra))) > COUNTED,
     )
 
 

@@ -32,7 +32,7 @@ def test_a_picture_gets_the_captions_of_all_formats_and_keeps_its_id(tmp_path):
         CaptionedImage(7, "photos/a.jpg", ["A dog", "It runs", "It jumps"]),
         CaptionedImage("b.jpg", "b.jpg", ["A cat", "It sits"]),
     ]
-    assert found.formats == ["csv", "coco", "results", "flickr8k"]
+    assert found.formats == ["rows", "coco", "results", "flickr8k"]
 
 
 def test_a_bare_name_joins_neither_of_two_pictures_that_have_it(tmp_path):

@@ -38,7 +38,7 @@ class Cell(Section):
 
 
 class StudyFile(Section):
-    version: int = VERSION
+    version: int = 1
     setups: Annotated[list[Setup], Field(min_length=1)]
     cells: list[Cell] = Field(default=[])
     cells_of: str | None = None
@@ -129,7 +129,7 @@ def _read(name: str, beside: Path) -> tuple[Path, StudyFile]:
     document = parse(text, str(path))
     if not isinstance(document, dict):
         raise UserError(f"{path} is not a study. It must hold the YAML keys setups and cells.")
-    check_version(document.get("version", VERSION), VERSION, path)
+    check_version(document.get("version", 1), VERSION, path)
     try:
         return path, StudyFile.model_validate(document)
     except ValidationError as error:
