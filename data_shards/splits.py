@@ -1,6 +1,7 @@
 """The names of splits, and stable splits by image for captions that come without."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -27,9 +28,13 @@ def split_in_name(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
+def folder_of(path: Path) -> Path:
+    return Path(os.path.abspath(path)).parent
+
+
 def split_of_file(path: Path) -> str | None:
     """The split that train.csv or val/captions.csv names."""
-    return split_in_name(path.stem) or split_in_path(f"{path.parent.name}/")
+    return split_in_name(path.stem) or split_in_path(f"{folder_of(path).name}/")
 
 
 def split_in_path(file: str) -> str | None:

@@ -3,6 +3,7 @@
 Each function writes the shards of its part that an earlier call left missing.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from data_shards.sharding.job import ShardOptions as ShardOptions
 from data_shards.sharding.job import open_job
 from data_shards.sharding.plan import Member
 from data_shards.sharding.supply import TextSupply
+
+log = logging.getLogger(__name__)
 
 
 def write_shards(
@@ -45,7 +48,12 @@ def write_feature_shards(
     """Pictures, where there are any, give the previews and the sizes that the features lack."""
     with open_job(captions, out, options) as job:
         images = job.usable_images(uncaptioned_splits=True)
-        places = {one.image.id: one.place for one in find_pictures(images, pictures)[0]}
+        located, lost = find_pictures(images, pictures)
+        if pictures and lost:
+            log.warning(
+                f"{len(lost):,} images get no preview and no size from --images, first: {lost[0]}."
+            )
+        places = {one.image.id: one.place for one in located}
         catalogue = scan_features(features, format_name)
         job.faults.totals["row"] = len(catalogue.features) + len(catalogue.faults)
         matched, missing = match_rows(captions.images, catalogue)

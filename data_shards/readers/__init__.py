@@ -20,7 +20,7 @@ from data_shards.readers.results import ResultsReader
 from data_shards.readers.rows import RowReader
 from data_shards.readers.source import Source
 from data_shards.readers.tars import TarReader
-from data_shards.splits import split_of_file
+from data_shards.splits import folder_of, split_in_name, split_of_file
 
 # Asked in this order, since a later one's test is looser: Karpathy's files also pass COCO's.
 READERS: tuple[Reader, ...] = (
@@ -41,12 +41,13 @@ def read_captions(paths: Sequence[Path], format_name: str | None = None) -> Read
     """Read and merge files, folders and tars. A picture named twice gets the captions of both."""
     sources, merger = find_sources(paths), Merger()
     several = len(sources) > 1
+    apart = len({folder_of(source.path) for source in sources}) > 1
     with _no_cycle_collection():
         while sources:
             source = sources.pop(0)  # Its text is freed before the next is read.
             found = _read(source, format_name)
             if several and not any(image.split for image in found.images):
-                _split_by_name(found, source.path)
+                _split_by_name(found, source.path, apart)
             found.excuse_blank_splits()
             merger.add(found, source.path)
         return merger.finish()
@@ -79,9 +80,9 @@ def _read(source: Source, format_name: str | None) -> Reading:
     return found
 
 
-def _split_by_name(found: Reading, path: Path) -> None:
-    """Beside other inputs, train.csv or val/captions.csv names its split."""
-    split = split_of_file(path)
+def _split_by_name(found: Reading, path: Path, apart: bool) -> None:
+    """Beside other inputs, train.csv names its split, and so does a folder that not all share."""
+    split = split_of_file(path) if apart else split_in_name(path.stem)
     for image in found.images:
         image.split = split
 

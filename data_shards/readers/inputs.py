@@ -10,6 +10,7 @@ from braceexpand import braceexpand
 
 from data_shards.errors import UserError
 from data_shards.input_files import COMPRESSED
+from data_shards.pictures import EXTENSIONS
 from data_shards.readers.limits import PATTERN_FILES
 from data_shards.readers.source import Source
 
@@ -61,8 +62,7 @@ def _expand(pattern: Path) -> Iterator[Path]:
 def _tars_in(folder: Path) -> list[Path]:
     """Tars that are the data set, not an archive of the pictures beside them."""
     files = Source(folder).files
-    others = {path.suffix.lower() for path in files} - {".tar", ".json", ".parquet", ".md", ""}
-    lone = not others & {".jsonl", ".csv", ".jpg", ".jpeg", ".png", ".webp"}
+    lone = not {path.suffix.lower() for path in files} & {".jsonl", ".csv", *EXTENSIONS}
     return [path for path in files if path.suffix.lower() == ".tar"] if lone else []
 
 

@@ -106,12 +106,12 @@ class Merger:
         counts = Counter(image.file for image in self._merged.images if not image.location)
         groups: dict[str, list[CaptionedImage]] = {}
         for image in self._merged.images:
-            if image.file and image.split and counts[image.file] > 1:
+            if image.file and counts[image.file] > 1:
                 groups.setdefault(image.file, []).append(image)
         for group in groups.values():
-            split = held_out_most(image.split for image in group if image.split)
-            for image in group:
-                self._merged.assign(image, split)
+            if splits := [image.split for image in group if image.split]:
+                for image in group:
+                    self._merged.assign(image, held_out_most(splits))
 
 
 class _Namesakes:

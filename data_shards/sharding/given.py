@@ -62,7 +62,7 @@ class FeatureSupply:
         measured = picture_size(given.picture) if given.picture and not checked.size else None
         size, regions = checked.placed(measured)
         sample = Sample(image.id, image.file, size, image.captions, regions)
-        contents = (regions.features.tobytes(), regions.boxes.tobytes())
+        contents = (regions.features.tobytes(), regions.boxes.tobytes(), repr(size).encode())
         return Outcome(checksum(*contents), sample, faults)
 
     def _fitting(self, checked: Checked) -> Checked:

@@ -99,10 +99,10 @@ def test_curves(run, paracap, tmp_path):
     (curves,) = paracap("curves", run, "--out", tmp_path / "curves.png", "--json").json.values()
     assert [epoch for epoch, _ in curves["CIDEr"]] == [1, 2, 3]
     assert Image.open(tmp_path / "curves.png").width > 500
-    assert (
-        "no step with the constraint"
-        in paracap("curves", tmp_path, "--out", tmp_path / "x.png").err
-    )
+    assert "run.json is missing" in paracap("curves", tmp_path, "--out", tmp_path / "x.png").err
+    shutil.copy(run / "run.json", tmp_path)
+    refused = paracap("curves", tmp_path, "--out", tmp_path / "x.png")
+    assert "no step with the constraint" in refused.err
 
 
 def test_ensembles_of_other_decoders_and_extractors(run, data, photo, world, paracap, tmp_path):

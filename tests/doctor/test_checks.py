@@ -60,10 +60,13 @@ def test_a_missing_compiler_or_java_warns_and_a_broken_one_fails(tmp_path, monke
 
 def test_a_cuda_toolkit_of_another_major_version_warns(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "true")
+    monkeypatch.setenv("CC", "true")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     (tmp_path / "bin").mkdir()
     put_program(tmp_path / "bin", "nvcc", "echo 'Cuda compilation tools, release 12.4, V12.4.131'")
     assert [software.check_compiler(v).status for v in ("12.8", "13.0")] == ["ok", "warning"]
+    monkeypatch.setenv("CC", "absent")
+    assert "absent was not found" in software.check_compiler("12.8").text
 
 
 def test_gpus_that_are_shared_missing_or_unusable_fail(monkeypatch):

@@ -164,9 +164,10 @@ def test_a_model_loads_by_its_hub_name(run, photos, tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.chdir(tmp_path)
-        (tmp_path / "runs").mkdir()
-        with pytest.raises(UserError, match="is missing"):
-            Captioner.load("runs/misspelt")
+        (tmp_path / "models").mkdir()
+        for misspelt in ("runs/misspelt", "models/misspelt"):
+            with pytest.raises(UserError, match="is missing"):
+                Captioner.load(misspelt)
         assert not asked
         with pytest.raises(UserError, match="cannot be downloaded from the hub"):
             Captioner.load("team/absent")

@@ -1,3 +1,4 @@
+import weakref
 from collections import Counter
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from tests.support import DECODERS, SHAPE, gradients, material, random_model, ra
 from trainer.metrics.reward import Frequencies, hashed_words, reward
 from trainer.recipes.schema import SelfCriticalSettings
 from trainer.tasks import build_task
+from trainer.tasks.base import release
 
 SAMPLES = random_samples()
 LIMIT = 4
@@ -114,3 +116,20 @@ def test_every_tokenizer_earns_the_reward_of_the_words(kind):
     torch.testing.assert_close(earned, torch.tensor(expected).float())
     assert earned[1, 1] > 0.5
     assert task.rewards([[[UNK], tokenizer.encode("two")]], references[:1]).tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_sampling_under_autocast_takes_no_weights_gradient_away(decoder):
+    model, task = random_model(replace(SHAPE, decoder=decoder)).train(), make_task()
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = task.losses(model, task.prepare(SAMPLES, 0), model)["self_critical"]
+    loss.backward()
+    assert [name for name, w in model.decoder.named_parameters() if w.grad is None] == []
+
+
+def test_a_released_task_has_forgotten_its_table():
+    task = make_task()
+    table = weakref.ref(task.frequencies)
+    assert table() is task.frequencies
+    release(task)
+    assert table() is None

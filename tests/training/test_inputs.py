@@ -130,6 +130,20 @@ def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
         train(recipe, Inputs(small_data, start=first), tmp_path / "third", "zero2", world)
 
 
+def test_a_last_stage_on_text_leaves_a_captioner_even_if_its_monitor_is_left_out(
+    small_data, world, tmp_path, paracap
+):
+    left_out = "{paraphrase: {batch: 7}, reconstruction: {only_with_text: true}}"
+    last = [f"stages.1.tasks={left_out}", "stages.1.validation.monitor=reconstruction"]
+    recipe = tiny_recipe("stages.0.tasks={caption: {batch: 7}}", *last)
+    run = tmp_path / "run"
+    assert "CIDEr" in train(recipe, Inputs(small_data), run, "zero2", world)["scores"]
+    assert paracap("paraphrase", run, "a red circle").status == 0
+    on_text = Inputs(small_data, start=run / "model/paraphraser")
+    with pytest.raises(UserError, match=r"text alone.*--recipe adapt"):
+        train(load_recipe("finetune"), on_text, tmp_path / "next", "zero2", world)
+
+
 def test_parts_that_the_first_model_lacks_come_from_the_seed(small_data, world, tmp_path):
     recipe = tiny_recipe("stages.0.max_steps=1", "stages.1.max_steps=1")
     train(recipe, Inputs(small_data), tmp_path / "first", "zero2", world)

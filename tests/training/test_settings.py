@@ -80,6 +80,7 @@ def test_a_micro_batch_size_sets_the_accumulation(written):
         ({"zero_optimization": {"stage": "two"}}, "stage"),
         ({"zero_optimization": {"stage": "3"}}, "must be 0, 1, 2 or 3"),
         ({"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme"}}}, "NVMe"),
+        ({"zero_optimization": {"stage": 2, "offload_optimizer": "cpu"}}, "must be like"),
         ({"zero_optimisation": {"stage": 2}}, "Did you mean 'zero_optimization'"),
     ],
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from data_shards.errors import UserError
 from trainer.commands.common import Report
+from trainer.inference.locations import read_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,8 @@ def run(arguments: argparse.Namespace) -> Report:
     from trainer.studies.plots import constraint_curves, plot_curves
     from trainer.training.run_folder import RunFolder
 
+    for path in arguments.runs:
+        read_run(path)
     curves = {
         str(path): constraint_curves(RunFolder(path).metric_lines()) for path in arguments.runs
     }

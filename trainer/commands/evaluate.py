@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
     models = load_captioners(arguments.models, arguments.device)
     if arguments.compile:
-        require_compiler(models[0].device, "--compile")
+        require_compiler(models[0].device.type, "--compile")
         for model in models:
             compile_model(model.network)
     split, options = dataset.split(arguments.split), scoring_options(arguments)

@@ -10,7 +10,7 @@ from typing import Any
 from data_shards.errors import UserError
 from data_shards.storage import parse_place
 from trainer.commands.common import Report, add_deepspeed_config, add_set, count, scores_text
-from trainer.inference.locations import FINAL_MODEL, read_config
+from trainer.inference.locations import FINAL_MODEL, PARAPHRASER, read_config
 from trainer.training.launch import count_ranks, launch_ranks, was_launched
 from trainer.training.signals import WARNING, StopRequest, telling_status
 
@@ -110,6 +110,7 @@ def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
 
 def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
     run = shlex.quote(report["run"])
+    config = read_config(Path(report["run"], FINAL_MODEL))
     lines, following = [""], []
     if samples := report["samples"][:SAMPLES_PRINTED]:
         lines.append(f"Captions of unseen pictures ({report['split']} split):")
@@ -120,10 +121,10 @@ def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
         lines += [scores_text(report["scores"]), ""]
         scene = Path(report["data"]).parent / "pictures" / samples[0]["file"]
         photo = shlex.quote(str(scene)) if on_scenes else "PHOTO"
-        if read_config(Path(report["run"], FINAL_MODEL))["extractor"]["kind"] != "given":
+        if config["extractor"]["kind"] != "given":
             following.append(f"paracap caption {run} {photo}")
         following.append(f"paracap evaluate {run}")
-    else:
+    elif "paraphrase" in config["tasks"] or Path(report["run"], FINAL_MODEL, PARAPHRASER).exists():
         following.append(f'paracap paraphrase {run} "SENTENCE"')
     following.append("mlflow ui")
     if on_scenes:

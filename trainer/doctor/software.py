@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 
 from data_shards.errors import UserError
 from trainer.doctor.findings import Finding, first_line
+from trainer.inference.compiler import require_compiler
 from trainer.metrics.meteor import java_version
 
 SECONDS_FOR_A_PROGRAM = 300  # Imports from a cold network file system are slow.
@@ -67,6 +68,10 @@ def check_compiler(cuda: str | None) -> Finding:
             f"nvcc is of CUDA {toolkit} and torch of {cuda}, so DeepSpeed cannot build its "
             f"optional ops. Load CUDA {cuda} in slurm/site.sh, or set CUDA_HOME to it.",
         )
+    try:
+        require_compiler("cuda" if cuda else "cpu", "running.compile")
+    except UserError as error:
+        return Finding("warning", str(error))
     return Finding("ok", f"{shutil.which(compiler[0])} builds C++17")
 
 

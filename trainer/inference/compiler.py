@@ -3,14 +3,12 @@
 import os
 import shutil
 
-import torch
-
 from data_shards.errors import UserError
 
 
-def require_compiler(device: torch.device, option: str) -> None:
+def require_compiler(device_type: str, option: str) -> None:
     """C++ for a CPU's kernels, and C for Triton's launchers."""
-    variable, usual = ("CXX", "g++") if device.type == "cpu" else ("CC", "gcc")
+    variable, usual = ("CXX", "g++") if device_type == "cpu" else ("CC", "gcc")
     if not shutil.which(name := os.environ.get(variable, usual)):
         raise UserError(
             f"{option} needs a compiler, and {name} was not found. Install it, name another in "

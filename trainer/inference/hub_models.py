@@ -12,8 +12,9 @@ _FILES = ["*.json", "*.safetensors", "*.model"]
 
 
 def is_hub_name(path: Path) -> bool:
-    """OWNER/NAME, where OWNER is nothing here. So a misspelt runs/NAME never leaves the machine."""
-    return bool(_NAME.fullmatch(str(path))) and not os.path.lexists(path.parent)
+    """OWNER/NAME, where OWNER is nothing here. A misspelt run or results file is none."""
+    is_ours = path.parent.name == "runs" or path.suffix == ".json"
+    return bool(_NAME.fullmatch(str(path))) and not (is_ours or os.path.lexists(path.parent))
 
 
 @cache

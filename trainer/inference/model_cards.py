@@ -31,7 +31,11 @@ def mlflow_description(decoding: Decoding) -> str:
 def card(model: TrainedModel) -> str:
     shape = model.network.shape
     captions = can_do(model.tasks, "caption")
-    command = "caption MODEL photo.jpg" if captions else 'paraphrase MODEL "a sentence"'
+    command = "train --from MODEL --data DATA --recipe adapt"
+    if captions:
+        command = "caption MODEL photo.jpg"
+    elif can_do(model.tasks, "paraphrase"):
+        command = 'paraphrase MODEL "a sentence"'
     return f"""---
 library_name: paracap
 pipeline_tag: {"image-to-text" if captions else "text-generation"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -50,6 +51,13 @@ class Task(Protocol):
 
     def losses(self, model: JointModel, batch: Any, whole: JointModel) -> dict[str, Tensor]:
         """`whole` has the same weights, but never split by ZeRO, and so can generate."""
+
+
+def release(task: Task) -> None:
+    """Forget what it has loaded at its first use, such as a frozen encoder on the GPU."""
+    for name in list(vars(task)):
+        if isinstance(getattr(type(task), name, None), cached_property):
+            delattr(task, name)
 
 
 def pack_pictures(samples: Sequence[Sample], feature_size: int) -> Vectors:

@@ -8,6 +8,7 @@ import torch
 from data_shards.dataset import Dataset
 from data_shards.errors import UserError
 from data_shards.extractors.base import differences, require_same
+from trainer.inference.locations import can_do
 from trainer.inference.trained_model import TrainedModel
 from trainer.models.joint import JointModel
 from trainer.recipes.schema import Recipe
@@ -45,10 +46,18 @@ def teaches_text(recipe: Recipe) -> bool:
 
 
 def check_features(model: TrainedModel | None, recipe: Recipe, dataset: Dataset) -> None:
-    if model is None or not differences(model.extractor, dataset.extractor):
+    if model is None:
         return
     pictured = [s.tasks for s in recipe.stages if s.tasks.caption or s.tasks.self_critical]
-    if pictured and not pictured[0].caption:
+    by_reward_alone = bool(pictured) and not pictured[0].caption
+    if by_reward_alone and not can_do(model.tasks, "caption"):
+        raise UserError(
+            "The model of --from was last trained on text alone, and a reward cannot teach it to "
+            "caption. Let it learn captions first: --recipe adapt"
+        )
+    if not differences(model.extractor, dataset.extractor):
+        return
+    if by_reward_alone:
         try:
             require_same(model.extractor, dataset.extractor, dataset.name)
         except UserError as error:

@@ -97,7 +97,9 @@ def load_settings(name: str, device: torch.device) -> DeepSpeedSettings:
         raise UserError(f"{path}: zero_optimization.stage is {stage!r}. It must be 0, 1, 2 or 3.")
     for key in ("offload_optimizer", "offload_param"):
         offload = written.get("zero_optimization", {}).get(key)
-        if isinstance(offload, dict) and offload.get("device") == "nvme":
+        if not isinstance(offload, dict | None):
+            raise UserError(f'{path}: {key} is {offload!r}. It must be like {{"device": "cpu"}}.')
+        if offload and offload.get("device") == "nvme":
             raise UserError(f'{path}: {key} to NVMe cannot be checkpointed. Offload to "cpu".')
     for key, owner in _RECIPE_OWNS.items():
         if key in written:
@@ -121,4 +123,4 @@ def check_compiling(recipe: Recipe, settings: DeepSpeedSettings, device: torch.d
             f"running.compile does not go with the ZeRO 3 of {settings.source}, which fetches "
             "weights within a pass. Switch it off, or take zero2."
         )
-    require_compiler(device, "running.compile")
+    require_compiler(device.type, "running.compile")

@@ -14,10 +14,12 @@ def export(plans: list[StagePlan], folder: Path) -> None:
         return
     temporary = folder.with_name(folder.name + PARTIAL)
     shutil.rmtree(temporary, ignore_errors=True)
-    _save_trained_parts(plans[-1], temporary)
+    pictured = [plan for plan in plans if any(s.task.reads_pictures for s in plan.streams)]
+    main = (pictured or plans)[-1]
+    _save_trained_parts(main, temporary)
     # Training on captions alone undoes paraphrasing, so the last weights that could are kept too.
     able = [plan for plan in plans if any(s.task.name == "paraphrase" for s in plan.streams)]
-    if able and able[-1] is not plans[-1]:
+    if able and able[-1] is not main:
         _save_trained_parts(able[-1], temporary / PARAPHRASER)
     temporary.rename(folder)
     sync(folder.parent)

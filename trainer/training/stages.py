@@ -10,6 +10,7 @@ from trainer.inference.model_folder import load_model
 from trainer.inference.options import Decoding
 from trainer.inference.trained_model import TrainedModel
 from trainer.models.joint import TRANSFERS, JointModel
+from trainer.tasks.base import release
 from trainer.training.adaptation import adapted
 from trainer.training.loop import StageLoop, Surroundings
 from trainer.training.plan import StagePlan, architecture
@@ -42,6 +43,8 @@ def run_stages(
         log.info(f"Stage {name}: {mix}{frozen}, {plan.steps:,} steps{transfer}.")
         finished[name] = StageLoop(plan, model, sum(finished.values()), around).run()
         around.world.on_main(lambda: around.run.note(stages=finished))
+        for stream in plan.streams:
+            release(stream.task)
         # The engine's state hangs in cycles, and would lie beside the next engine's.
         if sum(weight.numel() for weight in model.network.parameters()) > WORTH_COLLECTING:
             gc.collect()

@@ -11,7 +11,7 @@ class EarlyStopping:
 
     def improves(self, scores: Mapping[str, float], monitor: str, step: int) -> bool:
         """A tie goes to the lower loss. With nothing to go by, the newest weights are the best."""
-        score = 0.0 if monitor == "loss" else scores[monitor]
+        score = 0.0 if monitor == "loss" else scores.get(monitor, 0.0)
         merit = [score, -scores["loss"] if "loss" in scores else (0 if score else step)]
         if self.best is None or merit > self.best:
             self.best, self.since_best = merit, 0

@@ -31,8 +31,8 @@ class Survey:
     usual_length: int
     sampled: bool
 
-    def has_pairs(self, source: str) -> bool:
-        return bool((source != "text" and self.pairs) or (source != "captions" and self.text_pairs))
+    def has_pairs(self, corpus: str) -> bool:
+        return bool((corpus != "text" and self.pairs) or (corpus != "captions" and self.text_pairs))
 
     def report(self, tokenizer: Tokenizer) -> None:
         sampled = f", counting the first {COUNTED:,} of each source" if self.sampled else ""

@@ -52,12 +52,15 @@ def test_a_grid_becomes_its_cells_over_the_picture(tmp_path, order):
     np.testing.assert_allclose(*(one.regions.unit_boxes(one.size) for one in samples.values()))
 
 
-def test_a_picture_gives_its_size_unless_it_is_smaller_than_the_boxes(tmp_path):
+def test_a_picture_gives_its_size_unless_it_is_smaller_than_the_boxes(tmp_path, caplog):
     Image.new("RGB", (500, 450)).save(tmp_path / "photo-9.jpg")
     Image.new("RGB", (5, 4)).save(tmp_path / "photo-25.jpg")
     samples, _ = convert(tmp_path, IDS, write_hdf5(tmp_path / "x.h5", MADE), pictures=tmp_path)
     assert samples.pop(9).size == (500, 450)
     assert_stored(samples, MADE[1:], sized=False)
+    assert "no size from --images" in caplog.text
+    with pytest.raises(UserError, match="changed"):
+        convert(tmp_path, IDS, tmp_path / "x.h5")
 
 
 @pytest.mark.parametrize("shape", [(6,), (5, 6), (1, 5, 6)])

@@ -1,4 +1,5 @@
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +65,27 @@ def test_two_ids_of_one_file_share_a_split(tmp_path, caplog):
     images = [CaptionedImage(number, f"{number // 2}.jpg", ["a"]) for number in range(400)]
     complete_splits(images)
     assert [image.split for image in images[::2]] == [image.split for image in images[1::2]]
+
+
+def test_an_id_without_a_split_follows_the_other_id_of_its_file(tmp_path):
+    files = {"test.json": coco({1: "a.jpg"}, [(1, "A")]), "b.json": coco({2: "a.jpg"}, [(2, "B")])}
+    assert [image.split for image in merge(tmp_path, files).images] == ["test", "test"]
+
+
+def test_a_folder_names_a_split_however_it_is_spelt_unless_all_inputs_share_it(
+    tmp_path, monkeypatch
+):
+    for number, name in enumerate(["dev/a.csv", "dev/b.csv", "train/a.csv"]):
+        save(tmp_path / name, f"image,caption\n{number}.jpg,A dog\n")
+    monkeypatch.chdir(tmp_path / "dev")
+    for other, splits in (("../train/a.csv", ["val", "train"]), ("b.csv", [None, None])):
+        assert [i.split for i in read_captions([Path("a.csv"), Path(other)]).images] == splits
+
+
+def test_an_archive_beside_pictures_is_not_the_data_set(tmp_path):
+    save(tmp_path / "a.tif", "picture"), save(tmp_path / "a.txt", "A dog")
+    save(tmp_path / "backup.tar", "archive")
+    assert [image.captions for image in read_captions([tmp_path]).images] == [["A dog"]]
 
 
 def test_one_id_for_two_pictures_is_refused(tmp_path):
