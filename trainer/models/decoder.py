@@ -116,8 +116,8 @@ class TransformerState:
 
     def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
         each, used = len(tokens) // self.sources, self._ancestry.shape[1]
-        if used + each > self._cache.shape[4]:
-            self._move_cache(used + each * (self._steps - self._length), None)
+        if (needed := used + each * (self._steps - self._length)) > self._cache.shape[4]:
+            self._move_cache(needed, None)
         own = torch.eye(each, dtype=torch.bool, device=self.device).repeat(self.sources, 1)
         self._ancestry = torch.cat([self._ancestry, own], 1)
         position = torch.full_like(tokens[:1], self._length)
