@@ -89,6 +89,14 @@ def test_early_stopping_exports_the_best_weights_and_not_the_last(run):
     assert len(list(folder.checkpoints.glob("stage*"))) == 2
 
 
+def test_min_steps_adds_whole_epochs_and_holds_patience_back(run):
+    still = """stages=[{name: c, tasks: {caption: {batch: 7}}, epochs: 1, min_steps: 17,
+        optimizer: {learning_rate: 1e-30}}]"""
+    assert run(still).record()["stages"] == {"c": 21}
+    impatient = run(still, "stages.c.validation={patience: 1, every_steps: 1}", out="impatient")
+    assert impatient.record()["stages"] == {"c": 17}
+
+
 def test_a_score_that_cannot_move_leaves_the_choice_to_the_loss(run, caplog):
     folder = run(
         "stages.pictures.validation={monitor: CIDEr, images: 1, every_steps: 2, patience: 1}"

@@ -24,6 +24,7 @@ stages:
     tasks:
       caption: {batch: 32, label_smoothing: 0.0}
     epochs: 8
+    min_steps: 250 # For some hundreds of photos.
     optimizer: {name: adamw, learning_rate: 7e-4, beta2: 0.98, weight_decay: 0.1}
     schedule: {name: cosine, warmup_steps: 100}
     validation: {monitor: CIDEr, patience: 4, beam: 3}

@@ -255,6 +255,12 @@ class Stage(Section):
         default="both", description="What is kept of the previous stage's best weights."
     )
     epochs: Count = Field(default=10, description="Passes over the images, or else over the sets.")
+    min_steps: int = Field(
+        default=0,
+        ge=0,
+        description="On small data, add epochs until there are so many steps. "
+        "`patience` waits as long; `max_steps` does not.",
+    )
     max_steps: Count | None = Field(default=None, description="End earlier, after this many steps.")
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()

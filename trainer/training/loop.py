@@ -100,7 +100,8 @@ class StageLoop:
         ):
             self._speed = Speedometer()
             while self._step < self._plan.steps:
-                if self._stopping.is_exhausted(stage.validation.patience):
+                may_stop = self._step >= stage.min_steps
+                if may_stop and self._stopping.is_exhausted(stage.validation.patience):
                     log.info(f"{stage.name}: {stage.validation.monitor} has stopped improving.")
                     break
                 self._take_step(feed)

@@ -1,6 +1,7 @@
 """What a recipe's stages come to on this data: their tasks, streams and steps."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,8 +36,12 @@ class StagePlan:
         return self.streams[0].epoch_steps
 
     @property
+    def epochs(self) -> int:
+        return max(self.stage.epochs, math.ceil(self.stage.min_steps / self.epoch_steps))
+
+    @property
     def steps(self) -> int:
-        whole = self.stage.epochs * self.epoch_steps
+        whole = self.epochs * self.epoch_steps
         return min(whole, self.stage.max_steps or whole)
 
     @property
@@ -76,7 +81,7 @@ def plan_stages(
             folder = stage_folder(run, number, stage.name)
             limits = material.max_tokens, material.max_length
             plans.append(StagePlan(number, stage, streams, folder, *limits, frozen))
-            _warn_of_waste(plans[-1])
+            _comment_on_length(plans[-1])
     if not plans:
         raise UserError(
             f"The recipe has only text tasks, and {text.corpus.dataset.name} gives them nothing "
@@ -122,8 +127,10 @@ def _text_encoder(recipe: Recipe, number: int, earlier: list[StagePlan]) -> Path
     )
 
 
-def _warn_of_waste(plan: StagePlan) -> None:
+def _comment_on_length(plan: StagePlan) -> None:
     stage = plan.stage
+    if plan.steps > stage.epochs * plan.epoch_steps:
+        log.info(f"Stage {stage.name} gets {plan.epochs:,} epochs, to reach its min_steps.")
     if stage.schedule.warmup_steps >= plan.steps:
         log.warning(
             f"Stage {stage.name} ends after {plan.steps:,} steps, within its warm-up of "
