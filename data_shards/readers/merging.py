@@ -110,8 +110,9 @@ class Merger:
                 groups.setdefault(image.file, []).append(image)
         for group in groups.values():
             if splits := [image.split for image in group if image.split]:
+                split = held_out_most(splits)
                 for image in group:
-                    self._merged.assign(image, held_out_most(splits))
+                    self._merged.assign(image, split)
 
 
 class _Namesakes:

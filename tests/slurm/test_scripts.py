@@ -120,8 +120,9 @@ def test_a_job_that_loses_a_node_comes_back(cheap):
     job = cheap.sbatch("pretrain.sh", "--slow")
     job.reaches(lambda: len(job.tasks) == 2)
     cheap.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
-    # SLURM refuses this if the node has come back by itself.
-    cheap.run("scontrol", "update", "NodeName=n2", "State=RESUME", check=False)
+    resumed = cheap.run("scontrol", "update", "NodeName=n2", "State=RESUME", check=False)
+    # SLURM refuses so if the node has come back by itself.
+    assert resumed.returncode == 0 or "Invalid node state" in resumed.stdout + resumed.stderr
     wait_until(lambda: job["JobState"] == "COMPLETED", "the second start", 300)
     assert job["Restarts"] == "1"
 

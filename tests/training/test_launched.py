@@ -8,7 +8,6 @@ import signal
 import subprocess
 import tarfile
 import time
-from itertools import cycle
 
 import psutil
 import pytest
@@ -121,7 +120,7 @@ def launch(folder, ranks, data):
     if ranks == 1:
         add("scant", "zero2", [MIXED_STAGE, *SCANT])
     else:
-        for decoder, name in zip(DECODERS, cycle(list(PRECISIONS)[1:])):
+        for decoder, name in zip(DECODERS, list(PRECISIONS)[1:], strict=True):
             base, changes = PRECISIONS[name]
             add(f"{decoder}-mixed", base, [EVERY_TASK, f"model.decoder={decoder}"], **changes)
         add("fp16-clipped", "zero2", [MIXED_STAGE, CLIPPED], **FP16)
