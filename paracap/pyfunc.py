@@ -1,5 +1,5 @@
 """What mlflow calls to run an exported model. Every model's MLmodel file names this module."""
 
-from trainer.inference.serving import load_for_mlflow as _load_pyfunc
+from paracap.trainer.inference.serving import load_for_mlflow as _load_pyfunc
 
 __all__ = ["_load_pyfunc"]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from paracap.trainer.commands import main
 from tests.support import make_scene_shards
-from trainer.commands import main
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -40,11 +40,11 @@ def small_data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def world(tmp_path_factory):
+def group(tmp_path_factory):
     """One rank in the test process, for what needs the engine but no launcher."""
-    from trainer.training.rendezvous import join_world
+    from paracap.trainer.distributed.rendezvous import join_process_group
 
-    with pytest.MonkeyPatch.context() as patch, join_world() as joined:
+    with pytest.MonkeyPatch.context() as patch, join_process_group() as joined:
         store = tmp_path_factory.mktemp("mlflow")
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{store}/mlflow.db")
         patch.chdir(store)
@@ -55,9 +55,8 @@ def world(tmp_path_factory):
 def _plain_logging():
     """`main` takes the project's loggers over, which would hide later records from caplog."""
     yield
-    for package in ("trainer", "data_shards"):
-        logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [], True
+    logger = logging.getLogger("paracap")
+    logger.handlers, logger.propagate = [], True
 
 
 @dataclass
@@ -87,17 +86,17 @@ def onednn(monkeypatch):
     """Every fp32 product goes the way of the large ones on an AMD processor with AVX-512."""
     import torch
 
-    from data_shards import products
+    from paracap.data_shards.common import matmul
 
     if not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(products, "ONEDNN_IS_FASTER", True)
-    monkeypatch.setattr(products, "_LEAST_ROWS", 1)
-    monkeypatch.setattr(products, "_LEAST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(matmul, "ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr(matmul, "_LEAST_ROWS", 1)
+    monkeypatch.setattr(matmul, "_LEAST_MULTIPLICATIONS", 1)
 
 
 @pytest.fixture(params=["mkl", "onednn"])
 def either_library(request, monkeypatch):
-    monkeypatch.setattr("data_shards.products.ONEDNN_IS_FASTER", False)
+    monkeypatch.setattr("paracap.data_shards.common.matmul.ONEDNN_IS_FASTER", False)
     if request.param == "onednn":
         request.getfixturevalue("onednn")

@@ -7,15 +7,15 @@ import torch
 from PIL import Image
 from torchvision.ops import nms
 
-from data_shards.dataset import Dataset
-from data_shards.extractors import ExtractorOptions, build_extractor
-from data_shards.manifest import read_manifest
-from data_shards.scenes import write_scenes
+from paracap.data_shards.build.scenes import write_scenes
+from paracap.data_shards.extractors import ExtractorOptions, build_extractor
+from paracap.data_shards.format.manifest import read_manifest
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.artifacts.model_folder import save_model
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.inference import captioner
 from tests.support import SHAPE, TOKENIZER, random_model
-from trainer.inference import captioner
-from trainer.inference.model_folder import save_model
-from trainer.inference.options import Decoding
-from trainer.inference.trained_model import TrainedModel
 
 
 def noise(width, height):

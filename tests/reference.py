@@ -4,9 +4,9 @@ from itertools import permutations
 
 import torch
 
-from data_shards.tokenizers.base import BOS, EOS
-from trainer.models.packing import Layout, Sentences, Vectors
-from trainer.studies.bench.baseline import PlainTransformer
+from paracap.trainer.bench.baselines.transformer import PlainTransformer
+from paracap.trainer.models.shared.packing import Layout, Sentences, Vectors
+from paracap.trainer.text.tokenizer import BOS, EOS
 
 
 def plain_weights(model):

@@ -12,17 +12,17 @@ import numpy as np
 import psutil
 import torch
 
-from data_shards.extractors import ExtractorOptions, build_extractor
-from data_shards.readers import read_captions
-from data_shards.records import Regions, Sample
-from data_shards.scenes import write_scenes
-from data_shards.tokenizers.base import Normalizer
-from data_shards.tokenizers.words import WordTokenizer
-from data_shards.writer import ShardOptions, write_shards
-from trainer.models.joint import JointModel
-from trainer.models.layers import Architecture
-from trainer.recipes import load_recipe
-from trainer.tasks.base import Material
+from paracap.data_shards.build.scenes import write_scenes
+from paracap.data_shards.build.writer import ShardOptions, write_shards
+from paracap.data_shards.common.normalization import Normalizer
+from paracap.data_shards.extractors import ExtractorOptions, build_extractor
+from paracap.data_shards.format.records import Regions, Sample
+from paracap.data_shards.readers import read_captions
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.recipes import load_recipe
+from paracap.trainer.tasks.base import TaskContext
+from paracap.trainer.text.words import WordTokenizer
 
 ROOT = Path(__file__).parent.parent
 TINY_RECIPE = str(ROOT / "tests" / "tiny.yaml")
@@ -77,7 +77,7 @@ def random_samples(caption_counts=(3, 1, 4, 2), seed=0):
 
 def material(samples=(), tokenizer=TOKENIZER, max_tokens=None, max_length=6, text_encoder=None):
     captions = [sample.captions for sample in samples]
-    return Material(
+    return TaskContext(
         tokenizer,
         SHAPE.feature_size,
         max_tokens,

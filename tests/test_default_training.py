@@ -14,12 +14,12 @@ from mlflow import MlflowClient
 from PIL import Image
 from safetensors.torch import load_file
 
-from data_shards.dataset import Dataset
-from data_shards.scenes import COLOURS, SHAPES, make_scene
 from paracap import Captioner, UserError
+from paracap.data_shards.build.scenes import COLOURS, SHAPES, make_scene
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.artifacts.model_folder import load_model
+from paracap.trainer.evaluation.split_scores import caption_split, score_captioned
 from tests.support import ROOT, program, run_to_end
-from trainer.inference.evaluation import caption_split, score_captioned
-from trainer.inference.model_folder import load_model
 
 THING = re.compile(rf"({'|'.join(COLOURS)}) ({'|'.join(SHAPES)})")
 
@@ -206,7 +206,7 @@ def test_a_damaged_or_newer_model_is_refused(run, paracap, photos, tmp_path):
 def test_help_loads_no_torch_and_captioning_no_deepspeed_or_mlflow(run, photos, tmp_path):
     script = f"""
 import sys
-from trainer.commands import build_parser, main
+from paracap.trainer.commands import build_parser, main
 build_parser().format_help()
 assert "torch" not in sys.modules
 assert main(["caption", "{run}", "{photos[0]}"]) == 0

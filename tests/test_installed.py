@@ -17,7 +17,7 @@ OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
 def test_an_installed_paracap_trains(way, small_data, tmp_path):
     source, home = tmp_path / "source", tmp_path / "venv"
     for name in SOURCES:
-        shutil.copytree(ROOT / name, source / name)
+        shutil.copytree(ROOT / name, source / name, symlinks=True)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, source)
     if way == "wheel":
@@ -44,6 +44,6 @@ def test_an_installed_paracap_trains(way, small_data, tmp_path):
     done = run_to_end(
         [str(home / "bin/paracap"), "train", "--data", str(small_data), *short, *ranks], tmp_path
     )
-    assert f"from {packages}/trainer/ds_configs/zero2.json" in done.stderr
+    assert f"from {packages}/paracap/trainer/ds_configs/zero2.json" in done.stderr
     assert (tmp_path / "runs/flickr8k/model/model.safetensors").is_file()
-    run_to_end(["bash", "-n", str(packages / "trainer/slurm/pretrain.sh")], tmp_path)
+    run_to_end(["bash", "-n", str(packages / "paracap/trainer/slurm/pretrain.sh")], tmp_path)

@@ -9,6 +9,6 @@ if __name__ == "__main__":
     sys.path = [entry for entry in sys.path if Path(entry).resolve() != here]
     if not (here / "ds_configs").is_dir():  # A checkout, which need not be installed.
         sys.path.insert(0, str(here.parent))
-    from trainer.commands import main
+    from paracap.trainer.commands import main
 
     sys.exit(main(["train", *sys.argv[1:]]))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.extractors.base import DAMAGED_RECORD, Extractor, Identity, differences
-from data_shards.extractors.rcnn import VISUAL_GENOME, is_config
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.base import DAMAGED_RECORD, Extractor, differences
+from paracap.data_shards.extractors.rcnn import VISUAL_GENOME, is_config
+from paracap.data_shards.format.records import Identity
 
 DEFAULT_EXTRACTOR = "google/siglip-base-patch16-224"
 DEFAULT_RESOLUTION = 160  # For the default extractor. Others default to their own size.
@@ -33,7 +34,7 @@ class ExtractorOptions:
 def build_extractor(options: ExtractorOptions, device: str | None = None) -> Extractor:
     name, resolution, regions = options.name, options.resolution, options.regions
     if is_config(name):
-        from data_shards.extractors.rcnn.extractor import RcnnExtractor
+        from paracap.data_shards.extractors.rcnn.extractor import RcnnExtractor
 
         options.allow_only("resolution", "regions", "weights")
         return RcnnExtractor.from_files(name, options.weights, resolution, regions, device)
@@ -43,13 +44,13 @@ def build_extractor(options: ExtractorOptions, device: str | None = None) -> Ext
             f"detectron2 config: {VISUAL_GENOME}, or a name that ends in .yaml."
         )
     if name == SCENE_EXTRACTOR:
-        from data_shards.extractors.blobs import BlobExtractor
+        from paracap.data_shards.extractors.blobs import BlobExtractor
 
         options.allow_only()
         return BlobExtractor()
-    from data_shards.extractors.detr import DetrExtractor
-    from data_shards.extractors.grid import GridExtractor
-    from data_shards.extractors.hub import model_type
+    from paracap.data_shards.extractors.detr import DetrExtractor
+    from paracap.data_shards.extractors.grid import GridExtractor
+    from paracap.data_shards.extractors.hub import model_type
 
     if model_type(name) == "detr":
         options.allow_only("resolution", "regions")
@@ -79,7 +80,7 @@ def restore_extractor(
     options = _recorded_options(identity)
     extractor: Extractor
     if identity["kind"] == "detectron2":
-        from data_shards.extractors.rcnn.extractor import RcnnExtractor
+        from paracap.data_shards.extractors.rcnn.extractor import RcnnExtractor
 
         extractor = RcnnExtractor.restore(identity, weights, device)
         place, fix = weights or options.name, "Give --weights the original checkpoint."

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from data_shards.errors import UserError
-from data_shards.extractors import hub
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors import hub
 
 # Pixels [batch, 3, side, side] to a map [batch, channels, rows, columns] and a summary
 # [batch, channels] of the whole picture.

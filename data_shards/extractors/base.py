@@ -7,15 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from data_shards.errors import UserError
-from data_shards.records import Regions
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import Identity, Regions
 
 EXTRACTION_BATCH = 16
 DEFAULT_REGIONS = (10, 100)
 DAMAGED_RECORD = "The model's record of its extractor is damaged. Copy the model again."
-
-# JSON values, with at least "kind", "name" and "feature_size". Equal identities, equal features.
-Identity = dict[str, Any]
 
 
 class Extractor(Protocol):

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from data_shards.extractors.base import EXTRACTION_BATCH
-from data_shards.records import Regions
+from paracap.data_shards.extractors.base import EXTRACTION_BATCH
+from paracap.data_shards.format.records import Regions
 
 MOST_BLOBS = 8
 OTHER_BOXES = 3

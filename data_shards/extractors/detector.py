@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from data_shards.devices import choose_device
-from data_shards.errors import UserError
-from data_shards.extractors.base import DEFAULT_REGIONS, Identity, as_half
-from data_shards.extractors.selection import LEAST_SCORE, Floats, best_boxes
-from data_shards.records import Regions
+from paracap.data_shards.common.devices import choose_device
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.base import DEFAULT_REGIONS, as_half
+from paracap.data_shards.extractors.selection import LEAST_SCORE, Floats, best_boxes
+from paracap.data_shards.format.records import Identity, Regions
 
 SHORT_SIDES = range(32, 2401)
 LONG_SIDE_RATIO = 5 / 3  # 600 and 1,000, or 800 and 1,333.

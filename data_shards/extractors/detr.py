@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from data_shards.extractors import hub
-from data_shards.extractors.detector import Candidates, Detector
-from data_shards.products import freeze
+from paracap.data_shards.common.matmul import freeze
+from paracap.data_shards.extractors import hub
+from paracap.data_shards.extractors.detector import Candidates, Detector
 
 
 class DetrExtractor(Detector):

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from data_shards.devices import choose_device
-from data_shards.errors import UserError
-from data_shards.extractors.backbones import load_backbone
-from data_shards.extractors.base import EXTRACTION_BATCH, Identity, as_half
-from data_shards.extractors.hub import lasting_name, weights_hash
-from data_shards.products import freeze
-from data_shards.records import Regions
+from paracap.data_shards.common.devices import choose_device
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.matmul import freeze
+from paracap.data_shards.extractors.backbones import load_backbone
+from paracap.data_shards.extractors.base import EXTRACTION_BATCH, as_half
+from paracap.data_shards.extractors.hub import lasting_name, weights_hash
+from paracap.data_shards.format.records import Identity, Regions
 
 _Prepared = tuple[NDArray[np.uint8], tuple[int, int]]
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from data_shards.errors import UserError
+from paracap.data_shards.common.errors import UserError
 
 CONFIG, PREPROCESSING, WEIGHTS = "config.json", "preprocessor_config.json", "model*.safetensors*"
 

@@ -6,12 +6,12 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.features.arrays import SUFFIXES, scan_arrays
-from data_shards.features.base import Catalogue
-from data_shards.features.hdf5 import scan_hdf5
-from data_shards.features.tsv import scan_tsv
-from data_shards.input_files import COMPRESSED, list_files
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.input_files import COMPRESSED, list_files
+from paracap.data_shards.features.arrays import SUFFIXES, scan_arrays
+from paracap.data_shards.features.base import Catalogue
+from paracap.data_shards.features.hdf5 import scan_hdf5
+from paracap.data_shards.features.tsv import scan_tsv
 
 FORMATS = ("tsv", "npz", "hdf5")
 _HDF5_MARK = b"\x89HDF\r\n\x1a\n"

@@ -15,8 +15,8 @@ from typing import IO, Any
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from data_shards.features.base import Arrays, BrokenRowError, Catalogue, require_numbers
-from data_shards.input_files import list_files
+from paracap.data_shards.common.input_files import list_files
+from paracap.data_shards.features.base import Arrays, BrokenRowError, Catalogue, require_numbers
 
 log = logging.getLogger(__name__)
 

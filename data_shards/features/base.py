@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from data_shards.records import LeftOut
+from paracap.data_shards.format.records import LeftOut
 
 MOST_ROW_BYTES = 256_000_000  # A line of a TSV, or one array.
 _NUMBER = re.compile(r"\+?([0-9]{1,30})(?:[.,]([0-9]{1,30}))?(?:[eE]\+([0-9]{1,2}))?")

@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from data_shards.errors import UserError
-from data_shards.features.base import Arrays, BrokenRowError, Catalogue, require_numbers
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.features.base import Arrays, BrokenRowError, Catalogue, require_numbers
 
 _FEATURES, _BOXES = "_features", "_boxes"
 

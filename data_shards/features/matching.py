@@ -4,11 +4,11 @@ import logging
 import re
 from collections.abc import Sequence
 
-from data_shards.errors import UserError
-from data_shards.features.base import Catalogue, Row, Rows, whole_number
-from data_shards.readers.columns import is_picture_name
-from data_shards.readers.reading import id_key
-from data_shards.records import CaptionedImage, ImageId, LeftOut
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.features.base import Catalogue, Row, Rows, whole_number
+from paracap.data_shards.format.records import CaptionedImage, ImageId, LeftOut
+from paracap.data_shards.readers.columns import is_picture_name
+from paracap.data_shards.readers.reading import id_key
 
 log = logging.getLogger(__name__)
 

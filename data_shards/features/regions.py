@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_shards.features.base import Arrays, BrokenRowError
-from data_shards.records import MOST_REGIONS, Regions
+from paracap.data_shards.features.base import Arrays, BrokenRowError
+from paracap.data_shards.format.records import MOST_REGIONS, Regions
 
 MOST_SIDE = 1_000_000
 _LONGEST_GRID_SIDE = math.isqrt(MOST_REGIONS)

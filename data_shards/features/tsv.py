@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from data_shards.errors import UserError
-from data_shards.features.base import (
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.features.base import (
     MOST_ROW_BYTES,
     Arrays,
     BrokenRowError,
     Catalogue,
     whole_number,
 )
-from data_shards.features.lines import LineFile, cell_text, split_cells, wide_encoding
-from data_shards.progress import Progress
-from data_shards.readers.limits import NAME_CHARACTERS
-from data_shards.records import LeftOut
+from paracap.data_shards.features.lines import LineFile, cell_text, split_cells, wide_encoding
+from paracap.data_shards.format.records import LeftOut
+from paracap.data_shards.readers.limits import NAME_CHARACTERS
 
 log = logging.getLogger(__name__)
 

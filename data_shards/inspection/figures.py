@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.inspection.text_figures import TextFigures, spread
-from data_shards.manifest import LEFT_OUT_REPORT
-from data_shards.progress import Progress
-from data_shards.readers.reading import Reading
-from data_shards.records import LeftOut
-from data_shards.shard_file import read_index
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.format.manifest import LEFT_OUT_REPORT
+from paracap.data_shards.format.records import LeftOut
+from paracap.data_shards.format.shard_file import read_index
+from paracap.data_shards.inspection.text_figures import TextFigures, spread
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.readers.reading import Reading
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from PIL import Image
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.files import write_text
-from data_shards.manifest import preview_path
-from data_shards.readers.reading import printable
-from data_shards.records import ImageId
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.files import write_text
+from paracap.data_shards.format.manifest import preview_path
+from paracap.data_shards.format.records import ImageId
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.readers.reading import printable
 
 
 def small_jpeg(picture: Image.Image, side: int) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from data_shards.extractors.base import describe
-from data_shards.readers.reading import printable
+from paracap.data_shards.extractors.base import describe
+from paracap.data_shards.readers.reading import printable
 
 
 def outline(facts: dict[str, Any]) -> str:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from data_shards.dataset import Dataset
-from data_shards.inspection.figures import NO_SPLIT
-from data_shards.inspection.html import fill_page, small_jpeg, stored_preview
-from data_shards.manifest import PREVIEWS
-from data_shards.pictures import BadPictureError, PictureFolder, locate, open_picture
-from data_shards.records import CaptionedImage, Sample
-from data_shards.sharding.plan import in_stored_order
+from paracap.data_shards.build.plan import in_stored_order
+from paracap.data_shards.format.manifest import PREVIEWS
+from paracap.data_shards.format.pictures import BadPictureError, PictureFolder, locate, open_picture
+from paracap.data_shards.format.records import CaptionedImage, Sample
+from paracap.data_shards.inspection.figures import NO_SPLIT
+from paracap.data_shards.inspection.html import fill_page, small_jpeg, stored_preview
+from paracap.data_shards.load.dataset import Dataset
 
 _SIDE = 320
 

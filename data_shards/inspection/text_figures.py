@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from data_shards.tokenizers.base import Normalizer
-from data_shards.tokenizers.words import split_words
+from paracap.data_shards.common.normalization import Normalizer, split_words
 
 COMMONEST = 10
 _NORMALIZE = Normalizer(lowercase=True, strip_punctuation=True)

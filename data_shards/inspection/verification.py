@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.manifest import REBUILD, Shard
-from data_shards.progress import Progress
-from data_shards.shard_file import read_index
-from data_shards.shard_reader import check_size
-from data_shards.storage import Storage
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.format.manifest import REBUILD, Shard
+from paracap.data_shards.format.shard_file import read_index
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.shard_reader import check_size
+from paracap.data_shards.load.storage import Storage
 
 
 def find_damage(dataset: Dataset) -> list[str]:

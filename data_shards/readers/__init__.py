@@ -5,22 +5,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from data_shards.errors import UserError, suggest
-from data_shards.readers.base import Reader
-from data_shards.readers.coco import CocoReader
-from data_shards.readers.flickr8k import Flickr8kReader
-from data_shards.readers.folders import ImageFolderReader, SideFileReader
-from data_shards.readers.inputs import find_sources
-from data_shards.readers.json_text import starts_as_json
-from data_shards.readers.karpathy import KarpathyReader
-from data_shards.readers.merging import Merger
-from data_shards.readers.paraphrases import ParaphraseReader
-from data_shards.readers.reading import Reading, shown
-from data_shards.readers.results import ResultsReader
-from data_shards.readers.rows import RowReader
-from data_shards.readers.source import Source
-from data_shards.readers.tars import TarReader
-from data_shards.splits import folder_of, split_in_name, split_of_file
+from paracap.data_shards.common.errors import UserError, suggest
+from paracap.data_shards.readers.base import Reader
+from paracap.data_shards.readers.coco import CocoReader
+from paracap.data_shards.readers.flickr8k import Flickr8kReader
+from paracap.data_shards.readers.folders import ImageFolderReader, SideFileReader
+from paracap.data_shards.readers.inputs import find_sources
+from paracap.data_shards.readers.json_text import starts_as_json
+from paracap.data_shards.readers.karpathy import KarpathyReader
+from paracap.data_shards.readers.merging import Merger
+from paracap.data_shards.readers.paraphrases import ParaphraseReader
+from paracap.data_shards.readers.reading import Reading, shown
+from paracap.data_shards.readers.results import ResultsReader
+from paracap.data_shards.readers.rows import RowReader
+from paracap.data_shards.readers.source import Source
+from paracap.data_shards.readers.splits import folder_of, split_in_name, split_of_file
+from paracap.data_shards.readers.tars import TarReader
 
 # Asked in this order, since a later one's test is looser: Karpathy's files also pass COCO's.
 READERS: tuple[Reader, ...] = (

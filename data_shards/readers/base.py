@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from data_shards.readers.reading import Reading
-from data_shards.readers.source import Source
+from paracap.data_shards.readers.reading import Reading
+from paracap.data_shards.readers.source import Source
 
 
 class Reader(Protocol):

@@ -3,8 +3,9 @@
 from types import NoneType
 from typing import Any
 
-from data_shards.errors import UserError
-from data_shards.readers.reading import (
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import CaptionedImage
+from paracap.data_shards.readers.reading import (
     BrokenEntryError,
     Reading,
     checked_id,
@@ -12,9 +13,8 @@ from data_shards.readers.reading import (
     id_key,
     json_field,
 )
-from data_shards.readers.source import Source
-from data_shards.records import CaptionedImage
-from data_shards.splits import split_in_name
+from paracap.data_shards.readers.source import Source
+from paracap.data_shards.readers.splits import split_in_name
 
 
 class CocoReader:

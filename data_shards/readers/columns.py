@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from typing import Any
 
-from data_shards.pictures import EXTENSIONS
+from paracap.data_shards.format.pictures import EXTENSIONS
 
 Columns = dict[str, list[int]]  # By role. Only captions and sentences can have several.
 Row = dict[str, list[Any]]

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.readers.cells import is_quoted, unquote
-from data_shards.readers.limits import ROW_CHARACTERS
-from data_shards.readers.reading import BrokenEntryError, Reading, checked_name, id_key
-from data_shards.readers.source import Source
-from data_shards.readers.text import read_text
-from data_shards.records import CaptionedImage
-from data_shards.splits import UNLISTED
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import CaptionedImage
+from paracap.data_shards.readers.cells import is_quoted, unquote
+from paracap.data_shards.readers.limits import ROW_CHARACTERS
+from paracap.data_shards.readers.reading import BrokenEntryError, Reading, checked_name, id_key
+from paracap.data_shards.readers.source import Source
+from paracap.data_shards.readers.splits import UNLISTED
+from paracap.data_shards.readers.text import read_text
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from data_shards.errors import UserError
-from data_shards.input_files import COMPRESSED
-from data_shards.pictures import EXTENSIONS
-from data_shards.readers.limits import PATTERN_FILES
-from data_shards.readers.source import Source
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.input_files import COMPRESSED
+from paracap.data_shards.format.pictures import EXTENSIONS
+from paracap.data_shards.readers.limits import PATTERN_FILES
+from paracap.data_shards.readers.source import Source
 
 _TOKEN_FILE = "Flickr8k.token.txt"
 _RANGE = re.compile(r"\{-?(\d+)\.\.-?(\d+)")

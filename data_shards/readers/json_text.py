@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from data_shards.errors import UserError
-from data_shards.readers.limits import JSON_DEPTH
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.readers.limits import JSON_DEPTH
 
 _START = re.compile(r'\s*+(?:\{(?![\w-]++\})|\[\s*+[\[\]{"])')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))

@@ -3,7 +3,8 @@
 from types import NoneType
 from typing import Any
 
-from data_shards.readers.reading import (
+from paracap.data_shards.format.records import CaptionedImage
+from paracap.data_shards.readers.reading import (
     BrokenEntryError,
     Reading,
     checked_id,
@@ -11,8 +12,7 @@ from data_shards.readers.reading import (
     checked_split,
     json_field,
 )
-from data_shards.readers.source import Source
-from data_shards.records import CaptionedImage
+from paracap.data_shards.readers.source import Source
 
 
 class KarpathyReader:

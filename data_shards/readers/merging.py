@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.readers.columns import is_picture_name
-from data_shards.readers.reading import Reading, id_key
-from data_shards.records import CaptionedImage
-from data_shards.splits import UNCAPTIONED, held_out_most
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import CaptionedImage
+from paracap.data_shards.readers.columns import is_picture_name
+from paracap.data_shards.readers.reading import Reading, id_key
+from paracap.data_shards.readers.splits import UNCAPTIONED, held_out_most
 
 log = logging.getLogger(__name__)
 

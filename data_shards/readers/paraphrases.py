@@ -2,12 +2,12 @@
 
 import logging
 
-from data_shards.errors import UserError
-from data_shards.files import fingerprint
-from data_shards.readers.columns import Row, holds_pairs, read_label
-from data_shards.readers.reading import BrokenEntryError, Reading, checked_split, shown
-from data_shards.readers.source import Source
-from data_shards.records import CaptionedImage
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.files import fingerprint
+from paracap.data_shards.format.records import CaptionedImage
+from paracap.data_shards.readers.columns import Row, holds_pairs, read_label
+from paracap.data_shards.readers.reading import BrokenEntryError, Reading, checked_split, shown
+from paracap.data_shards.readers.source import Source
 
 log = logging.getLogger(__name__)
 

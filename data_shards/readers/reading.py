@@ -6,10 +6,10 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
-from data_shards.errors import UserError, suggest
-from data_shards.readers.limits import CAPTION_CHARACTERS, NAME_CHARACTERS
-from data_shards.records import CaptionedImage, CaptionSet, ImageId, LeftOut
-from data_shards.splits import SPLIT_WORDS, held_out_most
+from paracap.data_shards.common.errors import UserError, suggest
+from paracap.data_shards.format.records import CaptionedImage, CaptionSet, ImageId, LeftOut
+from paracap.data_shards.readers.limits import CAPTION_CHARACTERS, NAME_CHARACTERS
+from paracap.data_shards.readers.splits import SPLIT_WORDS, held_out_most
 
 _KIND_NAMES = {str: "text", int: "a whole number", list: "a list"}
 _NO_VALUE = {"#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "N/A", "NULL", "NaN", "nan"}

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.readers.reading import id_key, json_field
-from data_shards.readers.rows import RowReader
-from data_shards.readers.source import Source
-from data_shards.readers.text import TextFile
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.readers.reading import id_key, json_field
+from paracap.data_shards.readers.rows import RowReader
+from paracap.data_shards.readers.source import Source
+from paracap.data_shards.readers.text import TextFile
 
 
 class ResultsReader(RowReader):

@@ -5,9 +5,10 @@ import json
 import re
 import warnings
 
-from data_shards.errors import UserError
-from data_shards.readers.columns import Row, holds_captions, lists_pictures
-from data_shards.readers.reading import (
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import CaptionedImage, ImageId
+from paracap.data_shards.readers.columns import Row, holds_captions, lists_pictures
+from paracap.data_shards.readers.reading import (
     BrokenEntryError,
     Reading,
     checked_id,
@@ -16,8 +17,7 @@ from data_shards.readers.reading import (
     id_key,
     shown,
 )
-from data_shards.readers.source import Source
-from data_shards.records import CaptionedImage, ImageId
+from paracap.data_shards.readers.source import Source
 
 _WHOLE_NUMBER = re.compile(r"\s*+(0|[1-9][0-9]{0,17})(?:[.,]0)?\s*+")
 _ROUNDED = re.compile(r"\s*+\d[.,]\d++E\+\d++\s*+", re.IGNORECASE)

@@ -6,20 +6,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from data_shards.errors import UserError
-from data_shards.input_files import list_files
-from data_shards.readers.columns import Columns, Row, find_columns
-from data_shards.readers.json_text import (
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.input_files import list_files
+from paracap.data_shards.readers.columns import Columns, Row, find_columns
+from paracap.data_shards.readers.json_text import (
     describe_fault,
     is_json_lines,
     parse_document,
     parse_value,
     starts_as_json,
 )
-from data_shards.readers.reading import Reading, shown
-from data_shards.readers.table import Table
-from data_shards.readers.table_layout import Layout, find_layout
-from data_shards.readers.text import TextFile
+from paracap.data_shards.readers.reading import Reading, shown
+from paracap.data_shards.readers.table import Table
+from paracap.data_shards.readers.table_layout import Layout, find_layout
+from paracap.data_shards.readers.text import TextFile
 
 Kind = Literal["text", "folder", "tars"]
 

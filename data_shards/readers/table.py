@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.readers.cells import is_quoted, line_end, unquote, unwrap
-from data_shards.readers.columns import Row, holds_pairs, is_picture_name, read_label
-from data_shards.readers.limits import ROW_CHARACTERS
-from data_shards.readers.reading import BrokenEntryError, Reading, shown
-from data_shards.readers.table_layout import Layout, header_of
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.readers.cells import is_quoted, line_end, unquote, unwrap
+from paracap.data_shards.readers.columns import Row, holds_pairs, is_picture_name, read_label
+from paracap.data_shards.readers.limits import ROW_CHARACTERS
+from paracap.data_shards.readers.reading import BrokenEntryError, Reading, shown
+from paracap.data_shards.readers.table_layout import Layout, header_of
 
 log = logging.getLogger(__name__)
 

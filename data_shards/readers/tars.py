@@ -8,15 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from data_shards.errors import UserError
-from data_shards.readers.columns import is_picture_name
-from data_shards.readers.json_text import parse_document
-from data_shards.readers.limits import SAMPLE_TEXT_BYTES
-from data_shards.readers.reading import Reading, checked_name
-from data_shards.readers.source import Source
-from data_shards.readers.text import decode_text, warn_of_encoding
-from data_shards.records import CaptionedImage, Location
-from data_shards.splits import split_of_file
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import CaptionedImage, Location
+from paracap.data_shards.readers.columns import is_picture_name
+from paracap.data_shards.readers.json_text import parse_document
+from paracap.data_shards.readers.limits import SAMPLE_TEXT_BYTES
+from paracap.data_shards.readers.reading import Reading, checked_name
+from paracap.data_shards.readers.source import Source
+from paracap.data_shards.readers.splits import split_of_file
+from paracap.data_shards.readers.text import decode_text, warn_of_encoding
 
 Members = dict[str, tarfile.TarInfo]  # A sample's "picture", "txt" and "json".
 

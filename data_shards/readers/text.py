@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from data_shards.errors import UserError
-from data_shards.readers.json_text import parse_document, starts_as_json
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.readers.json_text import parse_document, starts_as_json
 
 log = logging.getLogger(__name__)
 

@@ -8,20 +8,20 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file
 
-from data_shards.scenes import make_scene
 from paracap import Captioner, UserError
+from paracap.data_shards.build.scenes import make_scene
+from paracap.trainer.recipes import load_recipe
+from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.train import train
 from tests.backbones import save_backbone
 from tests.support import ROOT, tiny_recipe
-from trainer.recipes import load_recipe
-from trainer.training.inputs import Inputs
-from trainer.training.run_folder import RunFolder
-from trainer.training.train import train
 
 
 @pytest.fixture(scope="module")
-def run(world, tmp_path_factory):
+def run(group, tmp_path_factory):
     folder = tmp_path_factory.mktemp("constrained")
-    train(load_recipe(str(ROOT / "tests/constrained.yaml")), Inputs(), folder, "zero2", world)
+    train(load_recipe(str(ROOT / "tests/constrained.yaml")), Inputs(), folder, "zero2", group)
     return folder
 
 
@@ -105,14 +105,14 @@ def test_curves(run, paracap, tmp_path):
     assert "no step with the constraint" in refused.err
 
 
-def test_ensembles_of_other_decoders_and_extractors(run, data, photo, world, paracap, tmp_path):
+def test_ensembles_of_other_decoders_and_extractors(run, data, photo, group, paracap, tmp_path):
     def member(name, *settings, data=data):
         short = [
             "stages.text.max_steps=1",
             "stages.pictures.max_steps=1",
             "stages.pictures.validation.images=4",
         ]
-        train(tiny_recipe(*short, *settings), Inputs(data), tmp_path / name, "zero2", world)
+        train(tiny_recipe(*short, *settings), Inputs(data), tmp_path / name, "zero2", group)
         return tmp_path / name
 
     save_backbone("vit", tmp_path / "vit")

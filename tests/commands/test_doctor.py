@@ -1,8 +1,8 @@
 import json
 import subprocess
 
+from paracap.trainer.distributed.launch import rank_variables
 from tests.support import ROOT, clean_environment, free_port, program
-from trainer.training.launch import rank_variables
 
 
 def doctor(folder, *flags, **variables):

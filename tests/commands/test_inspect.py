@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_shards.dataset import Dataset
-from data_shards.scenes import write_scenes
+from paracap.data_shards.build.scenes import write_scenes
+from paracap.data_shards.load.dataset import Dataset
 from tests.data_shards.readers.writing import json_lines, save, table
 from tests.file_server import serving
 
@@ -154,7 +154,9 @@ def flip(path, offset):
 
 
 def test_verify_names_every_damaged_file(paracap, small_data, tmp_path, monkeypatch):
-    monkeypatch.setattr("data_shards.storage.PIECE", 1000)  # So that members span pieces.
+    monkeypatch.setattr(
+        "paracap.data_shards.load.storage.PIECE", 1000
+    )  # So that members span pieces.
     data = shutil.copytree(small_data, tmp_path / "data")
     assert paracap("inspect", data, "--verify", "--json").json["verified"] is True
     index = json.loads((data / "train-000000.index.json").read_text())
@@ -183,7 +185,7 @@ def test_a_url_gives_the_same_and_verify_sees_past_the_cache(
     paracap, data, tmp_path, monkeypatch, ranges
 ):
     monkeypatch.setenv("PARACAP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("data_shards.remote.PIECE", 5000)
+    monkeypatch.setattr("paracap.data_shards.load.remote.PIECE", 5000)
     local = paracap("inspect", data, "--verify", "--json").json
     with serving(data) as server:
         server.ranges, faults = ranges, {2: "drop", 3: "flip", 4: "cut"}

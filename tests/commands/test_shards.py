@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.extractors import restore_extractor
-from data_shards.manifest import preview_path
-from data_shards.readers import read_captions
-from data_shards.scenes import write_scenes
+from paracap.data_shards.build.scenes import write_scenes
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors import restore_extractor
+from paracap.data_shards.format.manifest import preview_path
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.readers import read_captions
 from tests.backbones import save_backbone
 from tests.data_shards.features.writing import records, write_tsv
 from tests.support import contents, snapshot

@@ -10,20 +10,20 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from data_shards.errors import UserError
-from data_shards.extractors.blobs import BlobExtractor
-from data_shards.readers import read_captions
-from data_shards.scenes import write_scenes
-from data_shards.sharding.plan import Part
-from data_shards.sharding.processes import start_processes, visible_gpus
-from data_shards.writer import ShardOptions, write_shards
+from paracap.data_shards.build.plan import Part
+from paracap.data_shards.build.processes import start_processes, visible_gpus
+from paracap.data_shards.build.scenes import write_scenes
+from paracap.data_shards.build.writer import ShardOptions, write_shards
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.blobs import BlobExtractor
+from paracap.data_shards.readers import read_captions
+from paracap.trainer.commands import main
 from tests.backbones import save_backbone
 from tests.data_shards.features.writing import records, write_hdf5
 from tests.shard_workers import Dying, Telling
 from tests.support import ROOT, contents, kill_family
-from trainer.commands import main
 
-MAIN = "import sys; from trainer.commands import main; sys.exit(main())"
+MAIN = "import sys; from paracap.trainer.commands import main; sys.exit(main())"
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from data_shards.dataset import Dataset
-from data_shards.scenes import write_scenes
+from paracap.data_shards.build.scenes import write_scenes
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.artifacts.model_folder import save_model
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.decoding.options import Decoding
 from tests.data_shards.readers.writing import save
 from tests.support import SHAPE, TOKENIZER, random_model
-from trainer.inference.model_folder import save_model
-from trainer.inference.options import Decoding
-from trainer.inference.trained_model import TrainedModel
 
 TO_CAPTION = {40: "test/00000.png", 41: "test/00001.png"}
 INFO = {"images": [{"id": key, "file_name": name} for key, name in TO_CAPTION.items()]}

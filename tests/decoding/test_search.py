@@ -5,14 +5,14 @@ from itertools import product
 import pytest
 import torch
 
-from data_shards.errors import UserError
-from data_shards.tokenizers.base import EOS, SPECIAL_IDS
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.decoding.beam import _top
+from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.inference.generation import search
+from paracap.trainer.models.shared.collator import pack_regions
+from paracap.trainer.text.tokenizer import EOS, SPECIAL_IDS
 from tests.reference import pair_scorer, plain_copy
 from tests.support import DECODERS, SHAPE, random_model, random_samples
-from trainer.decoding.beam import _top
-from trainer.decoding.sources import pack_regions
-from trainer.inference.generation import search
-from trainer.inference.options import Decoding
 
 THREE_WORDS = replace(SHAPE, vocabulary_size=len(SPECIAL_IDS) + 3)
 IMAGES = [sample.regions for sample in random_samples((1,) * 6)]

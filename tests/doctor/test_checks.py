@@ -7,8 +7,8 @@ from importlib import metadata
 import pytest
 import torch
 
-from trainer.doctor import hardware, network, places, software
-from trainer.doctor.findings import attempt
+from paracap.trainer.doctor import hardware, network, places, software
+from paracap.trainer.doctor.findings import attempt
 
 CPU = torch.device("cpu")
 

@@ -20,15 +20,15 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 from safetensors.torch import load_file
 
-from data_shards.dataset import Dataset
-from data_shards.tokenizers import load_tokenizer
-from data_shards.tokenizers.base import UNK
 from paracap import Captioner, UserError
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.artifacts.locations import read_config
+from paracap.trainer.recipes import load_recipe
+from paracap.trainer.text import load_tokenizer
+from paracap.trainer.text.tokenizer import UNK
+from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.train import train
 from tests.support import ROOT, clean_environment, free_port, kill_family, program, tiny_recipe
-from trainer.inference.locations import read_config
-from trainer.recipes import load_recipe
-from trainer.training.inputs import Inputs
-from trainer.training.train import train
 
 MARKUP = '</td><script>document.title="run"</script><img src="http://127.0.0.1:9/x"> & {{ 7*7 }}'
 OFFLINE = [
@@ -43,11 +43,11 @@ OFFLINE = [
 
 
 @pytest.fixture(scope="module")
-def run(world, small_data, tmp_path_factory):
+def run(group, small_data, tmp_path_factory):
     stage = """stages=[{name: c, epochs: 12, tasks: {caption: {batch: 8}},
         optimizer: {learning_rate: 0.02}, validation: {every_steps: 99}}]"""
     out = tmp_path_factory.mktemp("exported") / "run"
-    train(tiny_recipe(stage), Inputs(small_data), out, "zero2", world)
+    train(tiny_recipe(stage), Inputs(small_data), out, "zero2", group)
     return out
 
 
@@ -186,7 +186,7 @@ def new_words(small_data, tmp_path_factory):
 
 
 def test_fine_tuning_keeps_the_old_words_and_learns_new_ones(
-    run, new_words, small_data, photos, world, tmp_path, paracap
+    run, new_words, small_data, photos, group, tmp_path, paracap
 ):
     pictures = ["--images", small_data.parent / "pictures", "--extractor", "scenes"]
     assert paracap("shards", new_words, *pictures, "--out", tmp_path / "data").status == 0
@@ -194,7 +194,7 @@ def test_fine_tuning_keeps_the_old_words_and_learns_new_ones(
     def adapt(name, rate, *settings):
         fast = [f"stages.0.optimizer.learning_rate={rate}", "stages.0.validation.every_steps=99"]
         recipe = load_recipe("adapt", [*fast, "stages.0.schedule.warmup_steps=0", *settings])
-        train(recipe, Inputs(tmp_path / "data", start=run), tmp_path / name, "zero2", world)
+        train(recipe, Inputs(tmp_path / "data", start=run), tmp_path / name, "zero2", group)
         return Captioner.load(tmp_path / name).caption(photos)
 
     assert UNK in load_tokenizer(run / "model").encode("behold")
@@ -205,7 +205,7 @@ def test_fine_tuning_keeps_the_old_words_and_learns_new_ones(
 
 
 def test_another_extractor_gets_a_fresh_embedding_and_keeps_the_rest(
-    run, small_data, world, tmp_path, paracap
+    run, small_data, group, tmp_path, paracap
 ):
     (tmp_path / "features").mkdir()
     for number in range(52):
@@ -216,7 +216,7 @@ def test_another_extractor_gets_a_fresh_embedding_and_keeps_the_rest(
     )
     still = ["stages.0.max_steps=1", "stages.0.optimizer.learning_rate=1e-30"]
     recipe = load_recipe("adapt", [*still, "tokenizer.min_count=999"])
-    train(recipe, Inputs(data, start=run), tmp_path / "run", "zero2", world)
+    train(recipe, Inputs(data, start=run), tmp_path / "run", "zero2", group)
     before, after = (load_file(r / "model/model.safetensors") for r in (run, tmp_path / "run"))
     assert after["image_embedding.projection.weight"].shape == (16, 5)
     changed = {name for name in before if not torch.equal(before[name], after[name])}

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from data_shards.scenes import make_scene
-from trainer.metrics.bootstrap import paired_bootstrap
-from trainer.metrics.scoring import image_statistics, score_captions, scores_from_means
+from paracap.data_shards.build.scenes import make_scene
+from paracap.trainer.metrics.bootstrap import paired_bootstrap
+from paracap.trainer.metrics.scoring import image_statistics, score_captions, scores_from_means
 
 
 def test_the_interval_is_that_of_the_paired_differences():

@@ -1,4 +1,4 @@
-from trainer.metrics.scoring import score_captions
+from paracap.trainer.metrics.scoring import score_captions
 
 
 def test_scripts_without_spaces_score_as_their_characters(caplog):

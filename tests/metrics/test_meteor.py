@@ -4,9 +4,9 @@ import sys
 import pytest
 from pycocoevalcap.meteor.meteor import Meteor
 
+from paracap.trainer.metrics.meteor import MeteorUnavailableError, meteor_score
+from paracap.trainer.metrics.scoring import score_captions
 from tests.metrics.oracle import needs_java, official_arguments, official_tokenization
-from trainer.metrics.meteor import MeteorUnavailableError, meteor_score
-from trainer.metrics.scoring import score_captions
 
 ANSWERS_EVERYTHING = """
 for line in sys.stdin:

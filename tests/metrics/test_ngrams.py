@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 
-from trainer.metrics.ngrams import count_ngrams, number_tokens
+from paracap.trainer.metrics.ngrams import count_ngrams, number_tokens
 
 
 def test_counts_equal_those_of_tuples():

@@ -5,10 +5,10 @@ import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
-from data_shards.tokenizers.words import space_out
-from trainer.metrics import reward as module
-from trainer.metrics.reward import Frequencies, hashed_words, reward
-from trainer.metrics.tokenization import tokenize
+from paracap.data_shards.common.normalization import space_out
+from paracap.trainer.metrics import reward as module
+from paracap.trainer.metrics.reward import Frequencies, hashed_words, reward
+from paracap.trainer.metrics.tokenization import tokenize
 
 
 def hashed(groups, ended=True):

@@ -3,7 +3,10 @@ import random
 import pytest
 from pycocoevalcap.cider.cider import Cider
 
-from data_shards.errors import UserError
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.metrics.cider import cider_d
+from paracap.trainer.metrics.ngrams import count_corpus
+from paracap.trainer.metrics.scoring import score_captions
 from tests.metrics.oracle import (
     coco_captions,
     flickr8k_captions,
@@ -12,9 +15,6 @@ from tests.metrics.oracle import (
     official_scores,
     official_tokenization,
 )
-from trainer.metrics.cider import cider_d
-from trainer.metrics.ngrams import count_corpus
-from trainer.metrics.scoring import score_captions
 
 
 def random_corpus(seed):

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from trainer.metrics import spice
-from trainer.metrics.scoring import score_captions
+from paracap.trainer.metrics import spice
+from paracap.trainer.metrics.scoring import score_captions
 
 STAND_IN = """#!{python}
 import json, sys, time

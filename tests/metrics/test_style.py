@@ -1,4 +1,4 @@
-from trainer.metrics.style import novel_share, style_of
+from paracap.trainer.metrics.style import novel_share, style_of
 
 
 def test_length_bad_endings_and_vocabulary():

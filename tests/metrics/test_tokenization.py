@@ -3,13 +3,13 @@ from itertools import chain
 
 import pytest
 
-from tests.metrics.oracle import coco_captions, flickr8k_captions, needs_java, official_tokenization
-from trainer.metrics.tokenization import (
+from paracap.trainer.metrics.tokenization import (
     _without_punctuation,
     tokenize,
     tokenize_captions,
 )
-from trainer.metrics.treebank import treebank_tokens
+from paracap.trainer.metrics.treebank import treebank_tokens
+from tests.metrics.oracle import coco_captions, flickr8k_captions, needs_java, official_tokenization
 
 AWKWARD_CAPTIONS = [
     "",

@@ -3,10 +3,10 @@ import math
 import pytest
 import torch
 
+from paracap.trainer.models.kernels.dropout import Dropout
+from paracap.trainer.models.shared.embeddings import sinusoids
+from paracap.trainer.models.shared.packing import Layout
 from tests.support import random_model
-from trainer.models.dropout import Dropout
-from trainer.models.embeddings import sinusoids
-from trainer.models.packing import Layout
 
 
 @pytest.mark.parametrize("rate", [0.003, 0.1, 0.5, 0.9])

@@ -9,10 +9,10 @@ pytest.importorskip("detectron2", reason="`make test-detectron2` runs these")
 from detectron2 import model_zoo
 from detectron2.checkpoint import DetectionCheckpointer
 
-from data_shards.errors import UserError
-from data_shards.extractors.base import differences
-from data_shards.extractors.rcnn.config import read_settings
-from data_shards.extractors.rcnn.network import FasterRCNN
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.base import differences
+from paracap.data_shards.extractors.rcnn.config import read_settings
+from paracap.data_shards.extractors.rcnn.network import FasterRCNN
 from tests.extraction import (
     build,
     check_photos_get_their_shards_regions,

@@ -1,9 +1,9 @@
 import pytest
 
-from data_shards.errors import UserError
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.recipes import load_recipe, recipe_text, shipped_recipes
+from paracap.trainer.recipes.reference import key_table
 from tests.support import ROOT
-from trainer.recipes import load_recipe, recipe_text, shipped_recipes
-from trainer.recipes.reference import key_table
 
 MINIMAL = "stages:\n  - name: only\n    tasks: {caption: {}}\n"
 
@@ -131,5 +131,7 @@ def test_a_bad_flag_is_refused(name, setting, message):
 
 def test_the_docs_list_every_key_and_their_example_loads(tmp_path):
     page = (ROOT / "docs/recipes.md").read_text()
-    assert key_table() in page, "Paste in what `python -m trainer.recipes.reference` prints."
+    assert key_table() in page, (
+        "Paste in what `python -m paracap.trainer.recipes.reference` prints."
+    )
     assert len(load_text(tmp_path, page.split("```yaml")[1].split("```")[0]).stages) == 2

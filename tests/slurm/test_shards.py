@@ -1,6 +1,6 @@
 import json
 
-from data_shards.scenes import write_scenes
+from paracap.data_shards.build.scenes import write_scenes
 from tests.slurm.jobs import Job
 from tests.support import contents
 

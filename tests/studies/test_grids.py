@@ -10,17 +10,18 @@ import pytest
 from mlflow import MlflowClient
 from PIL import Image
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.files import file_sha256
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.files import file_sha256
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.commands import study as command
+from paracap.trainer.studies.definition import load_study, shipped_studies
+from paracap.trainer.training import stages
+from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.records import previews
+from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.train import train
 from tests.support import ROOT, TINY_RECIPE, make_scene_shards
 from tests.training.mishaps import StopAfter
-from trainer.commands import study as command
-from trainer.studies.grids.definition import load_study, shipped_studies
-from trainer.training import previews, stages
-from trainer.training.inputs import Inputs
-from trainer.training.run_folder import RunFolder
-from trainer.training.train import train
 
 STUDY = """
 setups:
@@ -42,7 +43,7 @@ def study_file(tmp_path):
 
 
 def test_a_study_shares_stages_resumes_and_writes_its_tables(
-    study_file, small_data, world, tmp_path, paracap, monkeypatch
+    study_file, small_data, group, tmp_path, paracap, monkeypatch
 ):
     trained, run_stage = Counter(), stages.StageLoop.run
 
@@ -53,7 +54,9 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
 
     monkeypatch.setattr(stages.StageLoop, "run", counting)
     monkeypatch.setattr(previews, "DRAWN", 0)
-    monkeypatch.setattr("trainer.training.rendezvous.join_world", lambda: nullcontext(world))
+    monkeypatch.setattr(
+        "paracap.trainer.distributed.rendezvous.join_world", lambda: nullcontext(group)
+    )
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store.db")
     out, other = tmp_path / "out", make_scene_shards(tmp_path / "other", train=9)
     tables = ["study", study_file, "--out", out]
@@ -69,7 +72,7 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     assert trained == {"text": 3, "pictures": 5}
 
     (trial,) = [t for t in load_study(str(study_file)).trials if t.name == "both.1"]
-    train(trial.recipe, Inputs(small_data), tmp_path / "alone", "zero2", world)
+    train(trial.recipe, Inputs(small_data), tmp_path / "alone", "zero2", group)
     alone, shared = RunFolder(tmp_path / "alone"), RunFolder(out / "runs/both.1")
     assert len({file_sha256(run.model / "model.safetensors") for run in (alone, shared)}) == 1
     assert [x["loss"] for x in alone.metric_lines()] == [x["loss"] for x in shared.metric_lines()]
@@ -124,7 +127,7 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
 
 
 def test_a_study_reports_the_pointing_of_the_pointing_command(
-    small_data, world, tmp_path, paracap, monkeypatch
+    small_data, group, tmp_path, paracap, monkeypatch
 ):
     entities, out = tmp_path / "entities", tmp_path / "out"
     for part in ("Sentences", "Annotations"):
@@ -142,7 +145,9 @@ setups: [{{name: own, recipe: {ROOT}/tests/constrained.yaml, set: [stages.1.epoc
 cells: [{{name: with}}, {{name: without, set: [stages.1.tasks.caption.constraint=null]}}]
 """)
     monkeypatch.setattr(previews, "DRAWN", 0)
-    monkeypatch.setattr("trainer.training.rendezvous.join_world", lambda: nullcontext(world))
+    monkeypatch.setattr(
+        "paracap.trainer.distributed.rendezvous.join_world", lambda: nullcontext(group)
+    )
     given = ["--data", small_data, "--entities", entities, "--json"]
     rows = paracap("study", tmp_path / "study.yaml", "--out", out, "--no-meteor", *given).json
     constrained, plain = (row["scores"] for row in rows)

@@ -7,14 +7,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from data_shards.tokenizers import train_tokenizer
-from data_shards.tokenizers.base import EOS, Normalizer
+from paracap.data_shards.common.normalization import Normalizer
+from paracap.trainer.recipes.schema import CaptionSettings
+from paracap.trainer.tasks import build_task
+from paracap.trainer.tasks.subsets import draw_subsets
+from paracap.trainer.tasks.tf_idf import TfIdf
+from paracap.trainer.text import train_tokenizer
+from paracap.trainer.text.tokenizer import EOS
 from tests.reference import encode_one
 from tests.support import SHAPE, TOKENIZER, gradients, material, random_model, random_samples
-from trainer.recipes.schema import CaptionSettings
-from trainer.tasks import build_task
-from trainer.tasks.subsets import draw_subsets
-from trainer.tasks.tf_idf import TfIdf
 
 SAMPLES = random_samples()
 SAMPLES[1] = replace(SAMPLES[1], captions=["w3"])  # Too short for a subset.

@@ -8,6 +8,22 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.inference.generation import search
+from paracap.trainer.models import compiling
+from paracap.trainer.models.kernels import softmax
+from paracap.trainer.models.shared.collator import pack_regions
+from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.recipes.schema import (
+    CaptionSettings,
+    ConstraintSettings,
+    SelfCriticalSettings,
+    TextSettings,
+)
+from paracap.trainer.tasks import build_task
+from paracap.trainer.tasks.losses import compile_losses, task_losses
+from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.train import train
 from tests.decoding.test_search import IMAGES, lively_model
 from tests.support import (
     DECODERS,
@@ -18,21 +34,6 @@ from tests.support import (
     random_samples,
     tiny_recipe,
 )
-from trainer.decoding.sources import pack_regions
-from trainer.inference.generation import search
-from trainer.inference.options import Decoding
-from trainer.models import compiling, softmax
-from trainer.models.packing import to_device
-from trainer.recipes.schema import (
-    CaptionSettings,
-    ConstraintSettings,
-    SelfCriticalSettings,
-    TextSettings,
-)
-from trainer.tasks import build_task
-from trainer.tasks.losses import compile_losses, task_losses
-from trainer.training.inputs import Inputs
-from trainer.training.train import train
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 SHALLOW = replace(SHAPE, encoder_layers=1, decoder_layers=1)
@@ -129,12 +130,12 @@ def test_an_epoch_compiles_to_a_few_whole_graphs_with_the_same_gradients(
     assert 0 < graphs.frame_count <= most
 
 
-def test_a_compiled_self_critical_step_runs_through_the_engine(graphs, small_data, world, tmp_path):
+def test_a_compiled_self_critical_step_runs_through_the_engine(graphs, small_data, group, tmp_path):
     stages = """stages=[{name: reward, max_steps: 1, tasks: {self_critical: {batch: 3}},
         validation: {images: 2, monitor: CIDEr}}]"""
     shallow = ["model.encoder_layers=1", "model.decoder_layers=1", "decoding.max_length=3"]
     recipe = tiny_recipe(stages, *shallow, "model.dropout=0.1", "running.compile=true")
-    train(recipe, Inputs(small_data), tmp_path / "run", "zero2", world)
+    train(recipe, Inputs(small_data), tmp_path / "run", "zero2", group)
     assert graphs.frame_count >= 3  # The encoder, a step of sampling, and the scoring pass.
 
 

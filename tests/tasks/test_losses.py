@@ -3,6 +3,10 @@ from dataclasses import replace
 import pytest
 import torch
 
+from paracap.trainer.bench.baselines.transformer import padded
+from paracap.trainer.models.kernels import softmax
+from paracap.trainer.recipes.schema import LikelihoodSettings
+from paracap.trainer.tasks import build_task
 from tests.reference import literal_loss, pairs_of, plain_copy
 from tests.support import (
     DECODERS,
@@ -13,10 +17,6 @@ from tests.support import (
     random_model,
     random_samples,
 )
-from trainer.models import softmax
-from trainer.recipes.schema import LikelihoodSettings
-from trainer.studies.bench.baseline import padded
-from trainer.tasks import build_task
 
 EVERY_TASK = pytest.mark.parametrize("name", ["caption", "paraphrase", "reconstruction"])
 

@@ -5,14 +5,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from data_shards.tokenizers import train_tokenizer
-from data_shards.tokenizers.base import BOS, EOS, PAD, UNK, Normalizer
+from paracap.data_shards.common.normalization import Normalizer
+from paracap.trainer.metrics.reward import Frequencies, hashed_words, reward
+from paracap.trainer.recipes.schema import SelfCriticalSettings
+from paracap.trainer.tasks import build_task
+from paracap.trainer.tasks.base import release
+from paracap.trainer.text import train_tokenizer
+from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK
 from tests.reference import pair_scorer
 from tests.support import DECODERS, SHAPE, gradients, material, random_model, random_samples
-from trainer.metrics.reward import Frequencies, hashed_words, reward
-from trainer.recipes.schema import SelfCriticalSettings
-from trainer.tasks import build_task
-from trainer.tasks.base import release
 
 SAMPLES = random_samples()
 LIMIT = 4

@@ -6,36 +6,36 @@ import sys
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from data_shards.errors import UserError
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.distributed.rendezvous import join_process_group
+from paracap.trainer.distributed.signals import StoppedError
+from paracap.trainer.recipes import load_recipe
+from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.records import previews
+from paracap.trainer.training.train import train
 from tests.training.mishaps import StopAfter, poisoned
-from trainer.recipes import load_recipe
-from trainer.training import previews
-from trainer.training.inputs import Inputs
-from trainer.training.rendezvous import join_world
-from trainer.training.signals import StoppedError
-from trainer.training.train import train
 
 
-def run_case(name, case, world):
+def run_case(name, case, group):
     recipe, inputs = load_recipe(case["recipe"], case["settings"]), Inputs(Path(case["data"]))
-    with poisoned(case["poison"]) if case["poison"] and world.rank == 1 else nullcontext():
+    with poisoned(case["poison"]) if case["poison"] and group.rank == 1 else nullcontext():
         for steps in case["stops"]:
             with suppress(StoppedError):  # Only the last rank is told.
-                stop = StopAfter(steps if world.rank == world.size - 1 else None)
-                train(recipe, inputs, Path(name), case["config"], world, stop)
+                stop = StopAfter(steps if group.rank == group.size - 1 else None)
+                train(recipe, inputs, Path(name), case["config"], group, stop)
 
 
 def main():
     previews.DRAWN = 0  # They would take a third of the time.
     cases = json.loads(Path(sys.argv[-1]).read_text())
-    with join_world() as world:
+    with join_process_group() as group:
         for name, case in cases.items():
-            if name == "disk-full" and world.rank == 1:
+            if name == "disk-full" and group.rank == 1:
                 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, resource.RLIM_INFINITY))
             try:
-                run_case(name, case, world)
+                run_case(name, case, group)
             except UserError as error:
-                Path(f"{name}.error{world.rank}").write_text(str(error))
+                Path(f"{name}.error{group.rank}").write_text(str(error))
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 import torch
 
-from trainer.tasks.caption import CaptionTask
-from trainer.training.signals import StopRequest
+from paracap.trainer.distributed.signals import StopRequest
+from paracap.trainer.tasks.caption import CaptionTask
 
 
 class StopAfter(StopRequest):

@@ -9,19 +9,19 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.tokenizers import load_tokenizer
-from data_shards.tokenizers.base import UNK
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.recipes import load_recipe
+from paracap.trainer.tasks.paraphrase import ParaphraseTask
+from paracap.trainer.text import load_tokenizer
+from paracap.trainer.text.tokenizer import UNK
+from paracap.trainer.training.data import corpus, text_stats
+from paracap.trainer.training.data.feed import Stream
+from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.vocabulary import choose_tokenizer
+from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.train import train
 from tests.support import TINY_RECIPE, tiny_recipe
-from trainer.recipes import load_recipe
-from trainer.tasks.paraphrase import ParaphraseTask
-from trainer.training import corpus, survey
-from trainer.training.feed import Stream
-from trainer.training.inputs import Inputs
-from trainer.training.run_folder import RunFolder
-from trainer.training.train import train
-from trainer.training.vocabulary import choose_tokenizer
 
 SETS = 30
 
@@ -39,7 +39,7 @@ def text(paracap, tmp_path, small_data):
 
 @pytest.mark.parametrize("source", ["both", "text"])
 def test_a_text_task_reads_each_set_of_its_sources_once_an_epoch(
-    source, text, small_data, world, tmp_path, monkeypatch, caplog
+    source, text, small_data, group, tmp_path, monkeypatch, caplog
 ):
     seen, prepare = Counter(), ParaphraseTask.prepare
 
@@ -48,9 +48,9 @@ def test_a_text_task_reads_each_set_of_its_sources_once_an_epoch(
         return prepare(self, samples, seed)
 
     monkeypatch.setattr(ParaphraseTask, "prepare", noting)
-    caplog.set_level("WARNING", "trainer")
+    caplog.set_level("WARNING", "paracap")
     recipe = tiny_recipe(f"stages.text.tasks.paraphrase.corpus={source}")
-    train(recipe, Inputs(small_data, [text]), tmp_path / "run", "zero2", world)
+    train(recipe, Inputs(small_data, [text]), tmp_path / "run", "zero2", group)
     sources = [text, small_data] if source == "both" else [text]
     assert seen == Counter(
         tuple(sample.captions)
@@ -60,25 +60,25 @@ def test_a_text_task_reads_each_set_of_its_sources_once_an_epoch(
     assert UNK not in load_tokenizer(tmp_path / "run/model").encode("zebra")
     assert "1 captions of held-out images" in caplog.text
     with pytest.raises(UserError, match=f"other data, with --text {text}"):
-        train(recipe, Inputs(small_data), tmp_path / "run", "zero2", world)
+        train(recipe, Inputs(small_data), tmp_path / "run", "zero2", group)
 
 
 @pytest.mark.parametrize(
     ("source", "given", "words"), [("text", 0, "with --text"), ("captions", 1, "reads --text")]
 )
-def test_a_missing_or_unread_corpus_is_refused(source, given, words, text, small_data, world):
+def test_a_missing_or_unread_corpus_is_refused(source, given, words, text, small_data, group):
     recipe = tiny_recipe(f"stages.text.tasks.paraphrase.corpus={source}")
     with pytest.raises(UserError, match=words):
-        train(recipe, Inputs(small_data, [text] * given), text.parent / "run", "zero2", world)
+        train(recipe, Inputs(small_data, [text] * given), text.parent / "run", "zero2", group)
 
 
 def test_tables_come_from_a_bounded_sample(small_data, monkeypatch):
-    for module in (corpus, survey):
+    for module in (corpus, text_stats):
         monkeypatch.setattr(module, "COUNTED", 10)
     whole = corpus.Corpus(Dataset(small_data), tiny_recipe().data)
     first = [sample.captions for sample in whole.pictured.texts()][:10]
     assert list(corpus.unpacking(whole.packed_captions())()) == first
-    found = survey.take_survey(whole, choose_tokenizer(None, tiny_recipe(), whole))
+    found = text_stats.measure_text(whole, choose_tokenizer(None, tiny_recipe(), whole))
     assert (found.sampled, found.captions) == (True, sum(map(len, first)))
 
 
@@ -104,20 +104,20 @@ def test_each_sample_counts_once_an_epoch_on_any_number_of_ranks(small_data, ran
 
 
 def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
-    small_data, world, tmp_path, paracap
+    small_data, group, tmp_path, paracap
 ):
     first, second = tmp_path / "first", tmp_path / "second"
-    train(tiny_recipe("decoding.beam=2"), Inputs(small_data), first, "zero2", world)
+    train(tiny_recipe("decoding.beam=2"), Inputs(small_data), first, "zero2", group)
     still = ["stages.0.max_steps=1", "stages.0.optimizer.learning_rate=1e-30", "model.dropout=0.3"]
     recipe = load_recipe("finetune", still)
-    train(recipe, Inputs(small_data, start=first), second, "zero2", world)
+    train(recipe, Inputs(small_data, start=first), second, "zero2", group)
     before, after = (load_file(run / "model/model.safetensors") for run in (first, second))
     torch.testing.assert_close(after, before)
     resolved = load_recipe(str(second / "recipe.yaml"))
     assert (resolved.model.width, resolved.model.dropout, resolved.decoding.beam) == (16, 0.3, 2)
-    train(resolved, Inputs(small_data, start=first), second, "zero2", world)
+    train(resolved, Inputs(small_data, start=first), second, "zero2", group)
     with pytest.raises(UserError, match="other data, with --from"):
-        train(resolved, Inputs(small_data, start=first / "stages/01-text"), second, "zero2", world)
+        train(resolved, Inputs(small_data, start=first / "stages/01-text"), second, "zero2", group)
 
     scores = paracap("evaluate", second, "--no-meteor", "--json").json
     assert scores == paracap("evaluate", first, "--data", small_data, "--no-meteor", "--json").json
@@ -127,42 +127,42 @@ def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
     config["extractor"]["name"] = "another"
     (first / "model/config.json").write_text(json.dumps(config))
     with pytest.raises(UserError, match=r"another.*--recipe adapt"):
-        train(recipe, Inputs(small_data, start=first), tmp_path / "third", "zero2", world)
+        train(recipe, Inputs(small_data, start=first), tmp_path / "third", "zero2", group)
 
 
 def test_a_last_stage_on_text_leaves_a_captioner_even_if_its_monitor_is_left_out(
-    small_data, world, tmp_path, paracap
+    small_data, group, tmp_path, paracap
 ):
     left_out = "{paraphrase: {batch: 7}, reconstruction: {only_with_text: true}}"
     last = [f"stages.1.tasks={left_out}", "stages.1.validation.monitor=reconstruction"]
     recipe = tiny_recipe("stages.0.tasks={caption: {batch: 7}}", *last)
     run = tmp_path / "run"
-    assert "CIDEr" in train(recipe, Inputs(small_data), run, "zero2", world)["scores"]
+    assert "CIDEr" in train(recipe, Inputs(small_data), run, "zero2", group)["scores"]
     assert paracap("paraphrase", run, "a red circle").status == 0
     on_text = Inputs(small_data, start=run / "model/paraphraser")
     with pytest.raises(UserError, match=r"text alone.*--recipe adapt"):
-        train(load_recipe("finetune"), on_text, tmp_path / "next", "zero2", world)
+        train(load_recipe("finetune"), on_text, tmp_path / "next", "zero2", group)
 
 
-def test_parts_that_the_first_model_lacks_come_from_the_seed(small_data, world, tmp_path):
+def test_parts_that_the_first_model_lacks_come_from_the_seed(small_data, group, tmp_path):
     recipe = tiny_recipe("stages.0.max_steps=1", "stages.1.max_steps=1")
-    train(recipe, Inputs(small_data), tmp_path / "first", "zero2", world)
+    train(recipe, Inputs(small_data), tmp_path / "first", "zero2", group)
     for name in "ab":
         torch.seed()
-        train(recipe, Inputs(small_data, start=tmp_path / "first"), tmp_path / name, "zero2", world)
+        train(recipe, Inputs(small_data, start=tmp_path / "first"), tmp_path / name, "zero2", group)
     a, b = (load_file(tmp_path / name / "model/model.safetensors") for name in "ab")
     torch.testing.assert_close(a, b, atol=0, rtol=0)
 
 
-def test_a_damaged_preview_is_only_a_warning(small_data, world, tmp_path, caplog):
+def test_a_damaged_preview_is_only_a_warning(small_data, group, tmp_path, caplog):
     data = shutil.copytree(small_data, tmp_path / "data")
     for path in data.glob("previews/*"):
         os.truncate(path, 100)
-    train(tiny_recipe("stages.0.max_steps=1"), Inputs(data), tmp_path / "run", "zero2", world)
+    train(tiny_recipe("stages.0.max_steps=1"), Inputs(data), tmp_path / "run", "zero2", group)
     assert "cannot be read, and is not drawn" in caplog.text
 
 
-def test_a_dry_run_foretells_the_training_and_writes_nothing(small_data, world, tmp_path, paracap):
+def test_a_dry_run_foretells_the_training_and_writes_nothing(small_data, group, tmp_path, paracap):
     flags = ["--recipe", TINY_RECIPE, "--data", small_data, "--out", tmp_path / "run", "--dry-run"]
 
     def caption_stage(*more):
@@ -173,7 +173,7 @@ def test_a_dry_run_foretells_the_training_and_writes_nothing(small_data, world, 
     assert "Stage pictures: caption (batch 7)" in paracap("train", *flags).out
     assert os.listdir(tmp_path) == []
 
-    train(tiny_recipe(), Inputs(small_data), tmp_path / "run", "zero2", world)
+    train(tiny_recipe(), Inputs(small_data), tmp_path / "run", "zero2", group)
     run, memory = RunFolder(tmp_path / "run"), alone["bytes_per_rank"]
     assert alone["steps"] == run.record()["stages"]["pictures"]
     saved = load_file(max(run.checkpoints.glob("stage02*/rank*")))

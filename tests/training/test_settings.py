@@ -4,13 +4,13 @@ import math
 import pytest
 import torch
 
-from data_shards.errors import UserError
-from trainer.recipes.schema import OptimizerSettings, ScheduleSettings
-from trainer.training.ds_config import load_settings
-from trainer.training.engine import prepare_deepspeed
-from trainer.training.launch import was_launched
-from trainer.training.optimizers import build_optimizer, schedule_factor
-from trainer.training.stopping import EarlyStopping
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.distributed.launch import was_launched
+from paracap.trainer.engine.config import load_settings
+from paracap.trainer.engine.engine import prepare_deepspeed
+from paracap.trainer.engine.optimizers import build_optimizer, schedule_factor
+from paracap.trainer.recipes.schema import OptimizerSettings, ScheduleSettings
+from paracap.trainer.training.stopping import EarlyStopping
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
@@ -84,7 +84,7 @@ def test_a_micro_batch_size_sets_the_accumulation(written):
         ({"zero_optimisation": {"stage": 2}}, "Did you mean 'zero_optimization'"),
     ],
 )
-def test_a_bad_config_is_refused(written, world, config, message):
+def test_a_bad_config_is_refused(written, group, config, message):
     with pytest.raises(UserError, match=rf"mine\.json.*{message}"):
         prepare_deepspeed(written(config))
 

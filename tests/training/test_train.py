@@ -11,32 +11,33 @@ import torch
 from mlflow import MlflowClient
 from safetensors.torch import load_file
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.out_folder import claim_folder
-from data_shards.tokenizers import load_tokenizer
-from data_shards.tokenizers.base import UNK
 from paracap import Captioner
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.out_folder import claim_folder
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.distributed.signals import StoppedError
+from paracap.trainer.engine import engine
+from paracap.trainer.recipes import load_recipe, shipped_recipes
+from paracap.trainer.recipes.schema import DataSettings
+from paracap.trainer.text import load_tokenizer
+from paracap.trainer.text.tokenizer import UNK
+from paracap.trainer.training.data.corpus import Corpus
+from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.records import previews, tracking
+from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.train import train
 from tests.support import DECODERS, free_port, make_scene_shards, snapshot, tiny_recipe
 from tests.training.mishaps import StopAfter, poisoned
-from trainer.recipes import load_recipe, shipped_recipes
-from trainer.recipes.schema import DataSettings
-from trainer.training import engine, previews, tracking
-from trainer.training.corpus import Corpus
-from trainer.training.inputs import Inputs
-from trainer.training.run_folder import RunFolder
-from trainer.training.signals import StoppedError
-from trainer.training.train import train
 
 STANDING_STILL = "stages.pictures.optimizer.learning_rate=1e-30"
 
 
 @pytest.fixture
-def run(world, small_data, tmp_path, monkeypatch):
+def run(group, small_data, tmp_path, monkeypatch):
     monkeypatch.setattr(previews, "DRAWN", 0)  # They would take a third of the time.
 
     def start(*settings, out="run", data=small_data, config="zero2", stop=None):
-        train(tiny_recipe(*settings), Inputs(data), tmp_path / out, config, world, stop)
+        train(tiny_recipe(*settings), Inputs(data), tmp_path / out, config, group, stop)
         return RunFolder(tmp_path / out)
 
     return start
@@ -138,13 +139,13 @@ def test_one_caption_an_image_skips_paraphrasing_and_says_so(run, caplog):
     assert "within its warm-up of 99" in caplog.text
 
 
-def test_the_default_recipe_paraphrases_only_a_given_corpus(small_data, world, tmp_path, caplog):
+def test_the_default_recipe_paraphrases_only_a_given_corpus(small_data, group, tmp_path, caplog):
     def stages(name, *text):
         short = [
             f"stages.{n}.{k}" for n in range(3) for k in ("max_steps=1", "validation.images=2")
         ]
         recipe = load_recipe("flickr8k", ["model.width=8", "model.feed_forward=8", *short])
-        train(recipe, Inputs(small_data, text), tmp_path / name, "zero2", world)
+        train(recipe, Inputs(small_data, text), tmp_path / name, "zero2", group)
         return list(RunFolder(tmp_path / name).record()["stages"])
 
     with caplog.at_level("INFO"):
@@ -164,12 +165,12 @@ def test_a_subword_model_needs_nothing_beside_its_folder(run, small_data, tmp_pa
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
-def test_every_shipped_recipe_runs(name, world, small_data, tmp_path):
+def test_every_shipped_recipe_runs(name, group, small_data, tmp_path):
     short = [f"stages.{stage.name}.max_steps=1" for stage in load_recipe(name).stages]
     recipe = load_recipe(
         name, [*short, "model.width=16", "model.feed_forward=16", "model.lstm_size=16"]
     )
-    assert "CIDEr" in train(recipe, Inputs(small_data), tmp_path / "run", "zero2", world)["scores"]
+    assert "CIDEr" in train(recipe, Inputs(small_data), tmp_path / "run", "zero2", group)["scores"]
 
 
 def test_a_loss_switched_on_partway_is_only_logged_until_then(run):
@@ -190,11 +191,11 @@ def test_a_loss_switched_on_partway_is_only_logged_until_then(run):
 
 
 def test_joint_runs_on_one_caption_an_image_and_a_lost_text_encoder_is_refused(
-    run, world, small_data, tmp_path
+    run, group, small_data, tmp_path
 ):
     short = [f"stages.{number}.max_steps=2" for number in range(3)]
     recipe = load_recipe("joint", [*short, "model.width=16", "data.captions_per_image=1"])
-    train(recipe, Inputs(small_data), tmp_path / "joint", "zero2", world)
+    train(recipe, Inputs(small_data), tmp_path / "joint", "zero2", group)
     logged = {key for line in RunFolder(tmp_path / "joint").metric_lines() for key in line}
     terms = ("reconstruction", "caption", "distance", "partial_order", "self_critical")
     assert {key for key in logged if key.startswith("loss/")} == {f"loss/{term}" for term in terms}
@@ -264,7 +265,7 @@ def test_one_changed_byte_falls_back_on_the_checkpoint_before(run, tmp_path, cap
     content = path.read_bytes()
     changed = content.replace(b'"step": 9', b'"step": 8')
     path.write_bytes(changed if changed != content else content[:-1] + bytes([content[-1] ^ 1]))
-    caplog.set_level("INFO", "trainer")
+    caplog.set_level("INFO", "paracap")
     resumed = run(*settings)
     assert "Resuming from" in caplog.text and "stage01-step000000007" in caplog.text
     assert (resumed.checkpoints / "damaged-stage01-step000000009").is_dir()
@@ -331,25 +332,25 @@ def test_metrics_reach_mlflow_once_its_store_is_back(run, monkeypatch, tmp_path,
     assert os.environ.get("DO_NOT_TRACK") or os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
 
 
-def test_relu_with_dropout_trains_the_same_when_split_and_recomputed(small_data, world, tmp_path):
+def test_relu_with_dropout_trains_the_same_when_split_and_recomputed(small_data, group, tmp_path):
     weights = []
     for config in ("zero2", "zero3"):
         lean = f"running.activation_checkpointing={config == 'zero3'}"
         stage = "stages=[{name: a, max_steps: 3, tasks: {caption: {}}, optimizer: {name: radam}}]"
         recipe = tiny_recipe(stage, "model.activation=relu", "model.dropout=0.3", lean)
-        train(recipe, Inputs(small_data), tmp_path / config, config, world)
+        train(recipe, Inputs(small_data), tmp_path / config, config, group)
         weights.append(load_file(tmp_path / config / "model" / "model.safetensors"))
     torch.testing.assert_close(*weights, atol=1e-7, rtol=1e-5)
 
 
-def test_compiling_is_refused_where_it_cannot_work(small_data, world, tmp_path, monkeypatch):
+def test_compiling_is_refused_where_it_cannot_work(small_data, group, tmp_path, monkeypatch):
     recipe, out = tiny_recipe("running.compile=true"), tmp_path / "run"
     with pytest.raises(UserError, match="does not go with deterministic"):
         tiny_recipe("running.compile=true", "running.deterministic=true")
     with pytest.raises(UserError, match="does not go with the ZeRO 3"):
-        train(recipe, Inputs(small_data), out, "zero3", world)
+        train(recipe, Inputs(small_data), out, "zero3", group)
     for variable in ("CC", "CXX"):
         monkeypatch.setenv(variable, "no-such-compiler")
     with pytest.raises(UserError, match="no-such-compiler was not found"):
-        train(recipe, Inputs(small_data), out, "zero2", world)
+        train(recipe, Inputs(small_data), out, "zero2", group)
     assert not out.exists()

@@ -12,9 +12,9 @@ from importlib import metadata
 
 from tqdm import tqdm
 
-from data_shards.allocator import keep_freed_memory
-from data_shards.errors import SharedError, UserError, describe_error
-from trainer.commands import (
+from paracap.data_shards.common.allocator import keep_freed_memory
+from paracap.data_shards.common.errors import SharedError, UserError, describe_error
+from paracap.trainer.commands import (
     bench,
     caption,
     compare,
@@ -85,10 +85,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = build_parser().parse_args(words, argparse.Namespace(words=words))
-    for package in ("trainer", "data_shards"):
-        logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [_Messages()], False
-        logger.setLevel(logging.INFO)
+    logger = logging.getLogger("paracap")
+    logger.handlers, logger.propagate = [_Messages()], False
+    logger.setLevel(logging.INFO)
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a caption's letters.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -2,7 +2,7 @@
 
 import sys
 
-from trainer.commands import main
+from paracap.trainer.commands import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from data_shards.errors import UserError, suggest
-from trainer.commands.common import Report, count
+from paracap.data_shards.common.errors import UserError, suggest
+from paracap.trainer.commands.common import Report, count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,15 +28,15 @@ def _times(row: dict[str, Any]) -> str:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from trainer.studies.bench.rows import CASES, run_cases
-    from trainer.training.rendezvous import join_world
+    from paracap.trainer.bench.runner import CASES, run_cases
+    from paracap.trainer.distributed.rendezvous import join_process_group
 
     for name in arguments.rows:
         if name not in CASES:
             raise UserError(f"There is no row '{name}'. {suggest(name, CASES)}")
-    with join_world() as world:
+    with join_process_group() as group:
         cases = {name: CASES[name] for name in arguments.rows or CASES}
-        rows = run_cases(cases, arguments.repeats, world)
+        rows = run_cases(cases, arguments.repeats, group)
     lines = [f"{'':<20}{'seconds':>9}{'baseline':>10}{'ratio':>7}  range of the ratio"]
     for row in rows:
         lines.append(f"{row['name']:<20}{_times(row)}".rstrip())

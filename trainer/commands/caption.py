@@ -9,17 +9,17 @@ from pathlib import Path
 
 from PIL import Image
 
-from data_shards.errors import UserError
-from data_shards.pictures import BadPictureError, list_pictures, open_picture
-from data_shards.progress import Progress
-from trainer.commands.common import (
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.format.pictures import BadPictureError, list_pictures, open_picture
+from paracap.trainer.artifacts.locations import is_model_or_run
+from paracap.trainer.commands.common import (
     Report,
     add_decoding,
     candidates_report,
     decoding_options,
 )
-from trainer.commands.extractor_flags import add_extractor_copy
-from trainer.inference.locations import is_model_or_run
+from paracap.trainer.commands.extractor_flags import add_extractor_copy
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> Report:
                 opened.append(str(path))
                 yield picture
 
-    from trainer.inference.captioner import Captioner
+    from paracap.trainer.inference.captioner import Captioner
 
     captioner = Captioner.load(
         [arguments.model, *others],

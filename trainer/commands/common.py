@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from data_shards.sharding.plan import Part
+from paracap.data_shards.build.plan import Part
 
 if TYPE_CHECKING:
-    from trainer.inference.generation import Candidate
+    from paracap.trainer.inference.generation import Candidate
 
 _DECODING = ("beam", "length_penalty", "max_length", "n_best", "sample", "temperature", "seed")
 

@@ -5,11 +5,11 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.references import references_for
-from data_shards.storage import parse_place
-from trainer.commands.common import Report, add_by_character, add_device
-from trainer.inference.compared import captions_of
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.load.storage import parse_place
+from paracap.trainer.commands.common import Report, add_by_character, add_device
+from paracap.trainer.evaluation.compared import captions_of
+from paracap.trainer.evaluation.references import references_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from trainer.metrics.bootstrap import paired_bootstrap
-    from trainer.metrics.scoring import image_statistics, scores_from_means
+    from paracap.trainer.metrics.bootstrap import paired_bootstrap
+    from paracap.trainer.metrics.scoring import image_statistics, scores_from_means
 
     first, second = (
         captions_of(path, arguments.data, arguments.split, arguments.device)

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from data_shards.errors import UserError
-from trainer.commands.common import Report
-from trainer.inference.locations import read_run
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.artifacts.locations import read_run
+from paracap.trainer.commands.common import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from trainer.studies.plots import constraint_curves, plot_curves
-    from trainer.training.run_folder import RunFolder
+    from paracap.trainer.studies.plots import constraint_curves, plot_curves
+    from paracap.trainer.training.records.run_folder import RunFolder
 
     for path in arguments.runs:
         read_run(path)

@@ -6,12 +6,12 @@ import textwrap
 from dataclasses import asdict
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.storage import parse_place
-from trainer.commands.common import Report, add_deepspeed_config, count
-from trainer.doctor.findings import Finding, first_line
-from trainer.training.launch import count_ranks, launch_ranks, was_launched
-from trainer.training.signals import StopRequest
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.load.storage import parse_place
+from paracap.trainer.commands.common import Report, add_deepspeed_config, count
+from paracap.trainer.distributed.launch import count_ranks, launch_ranks, was_launched
+from paracap.trainer.distributed.signals import StopRequest
+from paracap.trainer.doctor.findings import Finding, first_line
 
 HOSTS_NAMED = 8
 
@@ -28,14 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report | None:
     try:
-        from trainer.doctor.examination import Plans, examine
+        from paracap.trainer.doctor.examination import Plans, examine
     except (ImportError, OSError) as error:
         raise UserError(
             f"The libraries do not load ({first_line(error)}). "
             "Install Paracap into a new environment on this kind of node."
         ) from None
     if not was_launched() and (ranks := count_ranks(arguments.ranks)) > 1:
-        entry = ["-P", "-m", "trainer.commands"]
+        entry = ["-P", "-m", "paracap.trainer.commands"]
         sys.exit(launch_ranks(ranks, arguments.words, StopRequest(), entry))
 
     plans = Plans(

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from data_shards.errors import UserError
-from trainer.commands.common import Report, add_deepspeed_config, count
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.commands.common import Report, add_deepspeed_config, count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +20,8 @@ def run(arguments: argparse.Namespace) -> Report:
     out = arguments.out
     if out and out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is not an empty folder. Give --out a new one.")
-    from trainer.studies.drill import Drill
-    from trainer.training.ds_config import find_config
+    from paracap.trainer.bench.drill import Drill
+    from paracap.trainer.engine.config import find_config
 
     config = str(find_config(arguments.deepspeed_config).resolve())
     with TemporaryDirectory() as scratch:

@@ -6,15 +6,17 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.extractors.base import require_same
-from data_shards.inspection.html import require_free
-from data_shards.pictures import PictureFolder
-from data_shards.readers.reading import id_key
-from data_shards.readers.results import read_results
-from data_shards.storage import Place, parse_place
-from trainer.commands.common import (
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.base import require_same
+from paracap.data_shards.format.pictures import PictureFolder
+from paracap.data_shards.inspection.html import require_free
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.storage import Place, parse_place
+from paracap.data_shards.readers.reading import id_key
+from paracap.data_shards.readers.results import read_results
+from paracap.trainer.artifacts.hub_models import is_hub_name
+from paracap.trainer.artifacts.locations import data_of_run, find_model, read_config
+from paracap.trainer.commands.common import (
     Report,
     add_decoding,
     add_scoring,
@@ -22,9 +24,7 @@ from trainer.commands.common import (
     scores_report,
     scoring_options,
 )
-from trainer.inference.compared import captions_of
-from trainer.inference.hub_models import is_hub_name
-from trainer.inference.locations import data_of_run, find_model, read_config
+from paracap.trainer.evaluation.compared import captions_of
 
 log = logging.getLogger(__name__)
 
@@ -62,16 +62,16 @@ def run(arguments: argparse.Namespace) -> Report:
     pictures = PictureFolder(arguments.images) if arguments.images else None
     other = _other_captions(arguments, data, dataset) if arguments.beside else None
 
-    from trainer.inference.compiler import require_compiler
-    from trainer.inference.evaluation import (
+    from paracap.trainer.artifacts.model_folder import load_captioners
+    from paracap.trainer.evaluation.report import Side, write_report
+    from paracap.trainer.evaluation.split_scores import (
         caption_split,
         free_results_path,
         score_captioned,
         write_results,
     )
-    from trainer.inference.model_folder import load_captioners
-    from trainer.inference.report import Side, write_report
-    from trainer.models.compiling import compile_model
+    from paracap.trainer.models.compiler import require_compiler
+    from paracap.trainer.models.compiling import compile_model
 
     models = load_captioners(arguments.models, arguments.device)
     if arguments.compile:

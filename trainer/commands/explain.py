@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.extractors import restore_extractors
-from data_shards.pictures import open_picture
-from trainer.commands.common import Report, add_device
-from trainer.commands.extractor_flags import add_extractor_copy
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors import restore_extractors
+from paracap.data_shards.format.pictures import open_picture
+from paracap.trainer.commands.common import Report, add_device
+from paracap.trainer.commands.extractor_flags import add_extractor_copy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from trainer.inference.aligner import Aligner
-    from trainer.inference.generation import from_regions
-    from trainer.inference.masks import best_regions, draw_words, picture_format, save_picture
+    from paracap.trainer.evaluation.aligner import Aligner
+    from paracap.trainer.evaluation.masks import (
+        best_regions,
+        draw_words,
+        picture_format,
+        save_picture,
+    )
+    from paracap.trainer.inference.generation import from_regions
 
     picture_format(arguments.out)
     if arguments.out.resolve() == arguments.photo.resolve():

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from data_shards.extractors import (
+from paracap.data_shards.extractors import (
     DEFAULT_EXTRACTOR,
     DEFAULT_GRID,
     DEFAULT_RESOLUTION,
     ExtractorOptions,
 )
-from data_shards.extractors.base import DEFAULT_REGIONS
-from trainer.commands.common import count
+from paracap.data_shards.extractors.base import DEFAULT_REGIONS
+from paracap.trainer.commands.common import count
 
 
 def add_extractor_flags(parser: argparse.ArgumentParser) -> None:

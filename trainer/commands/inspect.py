@@ -6,18 +6,24 @@ import math
 from pathlib import Path
 from typing import Any
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.inspection.figures import caption_figures, data_counts, data_figures
-from data_shards.inspection.html import require_free
-from data_shards.inspection.outline import outline
-from data_shards.inspection.page import caption_cards, data_cards, write_page
-from data_shards.inspection.verification import find_damage
-from data_shards.manifest import MANIFEST, REBUILD
-from data_shards.readers import READERS, read_captions
-from data_shards.storage import Place, parse_place
-from trainer.commands.common import Report
-from trainer.inference.locations import CONFIG, RUN_RECORD, WEIGHTS, read_config
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.manifest import MANIFEST, REBUILD
+from paracap.data_shards.inspection.figures import caption_figures, data_counts, data_figures
+from paracap.data_shards.inspection.html import require_free
+from paracap.data_shards.inspection.outline import outline
+from paracap.data_shards.inspection.page import caption_cards, data_cards, write_page
+from paracap.data_shards.inspection.verification import find_damage
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.storage import Place, parse_place
+from paracap.data_shards.readers import READERS, read_captions
+from paracap.trainer.artifacts.locations import (
+    CONFIG,
+    RUN_RECORD,
+    WEIGHTS,
+    read_config,
+    whole_checkpoints,
+)
+from paracap.trainer.commands.common import Report
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +124,7 @@ def _describe_model(folder: Path) -> dict[str, Any]:
 
 
 def _describe_run(path: Path) -> dict[str, Any]:
-    from trainer.training.run_folder import RunFolder, whole_checkpoints
+    from paracap.trainer.training.records.run_folder import RunFolder
 
     folder = RunFolder(path)
     record, lines = folder.record(), folder.metric_lines()

@@ -3,7 +3,12 @@
 import argparse
 from pathlib import Path
 
-from trainer.commands.common import Report, add_decoding, candidates_report, decoding_options
+from paracap.trainer.commands.common import (
+    Report,
+    add_decoding,
+    candidates_report,
+    decoding_options,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from trainer.inference.paraphraser import paraphrase
+    from paracap.trainer.inference.paraphraser import paraphrase
 
     sentences, options = arguments.sentences, decoding_options(arguments)
     found = paraphrase(Path(arguments.model), sentences, arguments.device, **options)

@@ -4,11 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.extractors.base import require_same
-from data_shards.storage import parse_place
-from trainer.commands.common import Report, add_device
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.base import require_same
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.storage import parse_place
+from paracap.trainer.commands.common import Report, add_device
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from data_shards.phrases import Entities, scene_phrases
-    from trainer.inference.aligner import Aligner
-    from trainer.inference.masks import picture_format
-    from trainer.inference.pointing import measure_pointing
-    from trainer.studies.plots import plot_pixels
+    from paracap.trainer.evaluation.aligner import Aligner
+    from paracap.trainer.evaluation.masks import picture_format
+    from paracap.trainer.evaluation.phrases import Entities, scene_phrases
+    from paracap.trainer.evaluation.pointing import measure_pointing
+    from paracap.trainer.studies.plots import plot_pixels
 
     if arguments.histogram:
         picture_format(arguments.histogram)

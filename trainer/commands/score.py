@@ -4,10 +4,10 @@ import argparse
 import logging
 from pathlib import Path
 
-from data_shards.readers.results import read_results
-from data_shards.references import references_for
-from data_shards.storage import parse_place
-from trainer.commands.common import Report, add_scoring, scores_report, scoring_options
+from paracap.data_shards.load.storage import parse_place
+from paracap.data_shards.readers.results import read_results
+from paracap.trainer.commands.common import Report, add_scoring, scores_report, scoring_options
+from paracap.trainer.evaluation.references import references_for
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from trainer.metrics.scoring import score_captions
+    from paracap.trainer.metrics.scoring import score_captions
 
     results = read_results(arguments.results)
     truths = references_for(list(results), arguments.results, arguments.references)

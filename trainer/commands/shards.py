@@ -7,20 +7,25 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.extractors import ExtractorOptions, build_extractor
-from data_shards.features import FORMATS
-from data_shards.inspection.figures import data_counts
-from data_shards.inspection.outline import outline
-from data_shards.manifest import Manifest
-from data_shards.readers import READERS, read_captions
-from data_shards.records import MOST_REGIONS, CaptionSet
-from data_shards.sharding.processes import visible_gpus
-from data_shards.splits import complete_splits
-from data_shards.writer import ShardOptions, write_feature_shards, write_shards, write_text_shards
-from trainer.commands.common import Report, add_device, add_part, count
-from trainer.commands.extractor_flags import add_extractor_flags, extractor_options
+from paracap.data_shards.build.processes import visible_gpus
+from paracap.data_shards.build.writer import (
+    ShardOptions,
+    write_feature_shards,
+    write_shards,
+    write_text_shards,
+)
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors import ExtractorOptions, build_extractor
+from paracap.data_shards.features import FORMATS
+from paracap.data_shards.format.manifest import Manifest
+from paracap.data_shards.format.records import MOST_REGIONS, CaptionSet
+from paracap.data_shards.inspection.figures import data_counts
+from paracap.data_shards.inspection.outline import outline
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.readers import READERS, read_captions
+from paracap.data_shards.readers.splits import complete_splits
+from paracap.trainer.commands.common import Report, add_device, add_part, count
+from paracap.trainer.commands.extractor_flags import add_extractor_flags, extractor_options
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import logging
 import shlex
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.files import replacing
-from trainer.commands.common import Report
-from trainer.resources import resource_folder
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.files import replacing
+from paracap.trainer.commands.common import Report
+from paracap.trainer.resources import resource_folder
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from data_shards.errors import UserError
-from data_shards.files import read_versioned, write_json
-from data_shards.out_folder import require_own_folder
-from data_shards.storage import Place, parse_place
-from trainer.commands.common import (
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.files import read_versioned, write_json
+from paracap.data_shards.common.out_folder import require_own_folder
+from paracap.data_shards.load.storage import Place, parse_place
+from paracap.trainer.commands.common import (
     Report,
     add_deepspeed_config,
     add_java_metrics,
@@ -19,8 +19,8 @@ from trainer.commands.common import (
     add_set,
     scoring_options,
 )
-from trainer.training.launch import was_launched
-from trainer.training.signals import WARNING, StopRequest
+from paracap.trainer.distributed.launch import was_launched
+from paracap.trainer.distributed.signals import WARNING, StopRequest
 
 MARKER = "study.json"
 FORMAT, VERSION = "paracap-study", 1
@@ -47,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report | None:
-    from trainer.studies.grids.definition import load_study
-    from trainer.studies.grids.scores import ScoreFolder
+    from paracap.trainer.studies.definition import load_study
+    from paracap.trainer.studies.scores import ScoreFolder
 
     study, out = load_study(arguments.study, arguments.set, arguments.seeds), arguments.out
     scores = ScoreFolder(arguments.scores or out / "scores")
@@ -65,9 +65,9 @@ def run(arguments: argparse.Namespace) -> Report | None:
         _train(study, scores, data, arguments)
     if not is_main:
         return None
-    from trainer.studies.grids.summary import summarise
-    from trainer.studies.grids.tables import FILES, write_tables
-    from trainer.training.tracking import log_study
+    from paracap.trainer.studies.summary import summarise
+    from paracap.trainer.studies.tables import FILES, write_tables
+    from paracap.trainer.training.records.tracking import log_study
 
     asked = {"METEOR": arguments.meteor, "SPICE": arguments.spice, "pointing": arguments.entities}
     rows = summarise(study, scores, [name for name in asked if data and asked[name]])
@@ -82,12 +82,12 @@ def _train(
 ) -> None:
     stop, part = StopRequest(), arguments.part
     with stop.catching([WARNING]):
-        from trainer.studies.grids.running import Runner
-        from trainer.training.rendezvous import join_world
+        from paracap.trainer.distributed.rendezvous import join_process_group
+        from paracap.trainer.studies.running import Runner
 
-        with join_world() as world:
+        with join_process_group() as group:
             options = (arguments.deepspeed_config, scoring_options(arguments), arguments.entities)
-            runner = Runner(arguments.out, scores, data, *options, world, stop)
+            runner = Runner(arguments.out, scores, data, *options, group, stop)
             runner.run(study.groups()[part.number - 1 :: part.count])
 
 

@@ -7,12 +7,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from data_shards.errors import UserError
-from data_shards.storage import parse_place
-from trainer.commands.common import Report, add_deepspeed_config, add_set, count, scores_text
-from trainer.inference.locations import FINAL_MODEL, PARAPHRASER, read_config
-from trainer.training.launch import count_ranks, launch_ranks, was_launched
-from trainer.training.signals import WARNING, StopRequest, telling_status
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.load.storage import parse_place
+from paracap.trainer.artifacts.locations import FINAL_MODEL, PARAPHRASER, read_config
+from paracap.trainer.commands.common import (
+    Report,
+    add_deepspeed_config,
+    add_set,
+    count,
+    scores_text,
+)
+from paracap.trainer.distributed.launch import count_ranks, launch_ranks, was_launched
+from paracap.trainer.distributed.signals import WARNING, StopRequest, telling_status
 
 SAMPLES_PRINTED = 5
 
@@ -51,7 +57,7 @@ def run(arguments: argparse.Namespace) -> Report | None:
 
 
 def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
-    from trainer.recipes import load_recipe
+    from paracap.trainer.recipes import load_recipe
 
     usual = "finetune" if arguments.start else "flickr8k" if arguments.data else "scenes"
     name = arguments.recipe or usual
@@ -65,25 +71,25 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
         raise UserError("The launcher sets the number of ranks here. Leave --ranks out.")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # Or a lost rank prints C++ stacks.
 
-    from trainer.training.rendezvous import join_world
+    from paracap.trainer.distributed.rendezvous import join_process_group
 
-    with telling_status(), join_world() as world:
-        recipe = world.on_main(lambda: load_recipe(name, arguments.set))
-        from trainer.training.train import train
+    with telling_status(), join_process_group() as group:
+        recipe = group.on_main(lambda: load_recipe(name, arguments.set))
+        from paracap.trainer.training.train import train
 
         out = arguments.out or Path("runs", Path(name).stem)
-        report = train(recipe, _inputs(arguments), out, arguments.deepspeed_config, world, stop)
-    return Report(report, _closing_words(report, not arguments.data)) if world.is_main else None
+        report = train(recipe, _inputs(arguments), out, arguments.deepspeed_config, group, stop)
+    return Report(report, _closing_words(report, not arguments.data)) if group.is_main else None
 
 
 def _inputs(arguments: argparse.Namespace) -> Any:
-    from trainer.training.inputs import Inputs
+    from paracap.trainer.training.data.inputs import Inputs
 
     return Inputs(arguments.data, arguments.text, arguments.start)
 
 
 def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
-    from trainer.training.forecast import forecast
+    from paracap.trainer.training.dry_run import forecast
 
     if was_launched() and os.environ["RANK"] != "0":
         return None

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from data_shards.tokenizers.base import BOS, EOS
-from trainer.decoding.rules import Hypothesis, Rules
-from trainer.models.protocols import DecodingState
+from paracap.trainer.decoding.rules import Hypothesis, Rules
+from paracap.trainer.models.protocols import DecodingState
+from paracap.trainer.text.tokenizer import BOS, EOS
 
 _GROUP = 32
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trainer.models.protocols import DecodingState
+from paracap.trainer.models.protocols import DecodingState
 
 
 class EnsembleState:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from data_shards.tokenizers.base import BOS, EOS, PAD, UNK
+from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from data_shards.tokenizers.base import BOS, EOS
-from trainer.decoding.rules import Hypothesis, Rules
-from trainer.models.packing import to_device
-from trainer.models.protocols import DecodingState
+from paracap.trainer.decoding.rules import Hypothesis, Rules
+from paracap.trainer.models.protocols import DecodingState
+from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.text.tokenizer import BOS, EOS
 
 
 def greedy(state: DecodingState, rules: Rules) -> list[list[Hypothesis]]:

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import torch
 
-from data_shards.devices import choose_device
-from data_shards.storage import Place
-from trainer.doctor import hardware, network, places, software
-from trainer.doctor.findings import Finding, attempt, merge
-from trainer.training.launch import was_launched
-from trainer.training.world import World
+from paracap.data_shards.common.devices import choose_device
+from paracap.data_shards.load.storage import Place
+from paracap.trainer.distributed.launch import was_launched
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.doctor import hardware, network, places, software
+from paracap.trainer.doctor.findings import Finding, attempt, merge
 
 T = TypeVar("T")
 
@@ -38,21 +38,21 @@ class Plans:
 def examine(plans: Plans) -> list[Finding] | None:
     """Rank 0 gets the findings of all. A rank that could not meet the others gets its own."""
     with ExitStack() as held:
-        world, collective = None, Finding("skipped", "there is one rank")
+        group, collective = None, Finding("skipped", "there is one rank")
         if was_launched():
-            world, met = network.meet(held, plans.seconds_to_meet, plans.least_bandwidth)
-            collective = collective if world and world.size == 1 else met
-        findings = _run_checks(plans, world, collective, held)
-    return None if world and not world.is_main else findings
+            group, met = network.meet(held, plans.seconds_to_meet, plans.least_bandwidth)
+            collective = collective if group and group.size == 1 else met
+        findings = _run_checks(plans, group, collective, held)
+    return None if group and not group.is_main else findings
 
 
 def _run_checks(
-    plans: Plans, world: World | None, collective: Finding, held: ExitStack
+    plans: Plans, group: ProcessGroup | None, collective: Finding, held: ExitStack
 ) -> list[Finding]:
     def gather(work: Callable[[], T]) -> list[T]:
-        return world.gather(work) if world else [work()]
+        return group.gather(work) if group else [work()]
 
-    rank, device = (world.rank, world.device) if world else (0, choose_device(None))
+    rank, device = (group.rank, group.device) if group else (0, choose_device(None))
     hosts, gpus = gather(socket.gethostname), gather(lambda: hardware.identify(device))
     mark = gather(lambda: held.enter_context(places.marking(plans.out)) if rank == 0 else None)[0]
     checks: dict[str, Callable[[], Finding]] = {

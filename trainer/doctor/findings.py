@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from data_shards.errors import UserError, describe_error
+from paracap.data_shards.common.errors import UserError, describe_error
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import torch
 
-from data_shards.errors import UserError
-from trainer.doctor.findings import Finding, first_line
-from trainer.training.ds_config import load_settings
-from trainer.training.precision import fast_types
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.doctor.findings import Finding, first_line
+from paracap.trainer.engine.config import load_settings
+from paracap.trainer.engine.precision import fast_types
 
 DRIVERS_GPUS = Path("/proc/driver/nvidia/gpus")
 # For each precision, its type and the error that a product may have, relative to its norm.

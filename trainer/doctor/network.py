@@ -10,19 +10,21 @@ from contextlib import ExitStack
 import torch
 import torch.distributed as dist
 
-from data_shards.errors import UserError
-from trainer.doctor.findings import Finding, first_line
-from trainer.training.rendezvous import join_world
-from trainer.training.world import World
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.distributed.rendezvous import join_process_group
+from paracap.trainer.doctor.findings import Finding, first_line
 
 VALUES = 4_000_000  # A bucket of the shipped ZeRO configs.
 REPEATS = 5
 _INTERFACES = "Name the fast network's interface in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME"
 
 
-def meet(held: ExitStack, seconds: float, least: float | None) -> tuple[World | None, Finding]:
+def meet(
+    held: ExitStack, seconds: float, least: float | None
+) -> tuple[ProcessGroup | None, Finding]:
     """In a thread, since a rank that is cut off waits in torch for half an hour."""
-    outcomes: queue.Queue[tuple[World | None, Finding]] = queue.Queue()
+    outcomes: queue.Queue[tuple[ProcessGroup | None, Finding]] = queue.Queue()
 
     def failure(cause: str) -> Finding:
         place = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
@@ -34,8 +36,8 @@ def meet(held: ExitStack, seconds: float, least: float | None) -> tuple[World | 
 
     def work() -> None:
         try:
-            world = held.enter_context(join_world())
-            outcomes.put((world, _check_collective(world, least)))
+            group = held.enter_context(join_process_group())
+            outcomes.put((group, _check_collective(group, least)))
         except UserError as error:
             outcomes.put((None, Finding("failed", str(error))))
         except (RuntimeError, ValueError, OSError) as error:
@@ -43,29 +45,29 @@ def meet(held: ExitStack, seconds: float, least: float | None) -> tuple[World | 
 
     threading.Thread(target=work, daemon=True).start()
     try:
-        world, finding = outcomes.get(timeout=seconds)
+        group, finding = outcomes.get(timeout=seconds)
     except queue.Empty:
-        world, finding = None, failure(f"no answer in {seconds:g} s; see --wait")
-    if world is None:
+        group, finding = None, failure(f"no answer in {seconds:g} s; see --wait")
+    if group is None:
         held.pop_all()  # Leaving in good order would wait for the others too.
-    elif world.device.type == "cuda":
-        torch.cuda.set_device(world.device)  # Each thread has its own.
-    return world, finding
+    elif group.device.type == "cuda":
+        torch.cuda.set_device(group.device)  # Each thread has its own.
+    return group, finding
 
 
-def _check_collective(world: World, least: float | None) -> Finding:
+def _check_collective(group: ProcessGroup, least: float | None) -> Finding:
     times, right = [], True
     for _ in range(1 + REPEATS):
-        values = torch.full((VALUES,), world.rank + 1.0, device=world.device)
-        world.sum(torch.zeros(1))  # All start together.
+        values = torch.full((VALUES,), group.rank + 1.0, device=group.device)
+        group.sum(torch.zeros(1))  # All start together.
         start = time.perf_counter()
         dist.all_reduce(values)
         values[0].item()  # Waits for a GPU.
         times.append(time.perf_counter() - start)
-        right &= bool((values == world.size * (world.size + 1) / 2).all())
-    outcomes = world.gather(lambda: (statistics.median(times[1:]), right))
+        right &= bool((values == group.size * (group.size + 1) / 2).all())
+    outcomes = group.gather(lambda: (statistics.median(times[1:]), right))
     return judge_collective(
-        world.size, max(t for t, _ in outcomes), all(r for _, r in outcomes), world.device, least
+        group.size, max(t for t, _ in outcomes), all(r for _, r in outcomes), group.device, least
     )
 
 

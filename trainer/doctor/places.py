@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.storage import Place
-from trainer.doctor.findings import Finding
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.storage import Place
+from paracap.trainer.doctor.findings import Finding
 
 SAMPLES_READ = 16  # Of each split, evenly spaced.
 LEAST_FREE, AMPLE_FREE = 10**9, 10 * 10**9

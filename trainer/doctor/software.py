@@ -14,10 +14,10 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from data_shards.errors import UserError
-from trainer.doctor.findings import Finding, first_line
-from trainer.inference.compiler import require_compiler
-from trainer.metrics.meteor import java_version
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.doctor.findings import Finding, first_line
+from paracap.trainer.metrics.meteor import java_version
+from paracap.trainer.models.compiler import require_compiler
 
 SECONDS_FOR_A_PROGRAM = 300  # Imports from a cold network file system are slow.
 _NAMED = ("paracap", "torch", "deepspeed", "mlflow")
@@ -40,7 +40,7 @@ def check_versions() -> Finding:
         wanted = shlex.join(str(requirement) for requirement, _ in faults)
         raise UserError(f"{', '.join(fault for _, fault in faults)}. Run: pip install {wanted}")
     # In another process, since a library that was built for another machine can crash ours.
-    imports = [sys.executable, "-P", "-c", "import trainer.training.train, mlflow"]
+    imports = [sys.executable, "-P", "-c", "import paracap.trainer.training.train, mlflow"]
     if fault := _fault_of(imports):
         raise UserError(
             f"The libraries do not load ({fault}). Install Paracap into a new environment on this "

@@ -8,14 +8,16 @@ from typing import Any, overload
 
 from PIL import Image
 
-from data_shards.extractors import restore_extractors
-from data_shards.extractors.base import Extractor
-from data_shards.files import fingerprint
-from data_shards.pictures import open_picture, to_rgb
-from data_shards.records import Regions
-from trainer.inference.generation import Candidate, batched, from_regions
-from trainer.inference.model_folder import load_captioners
-from trainer.inference.trained_model import TrainedModel
+from paracap.data_shards.common.files import fingerprint
+from paracap.data_shards.extractors import restore_extractors
+from paracap.data_shards.extractors.base import Extractor
+from paracap.data_shards.format.pictures import open_picture, to_rgb
+from paracap.data_shards.format.records import Regions
+from paracap.trainer.artifacts.model_folder import load_captioners
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.inference.generation import Candidate, batched, from_regions
+
+__all__ = ["Candidate", "Captioner", "Photo"]
 
 AnyPath = str | os.PathLike[str]
 Photo = AnyPath | Image.Image

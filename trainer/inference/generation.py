@@ -7,18 +7,18 @@ from typing import TypeVar
 
 import torch
 
-from data_shards.errors import UserError
-from data_shards.records import Regions
-from trainer.decoding.beam import beam_search
-from trainer.decoding.ensemble import EnsembleState
-from trainer.decoding.rules import Hypothesis, Rules
-from trainer.decoding.sampling import greedy, sample
-from trainer.decoding.sources import pack_regions, pack_sentences
-from trainer.inference.options import Decoding
-from trainer.inference.trained_model import TrainedModel
-from trainer.models.joint import JointModel
-from trainer.models.packing import Sentences, Vectors, to_device
-from trainer.models.protocols import DecodingState
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import Regions
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.decoding.beam import beam_search
+from paracap.trainer.decoding.ensemble import EnsembleState
+from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.decoding.rules import Hypothesis, Rules
+from paracap.trainer.decoding.sampling import greedy, sample
+from paracap.trainer.models.protocols import DecodingState
+from paracap.trainer.models.shared.collator import pack_regions, pack_sentences
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.packing import Sentences, Vectors, to_device
 
 T = TypeVar("T")
 Sources = Sequence[Sentences | Vectors]  # The same inputs, as each model reads them.

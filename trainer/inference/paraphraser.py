@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from data_shards.errors import UserError
-from data_shards.tokenizers.base import UNK
-from trainer.inference.generation import Candidate, from_sentences
-from trainer.inference.locations import find_model
-from trainer.inference.model_folder import load_model
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.artifacts.locations import find_model
+from paracap.trainer.artifacts.model_folder import load_model
+from paracap.trainer.inference.generation import Candidate, from_sentences
+from paracap.trainer.text.tokenizer import UNK
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from PIL import Image
 
-from data_shards.errors import UserError
-from data_shards.pictures import decode_picture
-from trainer.inference.captioner import Captioner, Photo
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.pictures import decode_picture
+from paracap.trainer.inference.captioner import Captioner, Photo
 
 
 class ServedCaptioner:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainer.metrics.ngrams import CorpusCounts, Integers, OrderCounts
+from paracap.trainer.metrics.ngrams import CorpusCounts, Integers, OrderCounts
 
 # pycocoevalcap's guards against 0 / 0. They show in the score when an order has no match.
 NUMERATOR_GUARD = 1e-15

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.metrics.ngrams import Floats
+from paracap.trainer.metrics.ngrams import Floats
 
 RESAMPLES = 5000
 CONFIDENCE = 0.95

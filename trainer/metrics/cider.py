@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trainer.metrics.ngrams import CorpusCounts, Floats, Integers, OrderCounts
+from paracap.trainer.metrics.ngrams import CorpusCounts, Floats, Integers, OrderCounts
 
 SIGMA = 6.0
 SCALE = 10.0

@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from data_shards.errors import UserError
-from trainer.metrics.java import JAVA_OPTIONS, packaged_file
-from trainer.metrics.tokenization import LINE_BREAK
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.metrics.java import JAVA_OPTIONS, packaged_file
+from paracap.trainer.metrics.tokenization import LINE_BREAK
 
 # The longest wait for any one answer. The first takes longest: Java loads its paraphrase table.
 SILENCE_LIMIT_SECONDS = 300.0

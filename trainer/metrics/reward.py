@@ -14,11 +14,11 @@ from itertools import chain, islice
 import numpy as np
 from numpy.typing import NDArray
 
-from data_shards.tokenizers.words import space_out
-from trainer.metrics.bleu import DENOMINATOR_GUARD, NUMERATOR_GUARD
-from trainer.metrics.cider import SCALE, SIGMA
-from trainer.metrics.ngrams import MAX_ORDER, Floats, Integers
-from trainer.metrics.tokenization import tokenize
+from paracap.data_shards.common.normalization import space_out
+from paracap.trainer.metrics.bleu import DENOMINATOR_GUARD, NUMERATOR_GUARD
+from paracap.trainer.metrics.cider import SCALE, SIGMA
+from paracap.trainer.metrics.ngrams import MAX_ORDER, Floats, Integers
+from paracap.trainer.metrics.tokenization import tokenize
 
 Hashes = NDArray[np.uint64]
 Words = list[int]  # A sentence's hashed words.

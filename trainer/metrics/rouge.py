@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from trainer.metrics.ngrams import Sentence
+from paracap.trainer.metrics.ngrams import Sentence
 
 _BETA = 1.2
 # pycocoevalcap reads an empty caption as one empty word, so two empty captions match fully.

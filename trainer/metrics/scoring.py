@@ -7,15 +7,15 @@ from itertools import chain, islice
 
 import numpy as np
 
-from data_shards.errors import UserError
-from data_shards.tokenizers.words import space_out
-from trainer.metrics.bleu import bleu, bleu_counts
-from trainer.metrics.cider import cider_d
-from trainer.metrics.meteor import MeteorUnavailableError, meteor_score
-from trainer.metrics.ngrams import Floats, count_corpus
-from trainer.metrics.rouge import rouge_l
-from trainer.metrics.spice import SpiceUnavailableError, spice_score
-from trainer.metrics.tokenization import tokenize_captions
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.normalization import space_out
+from paracap.trainer.metrics.bleu import bleu, bleu_counts
+from paracap.trainer.metrics.cider import cider_d
+from paracap.trainer.metrics.meteor import MeteorUnavailableError, meteor_score
+from paracap.trainer.metrics.ngrams import Floats, count_corpus
+from paracap.trainer.metrics.rouge import rouge_l
+from paracap.trainer.metrics.spice import SpiceUnavailableError, spice_score
+from paracap.trainer.metrics.tokenization import tokenize_captions
 
 log = logging.getLogger(__name__)
 

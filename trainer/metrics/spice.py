@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from data_shards.errors import UserError
-from trainer.metrics.java import JAVA_OPTIONS, packaged_file
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.metrics.java import JAVA_OPTIONS, packaged_file
 
 CORENLP_FOLDER, JAVA = "PARACAP_CORENLP", "PARACAP_SPICE_JAVA"
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")

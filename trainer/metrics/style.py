@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from data_shards.tokenizers.base import Normalizer
-from data_shards.tokenizers.words import space_out
-from trainer.metrics.tokenization import tokenize
+from paracap.data_shards.common.normalization import Normalizer, space_out
+from paracap.trainer.metrics.tokenization import tokenize
 
 _WORDS = "a an the in for at of with before after on upon near to is are am"
 BAD_ENDINGS = frozenset(_WORDS.split())

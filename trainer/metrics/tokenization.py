@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 
-from trainer.metrics.treebank import ABBREVIATIONS, FUSED_WORDS, treebank_tokens
+from paracap.trainer.metrics.treebank import ABBREVIATIONS, FUSED_WORDS, treebank_tokens
 
 # pycocoevalcap also lists -LRB- and its kin, but in capitals and after lower-casing: they stay.
 _DISCARDED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from trainer.models.decoder import TransformerDecoder
-from trainer.models.joint import JointModel
+from paracap.trainer.models.shared.decoder import TransformerDecoder
+from paracap.trainer.models.shared.joint import JointModel
 
 BACKEND = "inductor"
 # A graph differs only by which sizes are 1 and which rectangles have no padding.

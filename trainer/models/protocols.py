@@ -5,8 +5,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from trainer.models.packing import Targets, Vectors
-from trainer.models.softmax import Bans
+from paracap.trainer.models.kernels.softmax import Bans
+from paracap.trainer.models.shared.packing import Targets, Vectors
 
 
 class DecodingState(Protocol):

@@ -8,11 +8,11 @@ import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from data_shards.errors import UserError, suggest
-from data_shards.files import check_version
-from data_shards.readers.text import read_text
-from trainer.recipes.documents import Location, assign, flatten, line_of, parse
-from trainer.recipes.schema import VERSION, Recipe, Section, Stage
+from paracap.data_shards.common.errors import UserError, suggest
+from paracap.data_shards.common.files import check_version
+from paracap.data_shards.readers.text import read_text
+from paracap.trainer.recipes.documents import Location, assign, flatten, line_of, parse
+from paracap.trainer.recipes.schema import VERSION, Recipe, Section, Stage
 
 _FOLDER = Path(__file__).parent
 

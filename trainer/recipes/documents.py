@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from data_shards.errors import UserError, suggest
+from paracap.data_shards.common.errors import UserError, suggest
 
 Location = Sequence[str | int]
 

@@ -1,10 +1,10 @@
-"""The table of keys in docs/recipes.md. `python -m trainer.recipes.reference` prints it."""
+"""The table of keys in docs/recipes.md. `python -m paracap.trainer.recipes.reference` prints it."""
 
 import json
 from typing import Literal, get_args, get_origin
 
-from trainer.recipes import keys_of
-from trainer.recipes.schema import LikelihoodSettings, Recipe, Tasks, TaskSettings
+from paracap.trainer.recipes import keys_of
+from paracap.trainer.recipes.schema import LikelihoodSettings, Recipe, Tasks, TaskSettings
 
 
 def _tasks_with(name: str) -> str:

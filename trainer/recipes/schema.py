@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from trainer.limits import MOST_BEAMS, MOST_LENGTH, MOST_LENGTH_PENALTY
+from paracap.trainer.settings import MOST_BEAMS, MOST_LENGTH, MOST_LENGTH_PENALTY
 
 VERSION = 1
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from data_shards.files import replacing
-from trainer.inference.masks import picture_format
-from trainer.inference.pointing import BUCKET_WIDTH, BUCKETS
+from paracap.data_shards.common.files import replacing
+from paracap.trainer.evaluation.masks import picture_format
+from paracap.trainer.evaluation.pointing import BUCKET_WIDTH, BUCKETS
 
 Curve = list[tuple[float, float]]
 

@@ -1,22 +1,22 @@
 """The tasks that a stage can mix."""
 
-from trainer.recipes.schema import (
+from paracap.trainer.recipes.schema import (
     CaptionSettings,
     LikelihoodSettings,
     SelfCriticalSettings,
     TaskSettings,
 )
-from trainer.tasks.base import Material, Task
-from trainer.tasks.caption import CaptionTask
-from trainer.tasks.constraint import ConstrainedCaptionTask
-from trainer.tasks.paraphrase import ParaphraseTask
-from trainer.tasks.reconstruction import ReconstructionTask
-from trainer.tasks.self_critical import SelfCriticalTask
+from paracap.trainer.tasks.base import Task, TaskContext
+from paracap.trainer.tasks.caption import CaptionTask
+from paracap.trainer.tasks.constraint import ConstrainedCaptionTask
+from paracap.trainer.tasks.paraphrase import ParaphraseTask
+from paracap.trainer.tasks.reconstruction import ReconstructionTask
+from paracap.trainer.tasks.self_critical import SelfCriticalTask
 
 _BY_LIKELIHOOD = {task.name: task for task in (CaptionTask, ParaphraseTask, ReconstructionTask)}
 
 
-def build_task(name: str, settings: TaskSettings, material: Material) -> Task:
+def build_task(name: str, settings: TaskSettings, material: TaskContext) -> Task:
     if isinstance(settings, SelfCriticalSettings):
         return SelfCriticalTask(settings, material)
     if isinstance(settings, CaptionSettings) and settings.constraint:

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from data_shards.records import Sample
-from data_shards.tokenizers.base import Tokenizer
-from trainer.decoding.sources import pack_regions
-from trainer.models.joint import JointModel
-from trainer.models.packing import Layout, Vectors
+from paracap.data_shards.format.records import Sample
+from paracap.trainer.models.shared.collator import pack_regions
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.packing import Layout, Vectors
+from paracap.trainer.text.tokenizer import Tokenizer
 
 TEXT_PARTS: tuple[str, ...] = ("text_embedding", "encoder", "decoder")
 IMAGE_PARTS: tuple[str, ...] = ("image_embedding", "encoder", "decoder")
@@ -25,7 +25,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Material:
+class TaskContext:
     """What tasks are made from, beside their settings."""
 
     tokenizer: Tokenizer

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from data_shards.records import Sample
-from trainer.tasks.base import IMAGE_PARTS, pack_pictures
-from trainer.tasks.likelihood import LikelihoodBatch, LikelihoodTask
+from paracap.data_shards.format.records import Sample
+from paracap.trainer.tasks.base import IMAGE_PARTS, pack_pictures
+from paracap.trainer.tasks.likelihood import LikelihoodBatch, LikelihoodTask
 
 
 class CaptionTask(LikelihoodTask):

@@ -8,17 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from data_shards.records import Sample
-from data_shards.seeds import derive_seed
-from trainer.models.alignment import Subsets, align, distance_loss, partial_order_loss
-from trainer.models.joint import JointModel
-from trainer.models.packing import Targets, Vectors
-from trainer.recipes.schema import CaptionSettings
-from trainer.tasks.base import Material
-from trainer.tasks.caption import CaptionTask
-from trainer.tasks.likelihood import LikelihoodBatch
-from trainer.tasks.subsets import draw_subsets
-from trainer.tasks.tf_idf import TfIdf
+from paracap.data_shards.common.seeds import derive_seed
+from paracap.data_shards.format.records import Sample
+from paracap.trainer.models.shared.alignment import (
+    Subsets,
+    align,
+    distance_loss,
+    partial_order_loss,
+)
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.packing import Targets, Vectors
+from paracap.trainer.recipes.schema import CaptionSettings
+from paracap.trainer.tasks.base import TaskContext
+from paracap.trainer.tasks.caption import CaptionTask
+from paracap.trainer.tasks.likelihood import LikelihoodBatch
+from paracap.trainer.tasks.subsets import draw_subsets
+from paracap.trainer.tasks.tf_idf import TfIdf
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ def encode_targets(text_encoder: JointModel, targets: Targets) -> Tensor:
 class ConstrainedCaptionTask(CaptionTask):
     """Both losses are sums over a sentence, with the cross-entropy's weights and count."""
 
-    def __init__(self, settings: CaptionSettings, material: Material) -> None:
+    def __init__(self, settings: CaptionSettings, material: TaskContext) -> None:
         super().__init__(settings, material)
         assert settings.constraint is not None
         self.constraint = settings.constraint

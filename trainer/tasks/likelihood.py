@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_shards.records import Sample
-from data_shards.tokenizers.base import BOS, EOS
-from trainer.models.joint import JointModel
-from trainer.models.packing import Sentences, Targets, Vectors
-from trainer.recipes.schema import LikelihoodSettings
-from trainer.tasks.base import TEXT_PARTS, Batch, Material
+from paracap.data_shards.format.records import Sample
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.packing import Sentences, Targets, Vectors
+from paracap.trainer.recipes.schema import LikelihoodSettings
+from paracap.trainer.tasks.base import TEXT_PARTS, Batch, TaskContext
+from paracap.trainer.text.tokenizer import BOS, EOS
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class LikelihoodTask:
     reads_pictures = False
     generates = False
 
-    def __init__(self, settings: LikelihoodSettings, material: Material) -> None:
+    def __init__(self, settings: LikelihoodSettings, material: TaskContext) -> None:
         self.settings, self.material = settings, material
         self.terms: tuple[str, ...] = (self.name,)
 

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from trainer.models.compiling import compile_model, compiled
-from trainer.models.joint import JointModel
-from trainer.models.packing import to_device
-from trainer.tasks.base import Batch, Task
+from paracap.trainer.models.compiling import compile_model, compiled
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.tasks.base import Batch, Task
 
 Losses = Callable[[Batch], dict[str, Tensor]]
 

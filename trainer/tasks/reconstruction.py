@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from data_shards.records import Sample
-from trainer.decoding.sources import pack_sentences
-from trainer.tasks.likelihood import LikelihoodBatch, LikelihoodTask
+from paracap.data_shards.format.records import Sample
+from paracap.trainer.models.shared.collator import pack_sentences
+from paracap.trainer.tasks.likelihood import LikelihoodBatch, LikelihoodTask
 
 
 class ReconstructionTask(LikelihoodTask):

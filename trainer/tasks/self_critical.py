@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from data_shards.records import Sample
-from data_shards.tokenizers.base import BOS, EOS
-from trainer.decoding.rules import Rules
-from trainer.decoding.sampling import greedy, sample
-from trainer.metrics.reward import Frequencies, hashed_words, reward
-from trainer.models.joint import JointModel
-from trainer.models.packing import Targets, Vectors, to_device
-from trainer.models.protocols import Decoder
-from trainer.models.softmax import Bans
-from trainer.recipes.schema import SelfCriticalSettings
-from trainer.tasks.base import IMAGE_PARTS, Batch, Material, pack_pictures
+from paracap.data_shards.format.records import Sample
+from paracap.trainer.decoding.rules import Rules
+from paracap.trainer.decoding.sampling import greedy, sample
+from paracap.trainer.metrics.reward import Frequencies, hashed_words, reward
+from paracap.trainer.models.kernels.softmax import Bans
+from paracap.trainer.models.protocols import Decoder
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.packing import Targets, Vectors, to_device
+from paracap.trainer.recipes.schema import SelfCriticalSettings
+from paracap.trainer.tasks.base import IMAGE_PARTS, Batch, TaskContext, pack_pictures
+from paracap.trainer.text.tokenizer import BOS, EOS
 
 Drafts = list[list[list[int]]]  # For each image, its captions' tokens.
 
@@ -48,7 +48,7 @@ class SelfCriticalTask:
     reads_pictures = True
     generates = True
 
-    def __init__(self, settings: SelfCriticalSettings, material: Material) -> None:
+    def __init__(self, settings: SelfCriticalSettings, material: TaskContext) -> None:
         self.settings, self.material = settings, material
         self.rules = Rules(material.max_length)
 

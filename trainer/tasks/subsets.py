@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainer.models.alignment import Subsets
+from paracap.trainer.models.shared.alignment import Subsets
 
 
 def _uniform(seeds: Sequence[int], count: int) -> NDArray[np.float64]:

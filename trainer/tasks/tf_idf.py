@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from data_shards.tokenizers.base import Tokenizer
+from paracap.trainer.text.tokenizer import Tokenizer
 
 
 class TfIdf:

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from data_shards.files import PARTIAL, sync
-from trainer.inference.locations import PARAPHRASER
-from trainer.inference.model_folder import load_model, save_model
-from trainer.training.plan import StagePlan
+from paracap.data_shards.common.files import PARTIAL, sync
+from paracap.trainer.artifacts.locations import PARAPHRASER
+from paracap.trainer.artifacts.model_folder import load_model, save_model
+from paracap.trainer.training.plan import StagePlan
 
 
 def export(plans: list[StagePlan], folder: Path) -> None:

@@ -8,27 +8,27 @@ from typing import Any
 
 import torch
 
-from data_shards.dataset import Dataset
-from data_shards.errors import UserError
-from data_shards.progress import Progress
-from data_shards.seeds import derive_seed
-from trainer.inference.locations import can_do
-from trainer.inference.model_folder import save_model
-from trainer.inference.trained_model import TrainedModel
-from trainer.recipes.schema import Recipe
-from trainer.training.checkpoints import Checkpoints
-from trainer.training.ds_config import DeepSpeedSettings
-from trainer.training.engine import Engine
-from trainer.training.feed import Feed, Passes
-from trainer.training.meter import Speedometer, Tally
-from trainer.training.optimizers import schedule_factor
-from trainer.training.plan import StagePlan
-from trainer.training.previews import draw_previews
-from trainer.training.run_folder import RunFolder
-from trainer.training.signals import StoppedError, StopRequest
-from trainer.training.stopping import EarlyStopping
-from trainer.training.validation import diverged, validate
-from trainer.training.world import World
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.common.seeds import derive_seed
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.artifacts.locations import can_do
+from paracap.trainer.artifacts.model_folder import save_model
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.distributed.signals import StoppedError, StopRequest
+from paracap.trainer.engine.checkpoints import Checkpoints
+from paracap.trainer.engine.config import DeepSpeedSettings
+from paracap.trainer.engine.engine import Engine
+from paracap.trainer.engine.optimizers import schedule_factor
+from paracap.trainer.recipes.schema import Recipe
+from paracap.trainer.training.data.feed import Feed, Passes
+from paracap.trainer.training.plan import StagePlan
+from paracap.trainer.training.records.meter import Speedometer, Tally
+from paracap.trainer.training.records.previews import draw_previews
+from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.stopping import EarlyStopping
+from paracap.trainer.training.validation import diverged, validate
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ MOST_SKIPPED_IN_A_ROW = 10
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class RunContext:
     """What all stages of a run share."""
 
     recipe: Recipe
@@ -45,7 +45,7 @@ class Surroundings:
     run: RunFolder
     deepspeed: DeepSpeedSettings
     checkpoints: Checkpoints
-    world: World
+    group: ProcessGroup
     stop: StopRequest
 
 
@@ -69,20 +69,20 @@ class StageLoop:
         plan: StagePlan,
         model: TrainedModel,
         steps_before: int,
-        around: Surroundings,
+        context: RunContext,
     ) -> None:
         """`model` has the first weights. It stays a plain copy on the host, for validation."""
-        self._plan, self._model, self._around = plan, model, around
-        self._steps_before, self._world = steps_before, around.world
-        self._passes = around.deepspeed.micro_batches(plan.largest_batch, self._world.size)
+        self._plan, self._model, self._context = plan, model, context
+        self._steps_before, self._group = steps_before, context.group
+        self._passes = context.deepspeed.micro_batches(plan.largest_batch, self._group.size)
         self._engine = Engine(
             model.network,
             [stream.task for stream in plan.streams],
             plan.stage.optimizer,
-            around.deepspeed,
+            context.deepspeed,
             self._passes,
-            self._world,
-            around.recipe.running,
+            self._group,
+            context.recipe.running,
         )
         self._tally, self._speed = Tally(), Speedometer()
         self._step, self._skipped_in_a_row, self._stopping = 0, 0, EarlyStopping()
@@ -95,7 +95,7 @@ class StageLoop:
         self._resume()
         with (
             closing(self._engine),
-            closing(Feed(self._plan.streams, self._passes, self._world)) as feed,
+            closing(Feed(self._plan.streams, self._passes, self._group)) as feed,
             Progress(stage.name, self._plan.steps, "steps", self._step) as progress,
         ):
             self._speed = Speedometer()
@@ -109,7 +109,7 @@ class StageLoop:
         return self._step
 
     def _take_step(self, feed: Feed) -> None:
-        plan, stage, recipe = self._plan, self._plan.stage, self._around.recipe
+        plan, stage, recipe = self._plan, self._plan.stage, self._context.recipe
         passes, agreed = self._load_and_agree(feed)
         if agreed.stop or agreed.save:
             self._save()
@@ -119,8 +119,8 @@ class StageLoop:
                 "Run the same command again to resume."
             )
         # Dropout depends on the step alone, so a checkpoint needs no random state.
-        seed = derive_seed(recipe.seed, "dropout", stage.name, self._step, self._world.rank)
-        self._world.seed(seed)
+        seed = derive_seed(recipe.seed, "dropout", stage.name, self._step, self._group.rank)
+        self._group.seed(seed)
         factor = schedule_factor(stage.schedule, self._step, plan.steps, plan.epoch_steps)
         learning_rate = stage.optimizer.learning_rate * factor
         sums = self._engine.step(passes, agreed.counts, plan.factors(self._step), learning_rate)
@@ -147,15 +147,15 @@ class StageLoop:
         terms = self._engine.terms
         counts = [sum(batch.counts.get(term, 0) for batch in batches) for term in terms]
         minutes = (time.monotonic() - self._saved_at) / 60
-        due = minutes >= self._around.recipe.running.save_every_minutes
-        flags = [self._around.stop.made, due, bool(fault)]
+        due = minutes >= self._context.recipe.running.save_every_minutes
+        flags = [self._context.stop.made, due, bool(fault)]
         ours = [*counts, sum(batch.tokens for batch in batches), *flags]
-        *counts, tokens, stop, save, faults = self._world.sum(
+        *counts, tokens, stop, save, faults = self._group.sum(
             torch.tensor(ours, dtype=torch.float64)
         )
         if faults:
             self._save()
-            self._world.raise_any(fault)
+            self._group.raise_any(fault)
         return passes, _Agreement(dict(zip(terms, counts, strict=True)), tokens, stop > 0, save > 0)
 
     def _log(self, learning_rate: float, validating: bool) -> None:
@@ -173,7 +173,7 @@ class StageLoop:
         self._summary = f"{_shown(line)}, {line['steps_per_second']:.3g} steps/s"
         if validating:
             line |= self._validate()
-        self._world.on_main(lambda: self._around.run.log_metrics(line))
+        self._group.on_main(lambda: self._context.run.log_metrics(line))
         if validating:
             self._save()
         self._speed = Speedometer()
@@ -191,10 +191,10 @@ class StageLoop:
         )
 
     def _validate(self) -> dict[str, float]:
-        stage, run = self._plan.stage, self._around.run
+        stage, run = self._plan.stage, self._context.run
         self._engine.update_plain()
-        self._model.network.to(self._world.device)
-        scores, samples = validate(self._model, self._plan, self._passes, self._world)
+        self._model.network.to(self._group.device)
+        scores, samples = validate(self._model, self._plan, self._passes, self._group)
         monitor = stage.validation.monitor
         if not scores.get(monitor):
             instead = (
@@ -203,14 +203,16 @@ class StageLoop:
             log.warning(f"Validation gives no {monitor} above 0, so {instead} for now.")
         best = self._stopping.improves(scores, monitor, self._step)
         name = f"{stage.name}-{self._step:07d}"
-        self._world.on_main(lambda: run.write_samples(name, samples))
+        self._group.on_main(lambda: run.write_samples(name, samples))
         if can_do(self._model.tasks, "caption"):
-            self._world.on_main(lambda: draw_previews(self._model, self._around.dataset, run, name))
+            self._group.on_main(
+                lambda: draw_previews(self._model, self._context.dataset, run, name)
+            )
         self._model.network.cpu()
         if best:
             facts = {"stage": stage.name, "step": self._step, "validation": scores}
             exported = replace(self._model, training=facts)
-            self._world.on_main(lambda: save_model(exported, self._plan.folder))
+            self._group.on_main(lambda: save_model(exported, self._plan.folder))
         log.info(
             f"{stage.name}: epoch {self._step / self._plan.epoch_steps:.4g}, {self._summary}; "
             f"validation {_shown(scores)}{' (best)' if best else ''}"
@@ -226,11 +228,11 @@ class StageLoop:
                 "tally": asdict(self._tally),
                 "engine": self._engine.state(),
             }
-            self._around.checkpoints.save(self._plan.number, self._step, self._engine.save, state)
+            self._context.checkpoints.save(self._plan.number, self._step, self._engine.save, state)
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
     def _resume(self) -> None:
-        if found := self._around.checkpoints.newest(self._plan.number):
+        if found := self._context.checkpoints.newest(self._plan.number):
             state = found.state
             self._engine.load(found.files, state["engine"])
             self._step = self._saved_step = state["step"]
@@ -241,4 +243,4 @@ class StageLoop:
             )
             log.info(f"Resuming from {found.folder}.")
         last = self._steps_before + self._step
-        self._world.on_main(lambda: self._around.run.forget_metrics_after(last))
+        self._group.on_main(lambda: self._context.run.forget_metrics_after(last))

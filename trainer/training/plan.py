@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from data_shards.errors import UserError
-from data_shards.seeds import derive_seed
-from trainer.inference.locations import stage_folder
-from trainer.models.joint import JointModel
-from trainer.models.layers import Architecture
-from trainer.recipes.schema import Recipe, Stage
-from trainer.tasks import build_task
-from trainer.tasks.base import Material
-from trainer.training.feed import Stream
-from trainer.training.survey import Text
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.seeds import derive_seed
+from paracap.trainer.artifacts.locations import stage_folder
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.recipes.schema import Recipe, Stage
+from paracap.trainer.tasks import build_task
+from paracap.trainer.tasks.base import TaskContext
+from paracap.trainer.training.data.feed import Stream
+from paracap.trainer.training.data.text_stats import Text
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def plan_stages(
     captions: Callable[[], Iterable[Sequence[str]]],
     load_network: Callable[[Path], JointModel],
 ) -> list[StagePlan]:
-    material = Material(
+    material = TaskContext(
         text.tokenizer,
         text.corpus.dataset.extractor["feature_size"],
         recipe.data.max_tokens,
@@ -96,7 +96,7 @@ def plan_stages(
     return plans
 
 
-def _streams(recipe: Recipe, stage: Stage, text: Text, material: Material) -> list[Stream]:
+def _streams(recipe: Recipe, stage: Stage, text: Text, material: TaskContext) -> list[Stream]:
     streams = []
     for name, settings in stage.tasks.chosen().items():
         if getattr(settings, "only_with_text", False) and not text.corpus.extra:

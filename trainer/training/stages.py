@@ -5,16 +5,16 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from data_shards.seeds import derive_seed
-from trainer.inference.model_folder import load_model
-from trainer.inference.options import Decoding
-from trainer.inference.trained_model import TrainedModel
-from trainer.models.joint import TRANSFERS, JointModel
-from trainer.tasks.base import release
-from trainer.training.adaptation import adapted
-from trainer.training.loop import StageLoop, Surroundings
-from trainer.training.plan import StagePlan, architecture
-from trainer.training.survey import Text
+from paracap.data_shards.common.seeds import derive_seed
+from paracap.trainer.artifacts.model_folder import load_model
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.models.shared.joint import TRANSFERS, JointModel
+from paracap.trainer.tasks.base import release
+from paracap.trainer.training.data.text_stats import Text
+from paracap.trainer.training.loop import RunContext, StageLoop
+from paracap.trainer.training.plan import StagePlan, architecture
+from paracap.trainer.training.warm_start import adapted
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +22,18 @@ WORTH_COLLECTING = 1_000_000  # Parameters. A collection takes half a second.
 
 
 def run_stages(
-    plans: list[StagePlan], text: Text, first: TrainedModel | None, around: Surroundings
+    plans: list[StagePlan], text: Text, first: TrainedModel | None, context: RunContext
 ) -> None:
     """`first` stands before the first stage, as if it were a stage's result."""
-    finished: dict[str, int] = around.world.on_main(lambda: around.run.record()["stages"])
+    finished: dict[str, int] = context.group.on_main(lambda: context.run.record()["stages"])
     for previous, plan in zip([None, *plans], plans, strict=False):
         name = plan.stage.name
         if name in finished:
             log.info(f"Stage {name} is finished already.")
             continue
-        model = _fresh_model(plan, text, around)
+        model = _fresh_model(plan, text, context)
         if previous is not None:
-            earlier = around.world.locally(partial(load_model, previous.folder, "cpu"))
+            earlier = context.group.locally(partial(load_model, previous.folder, "cpu"))
             model = _take_over(model, plan, earlier)
         elif first is not None:
             model = _take_over(model, plan, adapted(first, model))
@@ -41,8 +41,8 @@ def run_stages(
         frozen = f", constrained by {plan.text_encoder.name}" if plan.text_encoder else ""
         transfer = f", transfer {plan.stage.transfer}" if previous or first else ""
         log.info(f"Stage {name}: {mix}{frozen}, {plan.steps:,} steps{transfer}.")
-        finished[name] = StageLoop(plan, model, sum(finished.values()), around).run()
-        around.world.on_main(lambda: around.run.note(stages=finished))
+        finished[name] = StageLoop(plan, model, sum(finished.values()), context).run()
+        context.group.on_main(lambda: context.run.note(stages=finished))
         for stream in plan.streams:
             release(stream.task)
         # The engine's state hangs in cycles, and would lie beside the next engine's.
@@ -50,10 +50,10 @@ def run_stages(
             gc.collect()
 
 
-def _fresh_model(plan: StagePlan, text: Text, around: Surroundings) -> TrainedModel:
-    recipe, extractor = around.recipe, around.dataset.extractor
+def _fresh_model(plan: StagePlan, text: Text, context: RunContext) -> TrainedModel:
+    recipe, extractor = context.recipe, context.dataset.extractor
     shape = architecture(recipe, text)
-    around.world.seed(derive_seed(recipe.seed, "weights", plan.stage.name))
+    context.group.seed(derive_seed(recipe.seed, "weights", plan.stage.name))
     network = JointModel(shape).eval()
     decoding = Decoding(recipe.decoding.beam, recipe.decoding.length_penalty, plan.max_length)
     tasks = tuple(stream.task.name for stream in plan.streams)

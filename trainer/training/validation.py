@@ -7,20 +7,20 @@ from itertools import chain
 
 import torch
 
-from data_shards.dataset import Split
-from data_shards.errors import SharedError
-from data_shards.order import share
-from trainer.inference.evaluation import Captioned, caption_split, score_captioned
-from trainer.inference.generation import batched, from_sentences
-from trainer.inference.options import Decoding
-from trainer.inference.trained_model import TrainedModel
-from trainer.metrics.scoring import score_captions
-from trainer.models.packing import to_device
-from trainer.recipes.schema import Stage
-from trainer.training.feed import Stream
-from trainer.training.meter import weigh
-from trainer.training.plan import StagePlan
-from trainer.training.world import World
+from paracap.data_shards.common.errors import SharedError
+from paracap.data_shards.load.dataset import Split
+from paracap.data_shards.load.order import share
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.evaluation.split_scores import Captioned, caption_split, score_captioned
+from paracap.trainer.inference.generation import batched, from_sentences
+from paracap.trainer.metrics.scoring import score_captions
+from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.recipes.schema import Stage
+from paracap.trainer.training.data.feed import Stream
+from paracap.trainer.training.plan import StagePlan
+from paracap.trainer.training.records.meter import weigh
 
 SAMPLES_SHOWN = 8
 
@@ -35,13 +35,13 @@ def diverged(stage: Stage, sign: str) -> SharedError:
 
 
 def validate(
-    model: TrainedModel, plan: StagePlan, passes: int, world: World
+    model: TrainedModel, plan: StagePlan, passes: int, group: ProcessGroup
 ) -> tuple[dict[str, float], Samples]:
     """The losses, the scores of what the stage generates, and some of that to look at."""
     scores: dict[str, float] = {}
     samples: Samples = []
     streams = [stream for stream in plan.streams if not stream.task.generates]
-    if means := _losses(model, streams, passes, world):
+    if means := _losses(model, streams, passes, group):
         # With the factors of the stage's end, so that a loss switched on midway causes no jump.
         scores |= weigh(means, plan.factors(plan.steps - 1))
         if not math.isfinite(scores["loss"]):
@@ -49,19 +49,19 @@ def validate(
     splits = {stream.task.name: stream.val for stream in plan.streams}
     decoding = model.decoding.changed(beam=plan.stage.validation.beam)
     if pictured := [stream.val for stream in plan.streams if stream.task.reads_pictures]:
-        images = caption_on_all_ranks(model, pictured[0], decoding, world)
-        scores |= world.on_main(lambda: score_captioned(images, by_character=True).values)
+        images = caption_on_all_ranks(model, pictured[0], decoding, group)
+        scores |= group.on_main(lambda: score_captioned(images, by_character=True).values)
         samples += [(i.file, i.caption, i.references[0]) for i in images[:SAMPLES_SHOWN]]
     if "paraphrase" in model.tasks:
-        samples += world.on_main(lambda: _paraphrases(model, splits["paraphrase"], decoding))
+        samples += group.on_main(lambda: _paraphrases(model, splits["paraphrase"], decoding))
     if "reconstruction" in model.tasks:
         split = splits["reconstruction"]
-        by_rank = world.gather(
-            lambda: _reconstructions(model, split, decoding, plan.max_tokens, world)
+        by_rank = group.gather(
+            lambda: _reconstructions(model, split, decoding, plan.max_tokens, group)
         )
         rebuilt = list(chain.from_iterable(by_rank))
         made, inputs = [row[1] for row in rebuilt], [[row[2]] for row in rebuilt]
-        scores["reconstruction"] = world.on_main(
+        scores["reconstruction"] = group.on_main(
             lambda: score_captions(made, inputs, by_character=True).values["Bleu_4"]
         )
         samples += rebuilt[:SAMPLES_SHOWN]
@@ -75,10 +75,14 @@ def _paraphrases(model: TrainedModel, split: Split, decoding: Decoding) -> Sampl
 
 
 def _reconstructions(
-    model: TrainedModel, split: Split, decoding: Decoding, max_tokens: int | None, world: World
+    model: TrainedModel,
+    split: Split,
+    decoding: Decoding,
+    max_tokens: int | None,
+    group: ProcessGroup,
 ) -> Samples:
     """The reference is the input as the model saw it: cut, and with its unknown words unknown."""
-    positions = share(range(len(split)), world.rank, world.size)
+    positions = share(range(len(split)), group.rank, group.size)
     texts = [text for sample in split.stored(positions, False) for text in sample.captions]
     inputs = [model.tokenizer.encode(text)[:max_tokens] for text in texts]
     made = from_sentences(model, inputs, decoding, allow_unknown=True)
@@ -89,7 +93,7 @@ def _reconstructions(
 
 
 def _losses(
-    model: TrainedModel, streams: Sequence[Stream], passes: int, world: World
+    model: TrainedModel, streams: Sequence[Stream], passes: int, group: ProcessGroup
 ) -> dict[str, float]:
     """Each term's mean as in training, but without dropout. Terms with no data are left out."""
 
@@ -99,16 +103,16 @@ def _losses(
         counts: dict[str, float] = defaultdict(float)
         for stream in streams:
             split = stream.val
-            positions = share(range(len(split)), world.rank, world.size)
-            task, at_once = stream.task, -(-stream.batch // (world.size * passes))
+            positions = share(range(len(split)), group.rank, group.size)
+            task, at_once = stream.task, -(-stream.batch // (group.size * passes))
             for samples in batched(split.stored(positions, task.reads_pictures), at_once):
-                batch = to_device(task.prepare(samples, stream.seed), world.device)
+                batch = to_device(task.prepare(samples, stream.seed), group.device)
                 for term, value in task.losses(model.network, batch, model.network).items():
                     sums[term] += value.item()
                     counts[term] += batch.counts[term]
         return sums, counts
 
-    by_rank = world.gather(sums_and_counts)
+    by_rank = group.gather(sums_and_counts)
     terms = [term for stream in streams for term in stream.task.terms]
     totals = {term: sum(counts[term] for _, counts in by_rank) for term in terms}
     return {
@@ -119,8 +123,8 @@ def _losses(
 
 
 def caption_on_all_ranks(
-    model: TrainedModel, split: Split, decoding: Decoding, world: World
+    model: TrainedModel, split: Split, decoding: Decoding, group: ProcessGroup
 ) -> list[Captioned]:
-    positions = share(range(len(split)), world.rank, world.size)
-    by_rank = world.gather(lambda: list(caption_split([model], split, positions, decoding)))
+    positions = share(range(len(split)), group.rank, group.size)
+    by_rank = group.gather(lambda: list(caption_split([model], split, positions, decoding)))
     return list(chain.from_iterable(by_rank))

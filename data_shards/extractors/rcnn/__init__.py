@@ -4,7 +4,7 @@ import importlib.util
 import os
 from pathlib import Path
 
-from data_shards.errors import UserError
+from paracap.data_shards.common.errors import UserError
 
 VISUAL_GENOME = "visual-genome"
 INSTALL = (

@@ -19,7 +19,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from data_shards.errors import UserError
+from paracap.data_shards.common.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from data_shards.errors import UserError, suggest
-from data_shards.extractors.rcnn import VISUAL_GENOME, library_folder
+from paracap.data_shards.common.errors import UserError, suggest
+from paracap.data_shards.extractors.rcnn import VISUAL_GENOME, library_folder
 
 BASE = "_BASE_"
 MOST_BASES = 20

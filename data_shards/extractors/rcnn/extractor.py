@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from data_shards.errors import UserError
-from data_shards.extractors.base import DAMAGED_RECORD, Identity
-from data_shards.extractors.detector import Candidates, Detector
-from data_shards.extractors.hub import lasting_name
-from data_shards.extractors.rcnn import INSTALL, checkpoint, library_folder
-from data_shards.extractors.rcnn.config import Settings, read_settings
-from data_shards.extractors.selection import MOST_OVERLAP, surviving_scores
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.base import DAMAGED_RECORD
+from paracap.data_shards.extractors.detector import Candidates, Detector
+from paracap.data_shards.extractors.hub import lasting_name
+from paracap.data_shards.extractors.rcnn import INSTALL, checkpoint, library_folder
+from paracap.data_shards.extractors.rcnn.config import Settings, read_settings
+from paracap.data_shards.extractors.selection import MOST_OVERLAP, surviving_scores
+from paracap.data_shards.format.records import Identity
 
 SHORT_SIDE = 600
 
@@ -31,7 +32,7 @@ class RcnnExtractor(Detector):
         # These are about detectron2's code, and users can do nothing about them.
         warnings.filterwarnings("ignore", "torch.meshgrid: in an|`torch.jit.script` is deprecated")
         try:
-            from data_shards.extractors.rcnn.network import PROPOSALS, FasterRCNN
+            from paracap.data_shards.extractors.rcnn.network import PROPOSALS, FasterRCNN
         except (ImportError, AttributeError) as error:  # It was built for other libraries.
             raise UserError(f"detectron2 does not load ({error}). {INSTALL}") from None
 

@@ -11,10 +11,10 @@ from detectron2.modeling.roi_heads import Res5ROIHeads
 from detectron2.structures import Boxes
 from torch import Tensor
 
-from data_shards.errors import UserError
-from data_shards.extractors.rcnn import VISUAL_GENOME
-from data_shards.extractors.rcnn.caffe_parts import DilatedRes5ROIHeads
-from data_shards.extractors.rcnn.config import Settings, flatten
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.rcnn import VISUAL_GENOME
+from paracap.data_shards.extractors.rcnn.caffe_parts import DilatedRes5ROIHeads
+from paracap.data_shards.extractors.rcnn.config import Settings, flatten
 
 PROPOSALS = 300
 BOXES_AT_ONCE = 50  # All 300 would take 480 MB for each map of the Visual Genome head.

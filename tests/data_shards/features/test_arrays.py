@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_shards.errors import UserError
-from data_shards.manifest import preview_path, read_manifest
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.manifest import preview_path, read_manifest
 from tests.data_shards.features.writing import (
     assert_stored,
     convert,

@@ -1,10 +1,10 @@
 import pytest
 
-from data_shards.errors import UserError
-from data_shards.features.arrays import ArrayRow
-from data_shards.features.base import Catalogue
-from data_shards.features.matching import match_rows
-from data_shards.records import CaptionedImage
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.features.arrays import ArrayRow
+from paracap.data_shards.features.base import Catalogue
+from paracap.data_shards.features.matching import match_rows
+from paracap.data_shards.format.records import CaptionedImage
 
 
 def match(files, names):

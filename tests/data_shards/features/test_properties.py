@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data_shards.errors import UserError
-from data_shards.features import lines
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.features import lines
 from tests.data_shards.features.writing import (
     assert_stored,
     cells,

@@ -8,10 +8,10 @@ import zipfile
 import numpy as np
 import pytest
 
-from data_shards.errors import UserError
-from data_shards.features import scan_features, tsv
-from data_shards.records import CaptionedImage, CaptionSet
-from data_shards.writer import ShardOptions, write_feature_shards
+from paracap.data_shards.build.writer import ShardOptions, write_feature_shards
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.features import scan_features, tsv
+from paracap.data_shards.format.records import CaptionedImage, CaptionSet
 from tests.data_shards.features.writing import (
     Record,
     assert_stored,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import h5py
 import numpy as np
 
-from data_shards.dataset import Dataset
-from data_shards.records import CaptionedImage, CaptionSet
-from data_shards.writer import ShardOptions, write_feature_shards
+from paracap.data_shards.build.writer import ShardOptions, write_feature_shards
+from paracap.data_shards.format.records import CaptionedImage, CaptionSet
+from paracap.data_shards.load.dataset import Dataset
 
 
 @dataclass

@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from data_shards.errors import UserError
-from data_shards.readers import read_captions
-from data_shards.records import CaptionedImage
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import CaptionedImage
+from paracap.data_shards.readers import read_captions
 from tests.data_shards.readers.writing import TEXT_FORMATS, by_file, faults, read
 
 TOKENS = 'a.jpg#0\tA café, "open" .\na.jpg#1\tA dog .\nb c.v2.JPG#0\tTwo\tcats\n'

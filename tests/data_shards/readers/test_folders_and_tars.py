@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from data_shards.errors import UserError
-from data_shards.readers import read_captions
-from data_shards.records import Location
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import Location
+from paracap.data_shards.readers import read_captions
 from tests.data_shards.readers.writing import by_file, faults, json_lines, save, save_tar, splits_of
 
 

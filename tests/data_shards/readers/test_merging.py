@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from data_shards.errors import UserError
-from data_shards.readers import read_captions
-from data_shards.records import CaptionedImage
-from data_shards.splits import complete_splits
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import CaptionedImage
+from paracap.data_shards.readers import read_captions
+from paracap.data_shards.readers.splits import complete_splits
 from tests.data_shards.readers.writing import by_file, save, splits_of
 
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data_shards.errors import UserError
-from data_shards.readers import read_captions
-from data_shards.readers.results import read_results
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.readers import read_captions
+from paracap.data_shards.readers.results import read_results
 from tests.data_shards.readers.writing import (
     TEXT_FORMATS,
     by_file,

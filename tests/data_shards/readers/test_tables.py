@@ -1,9 +1,9 @@
 import pytest
 
-from data_shards.errors import UserError
-from data_shards.readers import read_captions
-from data_shards.readers.limits import CAPTION_CHARACTERS, JSON_DEPTH, ROW_CHARACTERS
-from data_shards.records import CaptionedImage
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import CaptionedImage
+from paracap.data_shards.readers import read_captions
+from paracap.data_shards.readers.limits import CAPTION_CHARACTERS, JSON_DEPTH, ROW_CHARACTERS
 from tests.data_shards.readers.writing import (
     TEXT_FORMATS,
     by_file,

@@ -5,7 +5,7 @@ import io
 import json
 import tarfile
 
-from data_shards.readers import read_captions
+from paracap.data_shards.readers import read_captions
 
 
 def save(path, content):

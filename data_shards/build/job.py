@@ -1,0 +1,133 @@
+"""One run of `paracap shards`: make this part's missing shards, and finish the folder if whole."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from paracap.data_shards.build.extras import report_overlap, stored_members, write_previews
+from paracap.data_shards.build.faults import Faults, TooManyFaultsError
+from paracap.data_shards.build.feature_source import FeatureSource
+from paracap.data_shards.build.folder import ShardFolder
+from paracap.data_shards.build.making import is_current, read_finished
+from paracap.data_shards.build.plan import Member, Origin, Part, Plan, plan_shards, split_of
+from paracap.data_shards.build.processes import start_processes
+from paracap.data_shards.common.files import fingerprint
+from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.format.manifest import LEFT_OUT_REPORT, Manifest
+from paracap.data_shards.format.records import CaptionedImage, CaptionSet, LeftOut, Location
+from paracap.data_shards.format.shard_file import index_name
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ShardOptions:
+    shard_size: int = 500
+    max_left_out: float = 0.05  # The share of pictures, of captions and of rows that may be bad.
+    part: Part = field(default_factory=Part)
+    processes: int = 1
+    gpus: Sequence[str] = ()  # Dealt out to the processes, if there are several.
+
+
+class Job:
+    def __init__(self, captions: CaptionSet, folder: ShardFolder, options: ShardOptions) -> None:
+        self.faults = Faults(captions, options.max_left_out)
+        self._captions, self._folder, self._options = captions, folder, options
+
+    def usable_images(self, uncaptioned_splits: bool) -> list[CaptionedImage]:
+        """Those with captions, and perhaps the splits that have none, to be captioned."""
+        images = self._captions.images
+        captioned = {image.split for image in images if image.captions or not uncaptioned_splits}
+        bare = [image for image in images if not image.captions and image.split in captioned]
+        self.faults.add(self._captions.left_out)
+        self.faults.add(LeftOut("picture", i.file, "the picture has no caption") for i in bare)
+        return [image for image in images if image.captions or image.split not in captioned]
+
+    def run(
+        self,
+        images: Sequence[CaptionedImage],
+        found: Sequence[Member[Origin]],
+        supply: FeatureSource[Origin],
+        picture_of: Callable[[Origin], Location | None],
+    ) -> Manifest:
+        """The manifest is not complete if other parts have shards yet to make."""
+        options, folder = self._options, self._folder
+        plan = plan_shards(images, found, options.shard_size)
+        source = fingerprint([(i.id, i.file, i.split, i.captions) for i in self._captions.images])
+        share = options.part.share(len(plan))
+        own = dict(list(plan.items())[share.start : share.stop])
+        known_before = len(self.faults.found)
+        processes = max(min(options.processes, len(own)), 1)
+        with start_processes(supply, processes, options.gpus) as makers:
+            manifest = Manifest(makers.identity, source, options.shard_size)
+            folder.claim(manifest, share)
+            if to_do := self._unfinished(own, supply):
+                folder.discard(to_do, manifest)
+                with Progress("Sharding", sum(map(len, to_do.values())), "images") as progress:
+
+                    def notify(faults: list[LeftOut]) -> None:
+                        self.faults.add(faults)
+                        progress.advance()
+
+                    makers.make(folder.path, to_do, notify)
+        # The report takes the shards' faults from their indexes, whoever made them and when.
+        self.faults.keep_first(known_before)
+        with folder.alone():
+            return self._finish(plan, manifest, picture_of)
+
+    def _unfinished(self, plan: Plan[Origin], supply: FeatureSource[Origin]) -> Plan[Origin]:
+        out, to_do = self._folder.path, {}
+        with Progress("Checking", len(plan), "shards") as progress:
+            for stem, members in plan.items():
+                finished = read_finished(out, stem)
+                if finished and is_current(finished, members, supply, out):
+                    self.faults.add(finished.faults)
+                else:
+                    to_do[stem] = members
+                progress.advance()
+        if kept := len(plan) - len(to_do):
+            log.info(f"{kept} of {len(plan)} shards in {out} are finished already.")
+        return to_do
+
+    def _finish(
+        self, plan: Plan[Origin], begun: Manifest, picture_of: Callable[[Origin], Location | None]
+    ) -> Manifest:
+        folder, present = self._folder, self._folder.indexes()
+        if any(index_name(stem) not in present for stem in plan):
+            return begun
+        finished = {stem: one for stem in plan if (one := read_finished(folder.path, stem))}
+        if len(finished) < len(plan):
+            return begun
+        manifest = replace(begun, splits={}, complete=True)
+        self.faults.add(fault for one in finished.values() for fault in one.faults)
+        for stem, one in finished.items():
+            if one.shard.images:
+                manifest.splits.setdefault(split_of(stem), []).append(one.shard)
+        stored = stored_members(plan, finished)
+        write_previews(stored, picture_of, folder)
+        report_overlap(stored, folder)
+        self.faults.save(folder.path / LEFT_OUT_REPORT, folder.writer)
+        self.faults.warn(folder.path / LEFT_OUT_REPORT)
+        manifest.left_out = dict(self.faults.counts)
+        manifest.save(folder.path, folder.writer)
+        return manifest
+
+
+@contextmanager
+def open_job(captions: CaptionSet, out: Path, options: ShardOptions) -> Iterator[Job]:
+    """If too much is left out, the report is written all the same."""
+    with closing(ShardFolder(out, options.part)) as folder:
+        job = Job(captions, folder, options)
+        try:
+            yield job
+        except TooManyFaultsError as error:
+            with folder.alone():
+                if (earlier := folder.manifest()) and earlier.complete:
+                    raise
+                job.faults.save(out / LEFT_OUT_REPORT, folder.writer)
+            raise TooManyFaultsError(
+                f"{error} All that was found is listed in {out / LEFT_OUT_REPORT}. "
+                "Finished shards are kept."
+            ) from None

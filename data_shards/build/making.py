@@ -1,0 +1,90 @@
+"""Making shards in this process, and telling which of an earlier run's are still right."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import astuple, dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Generic
+
+from paracap.data_shards.build.feature_source import FeatureSource, Outcome
+from paracap.data_shards.build.plan import Member, Origin, Plan
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.files import file_sha256
+from paracap.data_shards.format.manifest import Shard
+from paracap.data_shards.format.records import LeftOut, Sample
+from paracap.data_shards.format.shard_file import index_name, read_index, write_shard
+
+Notify = Callable[[list[LeftOut]], None]  # Called for each member, with its faults.
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A shard, and what it was made from. Checksums go by the images' ids."""
+
+    shard: Shard
+    stored: dict[str, str]
+    unusable: dict[str, str]
+    faults: list[LeftOut]
+
+
+class OneProcess(Generic[Origin]):
+    def __init__(self, supply: FeatureSource[Origin]) -> None:
+        self._supply = supply
+        self.identity = supply.start()
+
+    def make(self, out: Path, plan: Plan[Origin], notify: Notify) -> None:
+        with closing(self._supply.make(list(plan.values()))) as outcomes:
+            for stem, members in plan.items():
+                origin: dict[str, Any] = {"stored": {}, "unusable": {}, "faults": []}
+                own = zip(members, islice(outcomes, len(members)), strict=True)
+                write_shard(out, stem, _samples(own, origin, notify), origin)
+
+
+def _samples(
+    outcomes: Iterable[tuple[Member[Origin], Outcome]], origin: dict[str, Any], notify: Notify
+) -> Iterator[Sample]:
+    for member, outcome in outcomes:
+        if outcome.checksum:
+            group = "stored" if outcome.sample else "unusable"
+            origin[group][str(member.image.id)] = outcome.checksum
+        origin["faults"] += map(astuple, outcome.faults)
+        notify(outcome.faults)
+        if outcome.sample:
+            yield outcome.sample
+
+
+def read_finished(out: Path, stem: str) -> Finished | None:
+    """A shard's index is written last, so it marks a whole tar."""
+    try:
+        index = read_index(out / index_name(stem))
+        shard, origin = Shard(**index["shard"]), index["origin"]
+        if shard.file != f"{stem}.tar" or (out / shard.file).stat().st_size != shard.bytes:
+            return None
+        faults = [LeftOut(*fault) for fault in origin["faults"]]
+        return Finished(shard, dict(origin["stored"]), dict(origin["unusable"]), faults)
+    except (UserError, FileNotFoundError, KeyError, TypeError, ValueError):
+        return None
+
+
+def is_current(
+    finished: Finished, members: Sequence[Member[Origin]], supply: FeatureSource[Origin], out: Path
+) -> bool:
+    """False if the tar is damaged or some input was mended. Other changes are refused."""
+    checksums, broken_rows = {}, []
+    for member, outcome in zip(members, supply.survey(members), strict=True):
+        if outcome.checksum:
+            checksums[str(member.image.id)] = outcome.checksum
+        broken_rows += [fault for fault in outcome.faults if fault.kind == "row"]
+    for key, checksum in finished.stored.items():
+        if checksums.get(key) != checksum:
+            name = next((m.image.file for m in members if str(m.image.id) == key), f"image {key}")
+            raise UserError(
+                f"{out} holds shards made with other pictures or features: {name} has changed or "
+                "gone. Choose another --out, or delete it."
+            )
+    return (
+        checksums == finished.stored | finished.unusable
+        and broken_rows == [fault for fault in finished.faults if fault.kind == "row"]
+        and file_sha256(out / finished.shard.file) == finished.shard.sha256
+    )

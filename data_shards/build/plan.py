@@ -1,0 +1,56 @@
+"""Which images each shard holds, and which shards each part makes. Neither depends on a machine."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from paracap.data_shards.common.seeds import derive_seed
+from paracap.data_shards.format.records import CaptionedImage
+
+Origin = TypeVar("Origin")
+
+
+@dataclass(frozen=True, slots=True)
+class Member(Generic[Origin]):
+    """An image, and where its picture or its features are."""
+
+    image: CaptionedImage
+    place: Origin
+
+
+Plan = dict[str, list[Member[Origin]]]  # By the shard's stem, such as train-000007.
+
+
+@dataclass(frozen=True)
+class Part:
+    number: int = 1  # From 1 to `count`.
+    count: int = 1
+
+    def share(self, shards: int) -> range:
+        return range((self.number - 1) * shards // self.count, self.number * shards // self.count)
+
+
+def split_of(stem: str) -> str:
+    return stem.rpartition("-")[0]
+
+
+def in_stored_order(images: Iterable[CaptionedImage]) -> list[CaptionedImage]:
+    """It is hashed, so any prefix of a split is a random sample of it."""
+    return sorted(images, key=lambda image: derive_seed("place", str(image.id)))
+
+
+def plan_shards(
+    images: Sequence[CaptionedImage], found: Iterable[Member[Origin]], shard_size: int
+) -> Plan[Origin]:
+    """An image that was not found keeps its place, so finding it later moves no other."""
+    members = {id(member.image): member for member in found}
+    splits: dict[str, list[CaptionedImage]] = {}
+    for image in in_stored_order(images):
+        splits.setdefault(str(image.split), []).append(image)
+    return {
+        f"{split}-{start // shard_size:06d}": [
+            members[id(image)] for image in own[start : start + shard_size] if id(image) in members
+        ]
+        for split, own in sorted(splits.items())
+        for start in range(0, len(own), shard_size)
+    }

@@ -1,0 +1,73 @@
+"""From captions to a folder of shards. Every image needs a split.
+
+Each function writes the shards of its part that an earlier call left missing.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from paracap.data_shards.build.extraction import PictureSupply, find_pictures
+from paracap.data_shards.build.feature_source import TextSupply
+from paracap.data_shards.build.given import FeatureSupply, Given
+from paracap.data_shards.build.job import ShardOptions as ShardOptions
+from paracap.data_shards.build.job import open_job
+from paracap.data_shards.build.plan import Member
+from paracap.data_shards.extractors.base import Extractor
+from paracap.data_shards.features import scan_features
+from paracap.data_shards.features.matching import match_rows
+from paracap.data_shards.format.manifest import Manifest
+from paracap.data_shards.format.records import CaptionSet
+
+log = logging.getLogger(__name__)
+
+
+def write_shards(
+    captions: CaptionSet,
+    pictures: Path | None,
+    load_extractor: Callable[[], Extractor],
+    out: Path,
+    options: ShardOptions,
+) -> Manifest:
+    """With several processes, `load_extractor` is pickled and called in each."""
+    with open_job(captions, out, options) as job:
+        found, missing = find_pictures(job.usable_images(uncaptioned_splits=True), pictures)
+        job.faults.add(missing)
+        return job.run(captions.images, found, PictureSupply(load_extractor), lambda place: place)
+
+
+def write_feature_shards(
+    captions: CaptionSet,
+    features: Sequence[Path],
+    out: Path,
+    options: ShardOptions,
+    *,
+    format_name: str | None = None,
+    pictures: Path | None = None,
+) -> Manifest:
+    """Pictures, where there are any, give the previews and the sizes that the features lack."""
+    with open_job(captions, out, options) as job:
+        images = job.usable_images(uncaptioned_splits=True)
+        located, lost = find_pictures(images, pictures)
+        if pictures and lost:
+            log.warning(
+                f"{len(lost):,} images get no preview and no size from --images, first: {lost[0]}."
+            )
+        places = {one.image.id: one.place for one in located}
+        catalogue = scan_features(features, format_name)
+        job.faults.totals["row"] = len(catalogue.features) + len(catalogue.faults)
+        matched, missing = match_rows(captions.images, catalogue)
+        job.faults.add([*catalogue.faults, *(missing[i.id] for i in images if i.id in missing)])
+        found = [
+            Member(image, Given(matched[image.id], places.get(image.id)))
+            for image in images
+            if image.id in matched
+        ]
+        return job.run(captions.images, found, FeatureSupply(found), lambda given: given.picture)
+
+
+def write_text_shards(captions: CaptionSet, out: Path, options: ShardOptions) -> Manifest:
+    with open_job(captions, out, options) as job:
+        images = job.usable_images(uncaptioned_splits=False)
+        found = [Member(image, None) for image in images]
+        return job.run(images, found, TextSupply(), lambda _: None)

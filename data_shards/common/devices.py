@@ -1,0 +1,16 @@
+"""Choosing where a network runs."""
+
+import torch
+
+from paracap.data_shards.common.errors import UserError
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
+    try:
+        return torch.empty(
+            0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")
+        ).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0][:200]
+        raise UserError(f"Cannot use device '{name}' ({cause}). Try cpu.") from None

@@ -1,0 +1,69 @@
+"""Cleaning text and splitting it into words, in one way for inspection, training and scoring."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import regex
+
+# Marks that belong to a word or a number stay: man's, t-shirt, 3.5.
+_PUNCTUATION = regex.compile(
+    r"(?:(?<=[\p{L}\p{M}\d])['\u2019-](?=[\p{L}\d])|(?<=\d)[.,:](?=\d)|'(?=s\b)|[&%])(*SKIP)(*F)"
+    r"|[\p{P}`]"
+)
+_USUAL = re.compile(r"[a-zA-Z ,.]*")  # Most captions, which need none of that.
+_CONTROL = regex.compile(r"\p{Cc}")
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """Composes accents and makes one space of white space and control codes.
+
+    On request it also does as the papers do."""
+
+    lowercase: bool = False
+    strip_punctuation: bool = False
+
+    def usual_words(self, text: str) -> list[str] | None:
+        """The result's words, if they are easy to find and have only the letters a to z."""
+        if not (self.strip_punctuation and _USUAL.fullmatch(text)):
+            return None
+        return (
+            (text.lower() if self.lowercase else text).replace(",", " ").replace(".", " ").split()
+        )
+
+    def __call__(self, text: str) -> str:
+        if (words := self.usual_words(text)) is not None:
+            return " ".join(words)
+        text = text.lower() if self.lowercase else text
+        if not text.isprintable():
+            text = _CONTROL.sub(" ", text)
+        if self.strip_punctuation:
+            text = _PUNCTUATION.sub(" ", text)
+        return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}]]+"
+# A word, or else one character with its marks: scripts without spaces go by character. A token
+# carries the space before it, so joining tokens gives the text back.
+_TOKEN = regex.compile(
+    rf" ?(?:'(?=s\b))?{_LETTERS}(?:['\u2019-]{_LETTERS})*| ?[^ ]\p{{M}}*", regex.VERSION1
+)
+_UNSPACED_CHARACTER = regex.compile(rf"([{_UNSPACED}]\p{{M}}*)")
+
+
+def _is_plain(text: str) -> bool:
+    """Then its tokens are what lies between its spaces."""
+    return text.isascii() and text.encode().replace(b" ", b"").isalnum()
+
+
+def split_words(text: str) -> list[str]:
+    if _is_plain(text):
+        return [" " + word for word in text.split()]
+    return list(_TOKEN.findall(" " + text))
+
+
+def space_out(text: str) -> str:
+    """With spaces around each character of the scripts that have none."""
+    return text if text.isascii() else _UNSPACED_CHARACTER.sub(r" \1 ", text)

@@ -1,0 +1,1 @@
+"""What shards hold on disk: the manifest, the tar files and their records."""

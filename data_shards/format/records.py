@@ -1,0 +1,76 @@
+"""The plain values that pass between readers, extractors, shards and training."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ImageId = int | str
+
+# An extractor as JSON values, with at least "kind", "name" and "feature_size". Equal identities
+# give equal features.
+Identity = dict[str, Any]
+
+MOST_REGIONS = 4_096  # Of one picture.
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where a picture's bytes are: a file, or with `size` a part of one, such as a tar's member."""
+
+    path: Path
+    offset: int = 0
+    size: int | None = None
+
+
+@dataclass(slots=True)
+class CaptionedImage:
+    """One picture as a caption file describes it, or a set of paraphrases without one."""
+
+    id: ImageId
+    file: str  # Relative to the folder of pictures.
+    captions: list[str] = field(default_factory=list)
+    split: str | None = None
+    location: Location | None = None  # Where the format itself says where the picture is.
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    """Input that could not be used."""
+
+    kind: str  # "picture", "caption", or "row" of given features
+    place: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
+
+
+@dataclass
+class CaptionSet:
+    images: list[CaptionedImage] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    text_only: bool = False  # A paraphrase corpus, which names no pictures.
+
+
+@dataclass(frozen=True, slots=True)
+class Regions:
+    features: NDArray[np.float16]  # [regions, feature size]
+    boxes: NDArray[np.float32]  # [regions, 4]: left, top, right, bottom, in the picture's pixels
+
+    def unit_boxes(self, size: tuple[int, int]) -> NDArray[np.float32]:
+        """The boxes in shares of the picture's width and height."""
+        return np.divide(self.boxes, size * 2, dtype=np.float32)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A source with all its sentences. `regions` is None when only the text was read."""
+
+    id: ImageId
+    file: str
+    size: tuple[int, int]  # width, height
+    captions: list[str]
+    regions: Regions | None = None

@@ -1,0 +1,153 @@
+"""Requests to a store through fsspec, with retries. No message holds a URL's secrets."""
+
+import errno
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import fsspec
+
+from paracap.data_shards.common.errors import UserError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SILENT_SECONDS = 30
+RETRY_SECONDS = 120
+FIRST_RETRY_SECONDS = 5  # A server that has never answered is more likely a wrong address.
+WARN_SECONDS = 5
+_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
+_URL = re.compile(
+    r"(?P<scheme>[a-zA-Z][\w+-]*)://(?P<user>[^/?#]*@)?(?P<host>[^/?#]*)"
+    r"(?P<path>[^?#]*)(?P<query>[^#]*).*",
+    re.DOTALL,
+)
+# Once it is set, nobody waits for this thread's answer. Its retries would only hold up the exit.
+ABANDONED: ContextVar[threading.Event] = ContextVar("abandoned")
+
+
+class RefusedError(UserError):
+    """The store's answer is no, so asking again would not help."""
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        scheme, user, host, path, query = _split(url)
+        self._is_http = scheme in ("http", "https")
+        # Without a password it may be a token over HTTP, and is a container on Azure.
+        shown = "" if self._is_http or ":" in user else user
+        self.name = f"{scheme}://{shown}{host}{path}"
+        _require_driver(scheme, self.name)
+        self._query = query if self._is_http else ""
+        root = f"{scheme}://{user}{host}{path}{'' if self._is_http else query}"
+        try:
+            self._system, self._root = fsspec.url_to_fs(root, **self._options())
+        except Exception as error:  # Each store's driver has errors of its own.
+            raise UserError(
+                f"Cannot open {self.name} ({_reason(error)}). Check the URL and your credentials."
+            ) from None
+        self._has_answered = self._has_warned = False
+
+    def _options(self) -> dict[str, Any]:
+        if not self._is_http:
+            return {}
+        from aiohttp import ClientTimeout
+
+        timeout = ClientTimeout(sock_connect=SILENT_SECONDS, sock_read=SILENT_SECONDS)
+        return {"client_kwargs": {"timeout": timeout, "trust_env": True}}
+
+    def size(self, file: str) -> int | None:
+        return self._insist(file, self._system.size)
+
+    def fetch(self, file: str, start: int | None = None, end: int | None = None) -> bytes:
+        """A server may ignore the range, and send the whole file."""
+
+        def request(address: str) -> bytes:
+            try:
+                return self._system.cat_file(address, start=start, end=end)
+            except Exception as error:
+                invalid = type(error) is OSError and error.errno == errno.EINVAL  # So says s3fs.
+                if start and (invalid or _status(error) == 416):
+                    return b""  # As a local read beyond a file's end gives.
+                raise
+
+        return self._insist(file, request)
+
+    def _insist(self, file: str, request: Callable[[str], T]) -> T:
+        address = f"{self._root}/{quote(file) if self._is_http else file}{self._query}"
+        began, pause = time.monotonic(), 0.02
+        while True:
+            try:
+                answer = request(address)
+            except Exception as error:
+                self._give_up_or_warn(f"{self.name}/{file}", error, time.monotonic() - began)
+                if ABANDONED.get(threading.Event()).wait(pause):
+                    raise CancelledError from None
+                pause = min(2 * pause, 5)
+            else:
+                self._has_answered, self._has_warned = True, False
+                return answer
+
+    def _give_up_or_warn(self, place: str, error: BaseException, waited: float) -> None:
+        if isinstance(error, FileNotFoundError) and self._is_http:
+            error = error.__cause__ or error  # fsspec calls any failure to learn a size so.
+        status = _status(error)
+        if isinstance(error, FileNotFoundError) or status in (404, 410):
+            raise FileNotFoundError(errno.ENOENT, "No such file", place) from None
+        failure = f"Cannot fetch {place} ({_reason(error)})."
+        if isinstance(error, PermissionError) or (400 <= status < 500 and status not in (408, 429)):
+            raise RefusedError(f"{failure} Check the URL and your credentials.") from None
+        if waited >= (RETRY_SECONDS if self._has_answered else FIRST_RETRY_SECONDS):
+            raise UserError(
+                f"{failure} Check the URL and the server, and run the same command again."
+            ) from None
+        if waited >= WARN_SECONDS and not self._has_warned:
+            self._has_warned = True
+            log.warning(f"{failure} Trying again for up to {RETRY_SECONDS} s.")
+
+
+def _split(url: str) -> tuple[str, str, str, str, str]:
+    """The scheme, the user with its @, the host, the path, and the query with its ?."""
+    parts = _URL.fullmatch(url)
+    if not parts or "://" in parts["host"] + parts["path"]:
+        raise UserError(
+            "The data's URL must look like https://host/folder or s3://bucket/folder, "
+            "without chains (::)."
+        )
+    user = parts["user"] or ""
+    # There is no telling where such a password ends, so no part of the URL can be shown.
+    if ":" in user + parts["host"] and "@" in url[parts.end("host") :]:
+        raise UserError(
+            "The data's URL has an @ after its host. In a password, write / as %2F, ? as %3F and "
+            "# as %23. Elsewhere, write @ as %40."
+        )
+    return parts["scheme"].lower(), user, parts["host"], parts["path"].rstrip("/"), parts["query"]
+
+
+def _require_driver(scheme: str, name: str) -> None:
+    try:
+        fsspec.get_filesystem_class(scheme)
+    except ImportError as error:
+        fix = f"Run: pip install {_PACKAGES[scheme]}" if scheme in _PACKAGES else error
+        raise UserError(f"Reading {name} needs fsspec's driver for {scheme}. {fix}") from None
+    except ValueError:
+        raise UserError(
+            f"Cannot read {name}: fsspec knows no '{scheme}'. Use https, s3, gs or az."
+        ) from None
+
+
+def _status(error: BaseException) -> int:
+    status = getattr(error, "status", None) or getattr(error, "code", None)
+    return status if isinstance(status, int) else 0
+
+
+def _reason(error: BaseException) -> str:
+    """Never the error's own text, which may hold the URL."""
+    return f"status {status}" if (status := _status(error)) else type(error).__name__

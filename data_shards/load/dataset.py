@@ -1,0 +1,144 @@
+"""Reading samples from a folder of shards, in bounded memory."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import accumulate, chain, pairwise
+from pathlib import Path
+
+from paracap.data_shards.common.errors import UserError, suggest
+from paracap.data_shards.format.manifest import MANIFEST, REBUILD, Shard, read_manifest
+from paracap.data_shards.format.records import Identity, Sample
+from paracap.data_shards.format.shard_file import read_index
+from paracap.data_shards.load.order import LANES, EpochOrder
+from paracap.data_shards.load.shard_reader import ShardReader, check_size
+from paracap.data_shards.load.storage import Place, open_storage
+
+OPEN_SHARDS = 4 * LANES
+
+
+class Dataset:
+    def __init__(self, place: Place) -> None:
+        self.storage = open_storage(place)
+        self.name = self.storage.name
+        self.manifest = self.storage.parse(MANIFEST, lambda path: read_manifest(path.parent))
+        self.reader = lru_cache(OPEN_SHARDS)(partial(ShardReader, self.storage))
+
+    @property
+    def full_name(self) -> str:
+        """As `name`, but it holds in any working folder."""
+        return self.name if self.storage.is_remote else str(Path(self.name).resolve())
+
+    @property
+    def extractor(self) -> Identity:
+        """For work that needs regions."""
+        if self.manifest.extractor is None:
+            raise UserError(
+                f"{self.name} holds text alone, and no pictures. Name shards that were made with "
+                "--images or --features."
+            )
+        return self.manifest.extractor
+
+    def shards_of(self, split: str) -> list[Shard]:
+        if split not in (splits := self.manifest.splits):
+            raise UserError(
+                f"{self.name} has no split '{split}'. {suggest(split, splits)} "
+                "`paracap shards --new-splits` makes train, val and test."
+            )
+        return splits[split]
+
+    def check_files(self, splits: Iterable[str]) -> None:
+        """Find a missing or cut-off tar now, not hours into a training."""
+        shards = chain.from_iterable(map(self.shards_of, dict.fromkeys(splits)))
+        list(self.storage.each(partial(check_size, self.storage), shards))
+
+    def split(
+        self, name: str, start: int = 0, stop: int | None = None, captions: int | None = None
+    ) -> "Split":
+        """Images `start` to `stop` of a split, each with its first `captions` captions."""
+        spans = []
+        before = 0
+        for shard in self.shards_of(name):
+            first = max(start - before, 0)
+            last = shard.images if stop is None else min(stop - before, shard.images)
+            if first < last:
+                spans.append(_Span(self, shard, range(first, last), captions))
+            before += shard.images
+        return Split(spans)
+
+
+def _hashes(shard: Shard, index: Path) -> list[str]:
+    match read_index(index).get("origin"):
+        case {"stored": dict(stored)} if len(stored) == shard.images:
+            return list(map(str, stored.values()))
+    raise UserError(f"{index} lacks the hashes of its pictures. {REBUILD}")
+
+
+@dataclass(frozen=True, slots=True)
+class _Span:
+    dataset: Dataset
+    shard: Shard
+    numbers: Sequence[int]
+    captions: int | None
+
+
+class Split:
+    def __init__(self, spans: Sequence[_Span]) -> None:
+        self._spans = spans
+        self._sizes = [len(span.numbers) for span in spans]
+        self._starts = [0, *accumulate(self._sizes)]
+        self._order = lru_cache(2)(partial(EpochOrder, self._sizes))
+        remote = next((s.dataset.storage for s in spans if s.dataset.storage.is_remote), None)
+        self.is_remote = remote is not None
+        self._each = remote.each if remote else map
+
+    @classmethod
+    def joined(cls, splits: Iterable["Split"]) -> "Split":
+        return cls([span for split in splits for span in split._spans])
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def without(self, positions: Iterable[int]) -> "Split":
+        """Return this split without the samples at some positions of the stored order."""
+        dropped, spans = sorted(positions), []
+        for span, (start, end) in zip(self._spans, pairwise(self._starts), strict=True):
+            own = set(dropped[bisect_left(dropped, start) : bisect_left(dropped, end)])
+            if not own:
+                spans.append(span)
+            elif kept := [n for place, n in enumerate(span.numbers, start) if place not in own]:
+                spans.append(replace(span, numbers=kept))
+        return Split(spans)
+
+    def picture_hashes(self) -> Iterator[str]:
+        """Yield the hash of each sample's picture, or of its given features, in stored order."""
+        for span in self._spans:
+            hashes = span.dataset.storage.parse(span.shard.index, partial(_hashes, span.shard))
+            yield from (hashes[number] for number in span.numbers)
+
+    def _read(self, places: Iterable[tuple[int, int]], with_regions: bool) -> Iterator[Sample]:
+        def read(job: tuple[_Span, ShardReader, int]) -> Sample:
+            span, reader, within = job
+            sample = reader.read(span.numbers[within], with_regions)
+            if span.captions is None:
+                return sample
+            return replace(sample, captions=sample.captions[: span.captions])
+
+        # Readers are found in this thread, so that several do not fetch one index.
+        spans = ((self._spans[span], within) for span, within in places)
+        return self._each(read, ((s, s.dataset.reader(s.shard), within) for s, within in spans))
+
+    def stored(self, positions: Iterable[int], with_regions: bool) -> Iterator[Sample]:
+        """Samples by their positions in the stored order."""
+        spans = ((bisect_right(self._starts, position) - 1, position) for position in positions)
+        return self._read(((span, at - self._starts[span]) for span, at in spans), with_regions)
+
+    def texts(self, most: int | None = None) -> Iterator[Sample]:
+        return self.stored(range(len(self))[:most], with_regions=False)
+
+    def shuffled(
+        self, seed: int, epoch: int, positions: Iterable[int], with_regions: bool
+    ) -> list[Sample]:
+        """Samples by their positions in an epoch's order."""
+        return list(self._read(map(self._order(seed, epoch).locate, positions), with_regions))

@@ -1,0 +1,91 @@
+"""The names of splits, and stable splits by image for captions that come without."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from paracap.data_shards.common.seeds import derive_seed
+from paracap.data_shards.format.records import CaptionedImage
+
+log = logging.getLogger(__name__)
+
+HELD_OUT_SHARE = 0.05
+UNLISTED = "unlisted"  # Flickr8k's pictures that are in none of its lists.
+UNCAPTIONED = "uncaptioned"  # Pictures that are there to be captioned.
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+}
+
+
+def split_in_name(name: str) -> str | None:
+    """The one split that a name such as captions_train2017 speaks of."""
+    words = re.findall("[a-z]+", name.lower().replace("test-dev", "test"))
+    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def folder_of(path: Path) -> Path:
+    return Path(os.path.abspath(path)).parent
+
+
+def split_of_file(path: Path) -> str | None:
+    """The split that train.csv or val/captions.csv names."""
+    return split_in_name(path.stem) or split_in_path(f"{folder_of(path).name}/")
+
+
+def split_in_path(file: str) -> str | None:
+    """The split of the outermost folder that is named as one, such as train or val2017."""
+    names = (folder.lower().rstrip("0123456789_-") for folder in file.split("/")[:-1])
+    return next((SPLIT_WORDS[name] for name in names if name in SPLIT_WORDS), None)
+
+
+def held_out_most(splits: Iterable[str]) -> str:
+    return max(splits, key=(UNCAPTIONED, UNLISTED, "train", "val", "test").index)
+
+
+def _hold_out(images: Sequence[CaptionedImage], split: str) -> int:
+    """Move a share of the training pictures to `split`: at least one, and never the last."""
+    training = [image for image in images if image.split == "train"]
+    pictures: dict[object, list[CaptionedImage]] = {}  # Two ids may name one file.
+    for image in [image for image in training if image.captions] or training:
+        pictures.setdefault(image.location or image.file or image.id, []).append(image)
+    groups = list(pictures.values())
+    ids = (min(str(image.id) for image in group) for group in groups)
+    lots = sorted((derive_seed("split", split, name) / 2**63, n) for n, name in enumerate(ids))
+    drawn = sum(lot < HELD_OUT_SHARE for lot, _ in lots)
+    moved = [image for _, n in lots[: min(max(drawn, 1), len(lots) - 1)] for image in groups[n]]
+    for image in moved:
+        image.split = split
+    return len(moved)
+
+
+def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> None:
+    """Give every image a split, and see that training has something to validate on."""
+    captioned = {image.split for image in images if image.captions}
+    if not captioned and not anew and all(image.split for image in images):
+        return  # They are there to be captioned.
+    if captioned:
+        for image in images:
+            if image.split not in captioned and (anew or image.split == "val"):
+                image.split = UNCAPTIONED
+        images = [image for image in images if image.split != UNCAPTIONED]
+    unsplit = [image for image in images if anew or image.split is None]
+    for image in unsplit:
+        image.split = "train"
+    if len(unsplit) == len(images):
+        val, test = _hold_out(images, "val"), _hold_out(images, "test")
+        log.info(
+            f"Made splits by image id: {len(images) - val - test:,} train, {val:,} val, "
+            f"{test:,} test."
+        )
+        return
+    if unsplit:
+        log.info(f"{len(unsplit):,} images have no split, and join train.")
+    if not any(image.split == "train" for image in images):
+        log.warning("There is no train split. To train on these images, stop and add --new-splits.")
+    if not any(image.split == "val" for image in images) and (val := _hold_out(images, "val")):
+        log.info(f"There was no validation split, so {val:,} training images became val.")

@@ -1,0 +1,103 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors import restore_extractor
+from tests.backbones import MEAN, STD, save_backbone
+from tests.extraction import (
+    build,
+    check_photos_get_their_shards_regions,
+    noise,
+    regions_of,
+    shard_photos,
+)
+
+FAMILIES = ["resnet", "vit", "dinov2", "siglip", "timm-test_resnet", "timm-test_vit"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_works_at_another_resolution_and_is_restored(family, tmp_path):
+    save_backbone(family, tmp_path)
+    extractor = build(tmp_path, 64, 2)
+    regions = regions_of(extractor, noise(200, 100))
+    assert regions.features.shape == (5, extractor.identity["feature_size"])
+    assert len(np.unique(regions.features, axis=0)) == 5
+    assert regions.boxes[:3].tolist() == [[0, 0, 200, 100], [0, 0, 100, 50], [100, 0, 200, 50]]
+    again = regions_of(restore_extractor(extractor.identity, "cpu"), noise(200, 100))
+    np.testing.assert_array_equal(again.features, regions.features)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("family", ["siglip", "dinov2"])
+def test_features_are_the_librarys_own_row_by_row(family, tmp_path):
+    model, picture = save_backbone(family, tmp_path), noise(32, 32)
+    pixels = (torch.tensor(np.array(picture)) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
+    output = getattr(model, "vision_model", model)(pixels.permute(2, 0, 1)[None])
+    expected = torch.cat([output.pooler_output, output.last_hidden_state[0, -16:]])
+    features = regions_of(build(tmp_path), picture).features
+    np.testing.assert_allclose(features, expected, atol=3e-3)
+
+
+def test_weights_are_known_by_their_content_and_not_their_place(tmp_path):
+    save_backbone("vit", tmp_path / "first")
+    save_backbone("vit", tmp_path / "other", seed=1)
+    identity = build(tmp_path / "first").identity
+    shutil.move(tmp_path / "first", tmp_path / "moved")
+    assert restore_extractor(identity, name=str(tmp_path / "moved")).identity["grid"] == 4
+    with pytest.raises(UserError, match=r"not the extractor .* weights"):
+        restore_extractor(identity, name=str(tmp_path / "other"))
+
+
+def test_impossible_choices_are_refused(tmp_path):
+    save_backbone("vit", tmp_path)
+    with pytest.raises(UserError, match="Take 32 or 40"):
+        build(tmp_path, 36)
+    with pytest.raises(UserError, match="4 cells a side, fewer than --grid 5"):
+        build(tmp_path, 32, 5)
+    with pytest.raises(UserError, match="Cannot use device 'gpu'"):
+        build(tmp_path, device="gpu")
+    (tmp_path / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(UserError, match="Cannot load extractor"):
+        build(tmp_path)
+
+
+def test_flags_of_another_kind_of_extractor_are_refused(tmp_path):
+    save_backbone("vit", tmp_path)
+    with pytest.raises(UserError, match="--regions does not apply"):
+        build(tmp_path, regions=(36, 36))
+    with pytest.raises(UserError, match="--grid does not apply to extractor scenes"):
+        build("scenes", grid=2)
+
+
+def test_features_that_users_brought_cannot_be_made_from_a_photo():
+    with pytest.raises(UserError, match="paracap evaluate"):
+        restore_extractor({"kind": "given", "name": "given", "feature_size": 8})
+
+
+@pytest.mark.parametrize("family", ["siglip", "detr"])
+def test_a_photo_is_captioned_from_the_regions_in_its_shard(family, paracap, monkeypatch, tmp_path):
+    save_backbone(family, tmp_path / "extractor")
+    model, samples = shard_photos(paracap, tmp_path, "--extractor", tmp_path / "extractor")
+    check_photos_get_their_shards_regions(paracap, monkeypatch, model, samples)
+    refused = paracap("caption", model, *samples, "--weights", "model.pkl")
+    assert "--weights is for models whose regions come from detectron2" in refused.err
+
+
+@pytest.mark.parametrize("missing", [None, "model.safetensors", "preprocessor_config.json"])
+def test_the_hub_is_asked_only_when_the_cache_lacks_a_file(missing, monkeypatch, tmp_path):
+    save_backbone("vit", tmp_path / "hub")
+    cache = shutil.copytree(tmp_path / "hub", tmp_path / "cache", ignore=lambda *_: [missing])
+    downloads = []
+
+    def snapshot(name, allow_patterns, local_files_only):
+        if not local_files_only:
+            downloads.append(name)
+            shutil.copytree(tmp_path / "hub", cache, dirs_exist_ok=True)
+        return cache
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    assert build("owner/vit").identity["name"] == "owner/vit"
+    assert len(downloads) == (missing is not None)

@@ -1,0 +1,1 @@
+"""Plain PyTorch models, written as research code is, to time Paracap against."""

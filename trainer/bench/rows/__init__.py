@@ -1,0 +1,1 @@
+"""The work that each row of the benchmark times."""

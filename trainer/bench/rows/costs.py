@@ -1,0 +1,155 @@
+"""Where a step's time and memory go."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from paracap.data_shards.common.allocator import keep_freed_memory
+from paracap.data_shards.common.matmul import linear
+from paracap.trainer.bench.footprint import peak_gb, spawned
+from paracap.trainer.bench.results import Figures, Measured
+from paracap.trainer.bench.rows.steps import bare_step, engine_step, plain_step, usual_task
+from paracap.trainer.bench.workloads import random_data
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.distributed.rendezvous import join_process_group
+from paracap.trainer.engine.torch_flags import tensor_cores
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.records.tracking import Tracker
+
+MEMORY_STEPS = 4
+
+
+def _output_layer_flops(hidden: torch.Size, weight: torch.Size, *rest: Any, **named: Any) -> int:
+    """Three products: the logits, and two gradients."""
+    return 3 * 2 * hidden[0] * weight.numel()
+
+
+def _onednn_flops(x: torch.Size, weight: torch.Size, *rest: Any, **named: Any) -> int:
+    return 2 * x.numel() * weight[0]
+
+
+@contextmanager
+def matrix_product(
+    name: str, shape: Architecture, images: int, group: ProcessGroup
+) -> Iterator[Measured]:
+    """The baseline does the step's useful operations as large square products, so the ratio is
+    the step's share of their FLOP/s. Padding and attention do not count as useful."""
+    samples, material = random_data(shape, images)
+    task, model = usual_task(name, material), JointModel(shape)
+    formulas: dict[Any, Any] = {torch.ops.paracap.cross_entropy: _output_layer_flops}
+    if torch.backends.mkldnn.is_available():
+        formulas[torch.ops.mkldnn._linear_pointwise] = _onednn_flops
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+        task.losses(model, task.prepare(samples, 0), model)[name].backward()
+    model.zero_grad()
+    counts = counter.get_flop_counts()["Global"]
+    useful = sum(flops for op, flops in counts.items() if op is not torch.ops.aten.bmm)
+    side = 4 * shape.width
+    square = torch.randn(side, side, device=group.device)
+    rows = round(useful / (2 * side**2))
+
+    @torch.no_grad()
+    @tensor_cores(group.device)
+    def products() -> None:
+        for start in range(0, rows, side):
+            linear(square[: rows - start], square)
+
+    with engine_step(model, task, samples, group) as step:
+        yield step, products, {"useful_gflop": useful / 1e9}
+
+
+@contextmanager
+def machinery(
+    name: str, shape: Architecture, images: int, group: ProcessGroup
+) -> Iterator[Measured]:
+    """With the loader, the engine and a line for mlflow, beside the same model on a ready batch.
+
+    mlflow's thread runs in the turns of both sides, so its share of a core is given apart.
+    """
+    samples, material = random_data(shape, images)
+    task = usual_task(name, material)
+    figures: Figures = {}
+    bare, batch = JointModel(shape).to(group.device), task.prepare(samples, 0)
+    batch = to_device(batch, group.device)
+    with (
+        engine_step(JointModel(shape), task, samples, group) as step,
+        _tracked_run(figures) as run,
+    ):
+        numbers = count(1)
+
+        def ours() -> None:
+            run.log_metrics({"step": next(numbers), "epoch": 0, "time": time.time(), **step()})
+
+        yield ours, bare_step(bare, lambda: task.losses(bare, batch, bare)[name]), figures
+
+
+@contextmanager
+def _tracked_run(figures: Figures) -> Iterator[RunFolder]:
+    with (
+        TemporaryDirectory() as folder,
+        patch.dict(os.environ, MLFLOW_TRACKING_URI=f"sqlite:///{folder}/mlflow.db"),
+        chdir(folder),
+    ):
+        run = RunFolder(Path(folder))
+        run.recipe.touch()
+        Tracker(run, {}, {}, None).close("KILLED", {})  # Making the store is no cost of a step.
+        others = set(threading.enumerate())
+        tracker, start = Tracker(run, {}, {}, None), time.perf_counter()
+        (thread,) = set(threading.enumerate()) - others
+        try:
+            yield run
+            busy = time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
+            figures["mlflow_share_of_a_core"] = busy / (time.perf_counter() - start)
+        finally:
+            tracker.close("KILLED", {})
+
+
+def _take_steps(
+    ours: bool, name: str, shape: Architecture, images: int, group: ProcessGroup
+) -> None:
+    samples, material = random_data(shape, images)
+    steps: AbstractContextManager[Callable[[], object]]
+    if ours:
+        keep_freed_memory()
+        steps = engine_step(JointModel(shape), usual_task(name, material), samples, group)
+    else:
+        steps = nullcontext(plain_step(name, shape, samples, material.tokenizer, group))
+    with steps as step:
+        for _ in range(MEMORY_STEPS):
+            step()
+
+
+def peak_of_steps(ours: bool, name: str, shape: Architecture, images: int) -> float:
+    """For a new process. A tiny model goes first, for the libraries that load on first use."""
+    tiny = replace(shape, feature_size=1, width=shape.heads, feed_forward=1)
+    with join_process_group() as group:
+        _take_steps(ours, name, tiny, 1, group)
+        before = peak_gb(group.device)
+        _take_steps(ours, name, shape, images, group)
+        return peak_gb(group.device) - before
+
+
+@contextmanager
+def step_memory(
+    name: str, shape: Architecture, images: int, group: ProcessGroup
+) -> Iterator[Figures]:
+    ours, baseline = (
+        spawned(partial(peak_of_steps, side, name, shape, images)) for side in (True, False)
+    )
+    ratio = baseline / ours if ours else None  # A tiny shape may not raise the peak at all.
+    yield {"peak_gb": ours, "baseline_peak_gb": baseline, "ratio": ratio}

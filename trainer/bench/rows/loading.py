@@ -1,0 +1,77 @@
+"""One loader worker, from tars in the page cache to batches, beside a plain webdataset pipeline."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from webdataset import WebDataset
+
+from paracap.data_shards.common.normalization import Normalizer
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.bench.baselines.transformer import padded
+from paracap.trainer.bench.results import Measured
+from paracap.trainer.bench.workloads import random_data, sharded
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.recipes.schema import LikelihoodSettings
+from paracap.trainer.tasks import build_task
+from paracap.trainer.text.tokenizer import EOS
+from paracap.trainer.training.data.feed import Stream
+
+SHARDS, BATCH = 4, 50
+DISTINCT = 250  # Samples are repeated in the tars, since drawing them is slow.
+
+
+@contextmanager
+def loader(
+    task_name: str, shape: Architecture, shard_size: int, group: ProcessGroup
+) -> Iterator[Measured]:
+    """An epoch. Both sides tokenize and collate; only ours shuffles and tests checksums."""
+    samples, material = random_data(shape, min(shard_size, DISTINCT))
+    for sample in samples:
+        sample.captions[:] = [f"{text.strip().capitalize()}." for text in sample.captions]
+    material.tokenizer.normalize = Normalizer(lowercase=True, strip_punctuation=True)
+    task, cpu = build_task(task_name, LikelihoodSettings(), material), torch.device("cpu")
+    repeated = [replace(samples[n % len(samples)], id=n) for n in range(shard_size)]
+    with sharded(repeated, SHARDS) as folder:
+
+        def ours() -> None:
+            split = Dataset(folder).split("train")
+            stream = Stream(task, split, split, BATCH, seed=0)
+            for step in range(stream.epoch_steps):
+                stream.batches(step, 0, 1, 1)
+
+        def collate(rows: list[tuple[Any, Any]]) -> tuple[torch.Tensor, torch.Tensor]:
+            texts = (text for _, described in rows for text in described["captions"])
+            targets = padded([[*material.tokenizer.encode(text), EOS] for text in texts], cpu)
+            return torch.from_numpy(np.stack([features for features, _ in rows])), targets
+
+        def baseline() -> None:
+            tars = WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=False)
+            for _ in tars.decode().to_tuple("features.npy", "json").batched(BATCH, collate):
+                pass
+
+        figures: dict[str, Any] = {"images": SHARDS * shard_size}
+        yield (
+            _rated(ours, figures, "images_per_second"),
+            _rated(baseline, figures, "baseline_images_per_second"),
+            figures,
+        )
+
+
+def _rated(epoch: Callable[[], None], figures: dict[str, Any], key: str) -> Callable[[], None]:
+    seconds = []
+
+    def run() -> None:
+        start = time.perf_counter()
+        epoch()
+        seconds.append(time.perf_counter() - start)
+        # As in the row's own times, the first turn does not count.
+        figures[key] = round(figures["images"] / statistics.median(seconds[1:] or seconds))
+
+    return run

@@ -1,0 +1,101 @@
+"""How ranks meet: each takes its device, and all find one store and one network."""
+
+import ipaddress
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+import torch.distributed as dist
+from torch.distributed import HashStore, Store, TCPStore  # type: ignore[attr-defined]
+
+from paracap.data_shards.common.errors import UserError
+from paracap.trainer.distributed.process_group import TIMEOUT, ProcessGroup
+
+
+@contextmanager
+def join_process_group() -> Iterator[ProcessGroup]:
+    rank, size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    device = _take_device(int(os.environ.setdefault("LOCAL_RANK", "0")))
+    if rank > 0:
+        logging.disable(logging.WARNING)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    try:
+        store = _private_store(rank, size)
+        if store is not None:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        else:
+            store = next(dist.rendezvous("env://", rank, size, timeout=TIMEOUT))[0]  # type: ignore[attr-defined]
+            store = dist.PrefixStore("paracap", store)  # type: ignore[attr-defined]
+            if interface := _find_interface(store, rank == size - 1):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
+        on_host = dist.new_group(backend="gloo", timeout=TIMEOUT) if backend == "nccl" else None
+    except RuntimeError as error:
+        meeting = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+        raise UserError(
+            f"Rank {rank} cannot meet the others at {meeting} ({str(error).splitlines()[0]}). "
+            "Check that all have started and reach that address, that the port is free, and that "
+            "any GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME names an interface of every node."
+        ) from None
+    yield ProcessGroup(rank, size, device, on_host, dist.distributed_c10d._get_default_store())
+    dist.destroy_process_group()
+
+
+def _find_interface(store: Store, is_last: bool) -> str | None:
+    """Left alone, gloo takes the address of the node's own name, which is often loopback."""
+    ours = _address_towards(os.environ["MASTER_ADDR"])
+    if is_last:
+        store.set("last-address", ours or "")
+    # The first node may take MASTER_ADDR for loopback too, so it looks towards the last.
+    ours = ours or _address_towards(store.get("last-address").decode())
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, known in interfaces if ours in (a.address for a in known)), None)
+
+
+def _address_towards(host: str) -> str | None:
+    try:
+        family, *_, address = socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect(address)  # This sends nothing.
+            ours = probe.getsockname()[0]
+    except OSError:
+        return None
+    return None if ipaddress.ip_address(ours).is_loopback else ours
+
+
+def _take_device(local_rank: int) -> torch.device:
+    if "OMP_NUM_THREADS" not in os.environ:
+        neighbours = os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or "1"
+        threads = max(torch.get_num_threads() // int(neighbours), 1)
+        torch.set_num_threads(min(threads, int(os.environ.get("SLURM_CPUS_PER_TASK", threads))))
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    # With one GPU bound to each task, every rank's device is number 0.
+    number = local_rank % torch.cuda.device_count()
+    os.environ["LOCAL_RANK"] = str(number)
+    torch.cuda.set_device(number)
+    return torch.device("cuda", number)
+
+
+def _private_store(rank: int, size: int) -> Store | None:
+    """On one machine, a rendezvous that no other can reach: torch's own listens everywhere."""
+    if size == 1:
+        return HashStore()
+    on_one_machine = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost")
+    if not on_one_machine or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        return None
+    port, listener = int(os.environ["MASTER_PORT"]), None
+    if rank == 0:
+        try:
+            listener = socket.create_server(("127.0.0.1", port)).detach()
+        except OSError:
+            raise UserError(
+                f"Port {port} is taken, perhaps by another training. Give `deepspeed` another "
+                "--master_port, or use `paracap train`, which finds a free one."
+            ) from None
+    return TCPStore("127.0.0.1", port, size, rank == 0, TIMEOUT, master_listen_fd=listener)

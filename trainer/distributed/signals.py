@@ -1,0 +1,82 @@
+"""Requests to stop. They only set a flag, which the loop shares, so all ranks save at one step."""
+
+import os
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+import psutil
+
+from paracap.data_shards.common.errors import SharedError
+from paracap.data_shards.common.files import write_text
+
+WARNING = signal.SIGUSR1
+SIGNALS = (signal.SIGINT, signal.SIGTERM, WARNING)
+OUR_LAUNCHER = "PARACAP_LAUNCHER"
+STATUS_FILE = "PARACAP_STATUS_FILE"
+
+
+class StoppedError(SharedError):
+    """A signal ended the training, after a save."""
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.signalled = False
+        self._launchers = _launchers()
+
+    @property
+    def made(self) -> bool:
+        return self.signalled or not all(map(_is_alive, self._launchers))
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self.signalled = True
+
+    @contextmanager
+    def catching(self, numbers: Iterable[int]) -> Iterator[None]:
+        earlier = {number: signal.signal(number, self._note) for number in numbers}
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, earlier)  # Our launcher holds them until now.
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
+def _launchers() -> list[psutil.Process]:
+    """Ranks would outlive these, and `deepspeed` dies of SIGTERM without passing it on."""
+    try:
+        parents = psutil.Process().parents()
+        if parents and "deepspeed.launcher.launch" in parents[0].cmdline():
+            return parents[:2]
+    except psutil.Error:
+        return []
+    return [parent for parent in parents[:1] if str(parent.pid) == os.environ.get(OUR_LAUNCHER)]
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def telling_status() -> Iterator[None]:
+    """Leave a batch script a word on how the training ended. Launchers garble exit codes."""
+    word = "failed"
+    try:
+        yield
+        word = "finished"
+    except StoppedError:
+        word = "saved"
+        raise
+    finally:
+        tell_status(word)
+
+
+def tell_status(word: str) -> None:
+    if (path := os.environ.get(STATUS_FILE)) and os.environ.get("RANK", "0") == "0":
+        write_text(Path(path), f"{word}\n")

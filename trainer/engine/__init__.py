@@ -1,0 +1,1 @@
+"""All code that touches DeepSpeed: its config, precision, optimizers and checkpoints."""

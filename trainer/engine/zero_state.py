@@ -1,0 +1,85 @@
+"""Where each of DeepSpeed's optimizers keeps its state. pyproject.toml pins its version for it."""
+
+from typing import Any
+
+import deepspeed
+import torch
+
+from paracap.trainer.engine.fragments import Fragment
+
+_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
+
+
+def inner_optimizer(engine: Any) -> torch.optim.Optimizer:
+    return getattr(engine.optimizer, "optimizer", engine.optimizer)
+
+
+def own_fragments(engine: Any) -> list[Fragment]:
+    """What this rank updates. Without ZeRO, that is everything."""
+    outer, groups = engine.optimizer, inner_optimizer(engine).param_groups
+    copies = {
+        id(weight): master
+        for pair in zip(*(getattr(outer, f"fp{n}_groups", []) for n in (16, 32)), strict=False)
+        for weight, master in zip(*pair, strict=True)
+    }
+    fragments = []
+    for name, weight in engine.module.named_parameters():
+        if engine.zero_optimization_stage() == 0:
+            fragments.append(Fragment(name, 0, weight.numel(), copies.get(id(weight), weight), 0))
+        elif engine.zero_optimization_stage() == 3:
+            group, offset, size = outer.grad_position[outer.get_param_id(weight)]
+            start = size * deepspeed.comm.get_rank(outer.dp_process_group)
+            master = outer.fp32_partitioned_groups_flat[group]
+            fragments.append(
+                Fragment(name, start, min(size, weight.ds_numel - start), master, offset)
+            )
+        elif mapping := weight._hp_mapping:
+            run, (master,) = (
+                mapping.lp_fragment_address,
+                groups[mapping.param_group_index]["params"],
+            )
+            offset = mapping.hp_fragment_address.start
+            fragments.append(Fragment(name, run.start, run.numel, master, offset))
+    return [fragment for fragment in fragments if fragment.length > 0]
+
+
+@torch.no_grad()
+def spread_masters(engine: Any) -> None:
+    """Make the model's weights those of the optimizer, as a step's end does. For all ranks."""
+    outer = engine.optimizer
+    if engine.zero_optimization_stage() == 0:
+        for fragment in own_fragments(engine):
+            engine.module.get_parameter(fragment.name).copy_(fragment.master)
+    elif engine.zero_optimization_stage() == 3:
+        outer._partition_all_parameters()
+        for group in range(len(outer.fp16_groups)):
+            outer._reassign_or_swap_out_partitioned_parameters(group)
+        outer._post_step(set())
+    else:
+        outer.update_lp_params()
+
+
+def _dynamic_scaler(engine: Any) -> Any:
+    for name, switch in (("loss_scaler", "dynamic"), ("loss_scale_config", "dynamic_loss_scale")):
+        scaler = getattr(engine.optimizer, name, None)
+        if getattr(scaler, switch, False):
+            return scaler
+    return None
+
+
+def loss_scale(engine: Any) -> dict[str, Any]:
+    """The state of fp16's dynamic loss scale, if there is one."""
+    if plain := engine.torch_autocast_z0_gradscaler:
+        return {"cur_scale": plain.get_scale(), "torch": plain.state_dict()}
+    scaler = _dynamic_scaler(engine)
+    return {key: getattr(scaler, key) for key in _SCALER_STATE} if scaler else {}
+
+
+def set_loss_scale(engine: Any, state: dict[str, Any]) -> None:
+    """It may come from another kind of scaler, or from none."""
+    if state and (plain := engine.torch_autocast_z0_gradscaler):
+        scale = {"scale": state["cur_scale"]}
+        plain.load_state_dict(plain.state_dict() | state.get("torch", scale))
+    elif scaler := _dynamic_scaler(engine):
+        for key in state.keys() & _SCALER_STATE:
+            setattr(scaler, key, state[key])

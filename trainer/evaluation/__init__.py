@@ -1,0 +1,1 @@
+"""Measuring a trained model: scores, comparisons, reports and word-region alignment."""

@@ -1,0 +1,82 @@
+"""Which regions a model ties to each word of a caption."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import Identity, Regions
+from paracap.trainer.artifacts.locations import STAGE_MODELS, find_model, read_config
+from paracap.trainer.artifacts.model_folder import load_model
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.models.shared.alignment import align
+from paracap.trainer.models.shared.collator import pack_regions
+from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.packing import Targets, to_device
+from paracap.trainer.tasks.constraint import encode_targets
+from paracap.trainer.text.tokenizer import BOS, EOS
+
+Weights = NDArray[np.float32]
+
+
+def require_boxes(extractor: Identity, place: object) -> None:
+    if not extractor.get("boxes", True):
+        raise UserError(
+            f"The features of {place} have no boxes, so its regions cannot be placed in a picture. "
+            "Use features with boxes."
+        )
+
+
+@dataclass(frozen=True)
+class Aligner:
+    model: TrainedModel
+    text_encoder: JointModel | None  # Without it, the decoder's attention is used.
+
+    @classmethod
+    def load(cls, path: Path, device: str | None) -> "Aligner":
+        folder = find_model(path, "caption")
+        require_boxes(read_config(folder)["extractor"], path)
+        return cls.within(path, load_model(folder, device))
+
+    @classmethod
+    def within(cls, run: Path, model: TrainedModel) -> "Aligner":
+        """With the text encoder that the model was trained against, if `run` has it."""
+        if model.constraint is not None:
+            stage = run / STAGE_MODELS / Path(model.constraint["text_encoder"]).name
+            if stage.is_dir():
+                return cls(model, load_model(stage, model.device).network)
+        return cls(model, None)
+
+    @property
+    def method(self) -> str:
+        return "the constraint's alignment" if self.text_encoder else "the decoder's attention"
+
+    @torch.inference_mode()
+    def by_token(self, regions: Regions, sentences: Sequence[Sequence[int]]) -> list[Weights]:
+        """For each sentence, [tokens, heads, regions]."""
+        network, device = self.model.network, self.model.device
+        memory = network.encode(to_device(pack_regions([regions]), device))
+        targets = to_device(Targets.of([sentences], BOS, EOS), device)
+        if self.text_encoder is None or self.model.constraint is None:
+            weights = network.decoder.attention(memory, targets)
+        else:
+            words, scale = (
+                encode_targets(self.text_encoder, targets),
+                self.model.constraint["scale"],
+            )
+            weights = align(words, targets.by_source, memory, network.shape.heads, scale).weights
+        return [part[:-1].numpy() for part in weights.float().cpu().split(targets.lengths)]
+
+    def by_word(self, regions: Regions, caption: str) -> tuple[list[str], Weights]:
+        """The words, and the first head's weights [words, regions], as in the paper's Figure 5."""
+        words, ids, owners = self.model.tokenizer.encode_words(caption)
+        if not ids:
+            raise UserError(f"The caption '{caption}' has no words. Give it some.")
+        weights = self.by_token(regions, [ids])[0][:, 0]
+        ends = sorted(set(owners))  # One piece may spell several words of a script without spaces.
+        labels = ["".join(words[a + 1 : b + 1]) for a, b in zip([-1, *ends], ends, strict=False)]
+        return labels, np.stack([weights[np.equal(owners, end)].mean(0) for end in ends])

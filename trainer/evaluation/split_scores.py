@@ -1,0 +1,73 @@
+"""Captioning a split from its stored features, and scoring it as one corpus."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from paracap.data_shards.common.files import write_text
+from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.format.records import ImageId
+from paracap.data_shards.load.dataset import Dataset, Split
+from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.inference.generation import from_regions
+from paracap.trainer.metrics.scoring import Scores, score_captions
+from paracap.trainer.metrics.style import novel_share, style_of
+
+SEARCHED_FOR_COPIES = 1_000_000  # Training images.
+
+
+@dataclass(frozen=True)
+class Captioned:
+    id: ImageId
+    file: str
+    caption: str
+    references: list[str]
+
+
+def caption_split(
+    models: Sequence[TrainedModel], split: Split, positions: Sequence[int], decoding: Decoding
+) -> Iterator[Captioned]:
+    images = (
+        [sample.regions] * len(models) for sample in split.stored(positions, True) if sample.regions
+    )
+    generated = from_regions(models, images, decoding)
+    with Progress("Captioning", len(positions), "images") as progress:
+        for sample, found in zip(split.stored(positions, False), generated, strict=True):
+            progress.advance()
+            yield Captioned(sample.id, sample.file, found[0].text, sample.captions)
+
+
+def score_captioned(
+    images: Sequence[Captioned], dataset: Dataset | None = None, **options: bool
+) -> Scores:
+    """`options` are those of `score_captions`. Novelty is measured against `dataset`."""
+    if not all(image.references for image in images):
+        return Scores({}, {"Every score": "the split has no captions to score against."})
+    captions = [image.caption for image in images]
+    scores = score_captions(captions, [image.references for image in images], **options)
+    values = scores.values | style_of(captions)
+    if dataset and "train" in dataset.manifest.splits:
+        samples = dataset.split("train").texts(SEARCHED_FOR_COPIES)
+        values["novel"] = novel_share(captions, (text for s in samples for text in s.captions))
+    return Scores(values, scores.missing)
+
+
+def _results_text(images: Sequence[Captioned]) -> str:
+    rows = (json.dumps({"image_id": image.id, "caption": image.caption}) for image in images)
+    return "[" + ",\n".join(rows) + "]\n"
+
+
+def write_results(images: Sequence[Captioned], path: Path) -> None:
+    """As COCO results JSON."""
+    write_text(path, _results_text(images))
+
+
+def free_results_path(images: Sequence[Captioned], folder: Path, split: str) -> Path:
+    """A name for these results under which no others are lost."""
+    path, number, content = folder / f"results-{split}.json", 1, _results_text(images).encode()
+    while path.exists() and path.read_bytes() != content:
+        number += 1
+        path = folder / f"results-{split}-{number}.json"
+    return path

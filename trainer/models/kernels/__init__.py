@@ -1,0 +1,1 @@
+"""Faster forms of standard operations, tuned for a kind of processor."""

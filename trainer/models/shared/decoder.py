@@ -1,0 +1,159 @@
+"""The shared decoder (Masumura et al., eq. 11 to 15): teacher-forced, and step by step."""
+
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from paracap.trainer.models.kernels.dropout import Dropout
+from paracap.trainer.models.kernels.softmax import Bans, Softmax
+from paracap.trainer.models.shared.embeddings import TextEmbedding
+from paracap.trainer.models.shared.layers import (
+    Architecture,
+    CrossAttention,
+    FeedForward,
+    SelfAttention,
+)
+from paracap.trainer.models.shared.packing import Layout, Targets, Vectors
+
+_ROWS_IN_A_TILE = 16  # A CPU multiplies 32 rows faster than 31.
+
+
+class DecoderBlock(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.attention_norm = nn.LayerNorm(shape.width)
+        self.attention = SelfAttention(shape)
+        self.cross_attention_norm = nn.LayerNorm(shape.width)
+        self.cross_attention = CrossAttention(shape)
+        self.feed_forward_norm = nn.LayerNorm(shape.width)
+        self.feed_forward = FeedForward(shape)
+        self.dropout = Dropout(shape.dropout)
+
+    def forward(self, x: Tensor, targets: Targets, memory: Vectors) -> Tensor:
+        x = self.read_prefix(x, targets)
+        projected = self.cross_attention.project(memory.values, memory.layout)
+        return self.read_source(x, targets.by_source, projected, memory.layout.key_mask)
+
+    def read_prefix(self, x: Tensor, targets: Targets) -> Tensor:
+        return x + self.dropout(self.attention(self.attention_norm(x), targets.inputs.layout, True))
+
+    def read_source(
+        self, x: Tensor, by_source: Layout, projected: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        read = self.cross_attention(self.cross_attention_norm(x), by_source, projected, mask)
+        x = x + self.dropout(read)
+        return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
+
+
+class TransformerDecoder(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.embedding = TextEmbedding(shape)
+        self.blocks = nn.ModuleList(DecoderBlock(shape) for _ in range(shape.decoder_layers))
+        self.norm = nn.LayerNorm(shape.width)
+        self.softmax = Softmax(shape.width, shape.vocabulary_size)
+
+    def forward(
+        self,
+        memory: Vectors,
+        targets: Targets,
+        token_weights: Tensor,
+        smoothing: float,
+        bans: Bans | None = None,
+    ) -> Tensor:
+        x = self.embedding(targets.inputs.tokens, targets.inputs.positions)
+        for block in self.blocks:
+            x = block(x, targets, memory)
+        return self.softmax(self.norm(x), targets.outputs, token_weights, smoothing, bans)
+
+    def attention(self, memory: Vectors, targets: Targets) -> Tensor:
+        """The last block's."""
+        *earlier, last = cast(list[DecoderBlock], list(self.blocks))
+        x = self.embedding(targets.inputs.tokens, targets.inputs.positions)
+        for block in earlier:
+            x = block(x, targets, memory)
+        x = last.cross_attention_norm(last.read_prefix(x, targets))
+        return last.cross_attention.weights_by_item(x, targets.by_source, memory)
+
+    def start(self, memory: Vectors, steps: int) -> "TransformerState":
+        return TransformerState(self, memory, steps)
+
+    def advance(
+        self,
+        tokens: Tensor,
+        position: Tensor,
+        by_source: Layout,
+        cache: Tensor,
+        ancestry: Tensor | None,
+        projected: list[Tensor],
+        mask: Tensor | None,
+    ) -> Tensor:
+        """One step of a decoding. `cache` and `projected` have an entry for each block."""
+        x = self.embedding(by_source.pack(tokens.view(by_source.rows, -1)), position)
+        for number, block in enumerate(cast(list[DecoderBlock], list(self.blocks))):
+            x = x + block.attention.step(
+                block.attention_norm(x), by_source, cache[number], ancestry
+            )
+            x = block.read_source(x, by_source, projected[number], mask)
+        return by_source.pad(self.softmax.log_probabilities(self.norm(x))).flatten(0, 1)
+
+
+class TransformerState:
+    """The caches of a decoding of at most `steps` steps. It starts with one row a source.
+
+    Keys and values stay in the slots where they were written. When beams change places, only
+    the mask moves that says which of a source's slots are each row's ancestors.
+    """
+
+    def __init__(self, decoder: TransformerDecoder, memory: Vectors, steps: int) -> None:
+        self.sources, self.device = memory.layout.rows, memory.values.device
+        self._decoder, self._mask = decoder, memory.layout.key_mask
+        self._projected = [
+            block.cross_attention.project(memory.values, memory.layout).contiguous()
+            for block in cast(list[DecoderBlock], list(decoder.blocks))
+        ]
+        first = self._projected[0]
+        self._cache = first.new_empty(len(self._projected), *first.shape[:3], 0, first.shape[4])
+        self._ancestry = first.new_empty(self.sources, 0, dtype=torch.bool)  # [rows, slots]
+        self._length, self._steps = 0, steps
+
+    def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
+        each, used = len(tokens) // self.sources, self._ancestry.shape[1]
+        if (needed := used + each * (self._steps - self._length)) > self._cache.shape[4]:
+            self._move_cache(needed, None)
+        own = torch.eye(each, dtype=torch.bool, device=self.device).repeat(self.sources, 1)
+        self._ancestry = torch.cat([self._ancestry, own], 1)
+        position = torch.full_like(tokens[:1], self._length)
+        self._length += 1
+        # So long as a source has had one row, every slot is an ancestor.
+        branched = used + each > self._length
+        ancestry = self._ancestry.view(self.sources, 1, each, -1) if branched else None
+        cache = self._cache[..., : used + each, :]
+        return self._decoder.advance(
+            tokens, position, self._going(each, ended), cache, ancestry, self._projected, self._mask
+        )
+
+    def _going(self, each: int, ended: Tensor | None) -> Layout:
+        """A CPU leaves out the rows that have ended. A GPU would lose more by waiting for them."""
+        if ended is not None and ended.is_cpu:
+            going = ~ended.numpy()
+            going[np.flatnonzero(~going)[: -going.sum() % _ROWS_IN_A_TILE]] = True
+            if not going.all():
+                return Layout.where(going.reshape(self.sources, each))
+        return Layout(self.sources, each)
+
+    def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
+        self._ancestry = self._ancestry[rows]
+        if sources is not None:
+            self.sources = len(sources)
+            self._projected = [keys.index_select(1, sources) for keys in self._projected]
+            self._mask = None if self._mask is None else self._mask[sources]
+            self._move_cache(self._cache.shape[4], sources)
+
+    def _move_cache(self, slots: int, sources: Tensor | None) -> None:
+        blocks, _, _, heads, _, head_width = self._cache.shape
+        used = self._cache[..., : self._ancestry.shape[1], :]
+        self._cache = used.new_empty(blocks, 2, self.sources, heads, slots, head_width)
+        self._cache[..., : used.shape[4], :] = used if sources is None else used[:, :, sources]

@@ -1,0 +1,145 @@
+"""A study's file, and the trainings that it stands for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from paracap.data_shards.common.errors import UserError, suggest
+from paracap.data_shards.common.files import check_version, fingerprint
+from paracap.data_shards.readers.text import read_text
+from paracap.trainer.recipes import explain_value, load_recipe, section_of, shipped_recipes
+from paracap.trainer.recipes.documents import line_of, parse
+from paracap.trainer.recipes.schema import Recipe, Section
+
+VERSION = 1
+_FOLDER = Path(__file__).with_name("shipped")
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9+-]*$")]
+
+
+class Setup(Section):
+    name: Name
+    recipe: str
+    set: list[str] = Field(default=[])
+    data: Name | None = None
+
+
+class Cell(Section):
+    name: Name
+    setup: str | None = None
+    set: list[str] = Field(default=[])
+    until: str | None = None
+    seeds: list[int] = Field(default=[0, 1, 2], min_length=1)
+    against: str | None = None
+    paper: dict[str, float] = Field(default={})
+
+
+class StudyFile(Section):
+    version: int = 1
+    setups: Annotated[list[Setup], Field(min_length=1)]
+    cells: list[Cell] = Field(default=[])
+    cells_of: str | None = None
+    seeds: Annotated[list[int], Field(min_length=1)] | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One cell with one seed."""
+
+    cell: Cell
+    recipe: Recipe
+    data: str | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.cell.name}.{self.recipe.seed}"
+
+    def key(self, stages: int | None = None) -> str:
+        """Equal for trials whose first `stages` stages train the same weights."""
+        # Without the defaults, a key that a later Paracap adds changes nothing.
+        settings = self.recipe.model_dump(exclude={"running", "version"}, exclude_defaults=True)
+        return fingerprint([self.data, {**settings, "stages": settings["stages"][:stages]}])
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    cells: list[Cell]
+    trials: list[Trial]
+
+    def groups(self) -> list[list[Trial]]:
+        """Trials share stages only within a group, so groups can run at the same time."""
+        groups: dict[str, list[Trial]] = {}
+        for trial in sorted(self.trials, key=lambda trial: trial.recipe.seed):
+            groups.setdefault(trial.key(1), []).append(trial)
+        return list(groups.values())
+
+
+def shipped_studies() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
+def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None = None) -> Study:
+    """`settings` are those of --set, and come last, as do `seeds`."""
+    path, study = _read(name, Path())
+    cells = (_read(study.cells_of, path.parent)[1].cells if study.cells_of else []) + study.cells
+    if seeds := seeds or study.seeds:
+        cells = [cell.model_copy(update={"seeds": seeds}) for cell in cells]
+    names, setups = [cell.name for cell in cells], {setup.name: setup for setup in study.setups}
+    if not cells:
+        raise UserError(f"{path} has no cells. Add some, such as cells: [{{name: plain}}]")
+    trials = []
+    for cell in cells:
+        place = f"{path}, cell {cell.name}"
+        if names.count(cell.name) > 1 or len(set(cell.seeds)) < len(cell.seeds):
+            raise UserError(f"{place}: its name or one of its seeds comes twice. Change one.")
+        _require_known(cell.against, names, f"{place}: there is no cell")
+        _require_known(cell.setup, list(setups), f"{place}: there is no setup")
+        setup = setups[cell.setup] if cell.setup else study.setups[0]
+        source = setup.recipe if setup.recipe in shipped_recipes() else path.parent / setup.recipe
+        changes = [*setup.set, *cell.set, *settings]
+        if any(change.partition("=")[0].strip() == "seed" for change in changes):
+            raise UserError(f"{place}: a study sets the seed itself. Give --seeds, or key seeds.")
+        try:
+            recipe = load_recipe(str(source), [*changes, "running.report_split=val"])
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+        stages = [stage.name for stage in recipe.stages]
+        _require_known(cell.until, stages, f"{place}: there is no stage")
+        kept = recipe.stages[: stages.index(cell.until) + 1] if cell.until else recipe.stages
+        for seed in cell.seeds:
+            changed = recipe.model_copy(update={"stages": kept, "seed": seed})
+            trials.append(Trial(cell, changed, setup.data))
+    return Study(path.stem, cells, trials)
+
+
+def _require_known(name: str | None, known: list[str], fault: str) -> None:
+    if name is not None and name not in known:
+        raise UserError(f"{fault} '{name}'. {suggest(name, known)}")
+
+
+def _read(name: str, beside: Path) -> tuple[Path, StudyFile]:
+    path = _FOLDER / f"{name}.yaml" if name in shipped_studies() else beside / name
+    if not path.is_file():
+        raise UserError(f"'{name}' is no file and no study. {suggest(name, shipped_studies())}")
+    text = read_text(path)
+    document = parse(text, str(path))
+    if not isinstance(document, dict):
+        raise UserError(f"{path} is not a study. It must hold the YAML keys setups and cells.")
+    check_version(document.get("version", 1), VERSION, path)
+    try:
+        return path, StudyFile.model_validate(document)
+    except ValidationError as error:
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        raise UserError(f"{path}, line {line_of(text, fault['loc'])}: {_explain(fault)}") from None
+
+
+def _explain(fault: Any) -> str:
+    first, *rest = location = fault["loc"]
+    if fault["type"] == "extra_forbidden":
+        section: Any = section_of(StudyFile.model_fields[first].annotation) if rest else StudyFile
+        return f"unknown key '{location[-1]}'. {suggest(str(location[-1]), section.model_fields)}"
+    return explain_value(fault, ".".join(map(str, location)), "letters, digits, + and -")

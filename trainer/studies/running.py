@@ -1,0 +1,152 @@
+"""Training a study's trials in turn, each from the stages that another has finished."""
+
+import json
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.files import PARTIAL, write_text
+from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.storage import Place
+from paracap.trainer.artifacts.locations import RUN_RECORD, can_do, stage_folder
+from paracap.trainer.artifacts.model_folder import load_model
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.distributed.signals import StopRequest
+from paracap.trainer.evaluation.aligner import Aligner, require_boxes
+from paracap.trainer.evaluation.phrases import Entities
+from paracap.trainer.evaluation.pointing import measure_pointing
+from paracap.trainer.evaluation.split_scores import Captioned, score_captioned, write_results
+from paracap.trainer.metrics.scoring import image_statistics
+from paracap.trainer.recipes import load_recipe, recipe_text
+from paracap.trainer.studies.definition import Trial
+from paracap.trainer.studies.scores import Outcome, ScoreFolder
+from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.train import train
+from paracap.trainer.training.validation import caption_on_all_ranks
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Runner:
+    out: Path
+    scores: ScoreFolder
+    data: Mapping[str | None, Place]
+    config: str
+    scoring: Mapping[str, bool]
+    entities: Path | None
+    group: ProcessGroup
+    stop: StopRequest
+
+    def run(self, groups: Sequence[Sequence[Trial]]) -> None:
+        trials = [(trial, siblings) for siblings in groups for trial in siblings]
+        waiting = self.group.on_main(lambda: [pair for pair in trials if self._waits(pair[0])])
+        for number, (trial, siblings) in enumerate(waiting, 1):
+            log.info(f"\nTrial {number} of {len(waiting)}: {trial.name}")
+            self.group.on_main(partial(self._inherit, trial, siblings))
+            self._train(trial)
+
+    def _folder(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.out / "runs" / trial.name)
+
+    def _waits(self, trial: Trial) -> bool:
+        """It also finds faults of the inputs, before any trial has taken its time."""
+        dataset = Dataset(self.data[trial.data])
+        if self.scores.read(trial, dataset):
+            return False
+        if not any(shard.captions for shard in dataset.shards_of("test")):
+            raise UserError(f"The test split of {dataset.name} has no captions to score against.")
+        if self.entities:
+            Entities(self.entities)
+            require_boxes(dataset.extractor, dataset.name)
+        return True
+
+    def _inherit(self, trial: Trial, siblings: Sequence[Trial]) -> None:
+        """Begin its folder as a run that has finished the stages which it shares with another."""
+        run = self._folder(trial)
+        shared, donor = max(
+            ((self._shared(trial, t), t) for t in siblings), key=lambda pair: pair[0]
+        )
+        if run.path.exists() or not shared:
+            return
+        source, names = self._folder(donor), [s.name for s in trial.recipe.stages[:shared]]
+        draft, record = RunFolder(Path(f"{run.path}{PARTIAL}")), source.record()
+        shutil.rmtree(draft.path, ignore_errors=True)
+        shutil.copytree(source.tokenizer, draft.tokenizer)
+        for number, name in enumerate(names):
+            if name in record["stages"]:  # A stage that has no data is left out.
+                place = stage_folder(Path(), number, name)
+                shutil.copytree(source.path / place, draft.path / place)
+        lines = [
+            json.dumps(line) + "\n" for line in source.metric_lines() if line["stage"] in names
+        ]
+        write_text(draft.metrics, "".join(lines))
+        write_text(draft.recipe, recipe_text(trial.recipe))
+        finished = {name: steps for name, steps in record["stages"].items() if name in names}
+        draft.note(**{**record, "stages": finished})
+        draft.path.rename(run.path)
+        log.info(f"It takes {' and '.join(names)} from {donor.name}.")
+
+    def _shared(self, trial: Trial, other: Trial) -> int:
+        """How many first stages are the same in both, and finished in the other's folder."""
+        run = self._folder(other)
+        if not (run.path / RUN_RECORD).exists() or not (finished := run.record()["stages"]):
+            return 0
+        trained = Trial(other.cell, load_recipe(str(run.recipe)), other.data)
+        counts = [n for n, stage in enumerate(trial.recipe.stages, 1) if stage.name in finished]
+        return max((n for n in counts if trial.key(n) == trained.key(n)), default=0)
+
+    def _train(self, trial: Trial) -> None:
+        run, group, data = self._folder(trial), self.group, self.data[trial.data]
+        report = train(
+            trial.recipe, Inputs(data), run.path, self.config, group, self.stop, self.out
+        )
+        model = group.locally(lambda: load_model(run.model, group.device))
+        dataset = group.locally(lambda: Dataset(data))
+        made = []
+        if can_do(model.tasks, "caption"):
+            made = caption_on_all_ranks(model, dataset.split("test"), model.decoding, group)
+
+        def keep() -> None:
+            test, by_image = self._test(run, dataset, made) if made else ({}, [])
+            origin = trial.key(), dataset.manifest.source, dataset.extractor
+            val = report["scores"] or model.training["validation"]
+            self.scores.write(trial, Outcome(*origin, run.record()["stages"], val, test, by_image))
+
+        group.on_main(keep)
+
+    def _test(
+        self, run: RunFolder, dataset: Dataset, images: list[Captioned]
+    ) -> tuple[dict[str, float], list[float]]:
+        write_results(images, run.path / "results-test.json")
+        scores = score_captioned(images, dataset, **self.scoring)
+        for name, cause in scores.missing.items():
+            log.warning(f"{name} is missing: {cause}")
+        values = scores.values
+        if self.entities:
+            values |= self._pointing(run, dataset, self.entities)
+        images = sorted(images, key=lambda image: str(image.id))
+        by_image = image_statistics(
+            [i.caption for i in images], [i.references for i in images], True
+        )
+        return values, by_image[:, -1].round(3).tolist()
+
+    def _pointing(self, run: RunFolder, dataset: Dataset, entities: Path) -> dict[str, float]:
+        """Every model has attention, so only that can be compared between all cells."""
+        aligner = Aligner.load(run.path, str(self.group.device))
+        aligners = {"pointing": replace(aligner, text_encoder=None)}
+        if aligner.text_encoder:
+            aligners["constraint_pointing"] = aligner
+        values = {}
+        for name, one in aligners.items():
+            found = measure_pointing(one, dataset.split("test"), Entities(entities).phrases)
+            if not found.phrases:
+                log.warning(f"Pointing is missing: {entities} annotates no test image.")
+                break
+            values[name] = found.best_region / found.phrases
+        return values

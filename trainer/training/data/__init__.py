@@ -1,0 +1,1 @@
+"""The inputs of a training: its shards, its text, its vocabulary and its batches."""

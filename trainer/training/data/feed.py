@@ -1,0 +1,57 @@
+"""This rank's batches for a step. The only state is the step's number."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from paracap.data_shards.common.seeds import derive_seed
+from paracap.data_shards.load.dataset import Split
+from paracap.data_shards.load.order import rank_positions, share, step_positions, steps_per_epoch
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.models.shared.packing import pinned
+from paracap.trainer.tasks.base import Batch, Task
+
+Passes = list[list[Batch]]  # For each pass of gradient accumulation, a batch of each task.
+
+
+@dataclass(frozen=True)
+class Stream:
+    task: Task
+    split: Split
+    val: Split
+    batch: int
+    seed: int
+
+    @property
+    def epoch_steps(self) -> int:
+        return steps_per_epoch(len(self.split), self.batch)
+
+    def batches(self, step: int, rank: int, ranks: int, passes: int) -> list[Batch]:
+        epoch, positions = step_positions(step, len(self.split), self.batch)
+        ours = rank_positions(positions, rank, ranks)
+        samples = self.split.shuffled(self.seed, epoch, ours, self.task.reads_pictures)
+        seed = derive_seed(self.seed, step)
+        return [self.task.prepare(share(samples, part, passes), seed) for part in range(passes)]
+
+
+class Feed:
+    def __init__(self, streams: Sequence[Stream], passes: int, group: ProcessGroup) -> None:
+        self._streams, self._passes, self._group = streams, passes, group
+        self._reader = ThreadPoolExecutor(1, initializer=group.adopt_thread)
+        self._ahead: dict[int, Future[Passes]] = {}
+
+    def _load(self, step: int) -> Passes:
+        place = (self._group.rank, self._group.size, self._passes)
+        by_task = [stream.batches(step, *place) for stream in self._streams]
+        return pinned([list(batches) for batches in zip(*by_task, strict=True)], self._group.device)
+
+    def get(self, step: int) -> Passes:
+        # On a CPU every core computes, and a reading thread would only hold one of them up.
+        if self._group.device.type == "cpu" and not any(s.split.is_remote for s in self._streams):
+            return self._load(step)
+        current = self._ahead.get(step) or self._reader.submit(self._load, step)
+        self._ahead = {step + 1: self._reader.submit(self._load, step + 1)}
+        return current.result()
+
+    def close(self) -> None:
+        self._reader.shutdown(wait=False, cancel_futures=True)

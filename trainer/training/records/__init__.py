@@ -1,0 +1,1 @@
+"""What a training writes down: its folder, metrics, previews and mlflow run."""
