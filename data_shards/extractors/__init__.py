@@ -1,5 +1,6 @@
 """Frozen extractors that turn a picture into regions. Each loads its libraries only when used."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,6 +86,12 @@ def restore_extractor(
         extractor = RcnnExtractor.restore(identity, weights, device)
         place, fix = weights or options.name, "Give --weights the original checkpoint."
     else:
+        is_gone = os.path.isabs(options.name) and not os.path.isdir(options.name)
+        if not name and (identity.get("local") or is_gone):
+            raise UserError(
+                f"The model's extractor is a local folder, {options.name}, and Paracap does not "
+                "know where that is now. Give --extractor DIR, or in Python extractor=DIR."
+            )
         place, fix = name or options.name, "Give --extractor a folder with the original weights."
         extractor = build_extractor(replace(options, name=place), device)
     if different := differences(identity, extractor.identity):

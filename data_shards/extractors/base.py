@@ -1,5 +1,6 @@
 """What an extractor is, and how two of them are told apart."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -33,8 +34,31 @@ def as_half(features: NDArray[np.float32], name: str) -> NDArray[np.float16]:
     return half
 
 
+def portable_identity(identity: Mapping[str, Any]) -> Identity:
+    """Return a copy of an identity in which each absolute path is cut down to its last part.
+
+    An exported model is shared, and a path can give away the name of a user or a project. If the
+    extractor's own name was a path, the copy has `"local": true`, so that the folder's name is
+    never taken for a model on the hub.
+    """
+    portable: Identity = _without_paths(identity)
+    return portable | {"local": True} if _is_absolute_path(identity.get("name")) else portable
+
+
+def _is_absolute_path(value: object) -> bool:
+    return isinstance(value, str) and os.path.isabs(value)
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_paths(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_paths(inner) for inner in value]
+    return os.path.basename(os.path.normpath(value)) if _is_absolute_path(value) else value
+
+
 def describe(identity: Mapping[str, Any]) -> str:
-    """The flags of `paracap shards` that choose this extractor."""
+    """Return the flags of `paracap shards` that choose this extractor."""
     if identity["kind"] == "given":
         boxes = "with" if identity.get("boxes", True) else "without"
         return f"--features of {identity['feature_size']} values, {boxes} boxes"
@@ -43,13 +67,19 @@ def describe(identity: Mapping[str, Any]) -> str:
         flags.append("--regions " + "-".join(map(str, dict.fromkeys(identity["regions"]))))
     if identity["kind"] == "detectron2":
         flags.append("--weights FILE")
-    return " ".join([f"--extractor {identity['name']}", *flags])
+    folder = "path/to/" if identity.get("local") else ""
+    return " ".join([f"--extractor {folder}{identity['name']}", *flags])
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    # Weights are known by their hash, so a local copy of a hub model is the same extractor.
+    """Return the keys in which two identities differ. With none, they give the same features.
+
+    Weights are known by their hash, so a copy under another name or path is the same extractor.
+    """
+    first, second = portable_identity(first), portable_identity(second)
     same_weights = "weights" in first and first["weights"] == second.get("weights")
-    keys = sorted((first.keys() | second.keys()) - ({"name"} if same_weights else set()))
+    ignored = {"local", "name"} if same_weights else {"local"}
+    keys = sorted((first.keys() | second.keys()) - ignored)
     return [key for key in keys if first.get(key) != second.get(key)]
 
 

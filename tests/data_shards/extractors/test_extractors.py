@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors import restore_extractor
+from paracap.data_shards.extractors.base import describe, differences, portable_identity
 from tests.backbones import MEAN, STD, save_backbone
 from tests.extraction import (
     build,
@@ -49,6 +51,45 @@ def test_weights_are_known_by_their_content_and_not_their_place(tmp_path):
     assert restore_extractor(identity, name=str(tmp_path / "moved")).identity["grid"] == 4
     with pytest.raises(UserError, match=r"not the extractor .* weights"):
         restore_extractor(identity, name=str(tmp_path / "other"))
+
+
+def test_a_portable_identity_holds_no_path_and_is_still_the_same_extractor(tmp_path):
+    save_backbone("vit", tmp_path / "my-vit")
+    save_backbone("vit", tmp_path / "other/my-vit", seed=1)
+    identity = build(tmp_path / "my-vit").identity
+    portable = portable_identity(identity)
+    assert portable["name"] == "my-vit"
+    assert tmp_path.name not in json.dumps(portable) + describe(portable)
+    assert identity["name"] == str(tmp_path / "my-vit")
+    assert portable_identity(portable) == portable
+    assert differences(portable, identity) == differences(identity, portable) == []
+    assert differences(portable, build(tmp_path / "other/my-vit").identity) == ["weights"]
+    assert restore_extractor(portable, "cpu", str(tmp_path / "my-vit")).identity == identity
+
+
+def test_only_absolute_paths_are_cut_and_at_any_depth():
+    from_hub = {"kind": "grid", "name": "owner/vit", "weights": "ab", "mean": [0.5]}
+    assert portable_identity(from_hub) == from_hub
+    config = {"MODEL.WEIGHTS": "/home/me/final.pkl", "MODEL.RESNETS.DEPTH": 50}
+    detector = {"kind": "detectron2", "name": "/home/me/r50.yaml", "config": config}
+    assert portable_identity(detector) == {
+        "kind": "detectron2",
+        "name": "r50.yaml",
+        "config": {"MODEL.WEIGHTS": "final.pkl", "MODEL.RESNETS.DEPTH": 50},
+        "local": True,
+    }
+    assert differences(detector, portable_identity(detector)) == []
+
+
+def test_a_local_extractor_is_asked_for_and_never_looked_for_on_the_hub(monkeypatch, tmp_path):
+    save_backbone("vit", tmp_path / "my-vit")
+    identity, requests = build(tmp_path / "my-vit").identity, []
+    shutil.rmtree(tmp_path / "my-vit")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *a, **k: requests.append(a))
+    for recorded in (portable_identity(identity), identity):
+        with pytest.raises(UserError, match=r"local folder, .*my-vit, .* Give --extractor DIR"):
+            restore_extractor(recorded)
+    assert requests == []
 
 
 def test_impossible_choices_are_refused(tmp_path):
