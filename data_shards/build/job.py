@@ -8,11 +8,11 @@ from pathlib import Path
 
 from paracap.data_shards.build.extras import report_overlap, stored_members, write_previews
 from paracap.data_shards.build.faults import Faults, TooManyFaultsError
-from paracap.data_shards.build.feature_source import FeatureSource
 from paracap.data_shards.build.folder import ShardFolder
 from paracap.data_shards.build.making import is_current, read_finished
 from paracap.data_shards.build.plan import Member, Origin, Part, Plan, plan_shards, split_of
 from paracap.data_shards.build.processes import start_processes
+from paracap.data_shards.build.sources.base import FeatureSource
 from paracap.data_shards.common.files import fingerprint
 from paracap.data_shards.common.progress import Progress
 from paracap.data_shards.format.manifest import LEFT_OUT_REPORT, Manifest

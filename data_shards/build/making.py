@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Generic
 
-from paracap.data_shards.build.feature_source import FeatureSource, Outcome
 from paracap.data_shards.build.plan import Member, Origin, Plan
+from paracap.data_shards.build.sources.base import FeatureSource, Outcome
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import file_sha256
 from paracap.data_shards.format.manifest import Shard

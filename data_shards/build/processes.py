@@ -12,10 +12,10 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Generic
 
-from paracap.data_shards.build.feature_source import FeatureSource
 from paracap.data_shards.build.making import Notify, OneProcess
 from paracap.data_shards.build.plan import Origin, Plan
-from paracap.data_shards.build.threads import own_cores
+from paracap.data_shards.build.sources.base import FeatureSource
+from paracap.data_shards.build.sources.threads import own_cores
 from paracap.data_shards.common.allocator import keep_freed_memory
 from paracap.data_shards.common.errors import UserError, describe_error
 

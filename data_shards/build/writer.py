@@ -7,12 +7,12 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from paracap.data_shards.build.extraction import PictureSupply, find_pictures
-from paracap.data_shards.build.feature_source import TextSupply
-from paracap.data_shards.build.given import FeatureSupply, Given
 from paracap.data_shards.build.job import ShardOptions as ShardOptions
 from paracap.data_shards.build.job import open_job
 from paracap.data_shards.build.plan import Member
+from paracap.data_shards.build.sources.base import TextSupply
+from paracap.data_shards.build.sources.given import FeatureSupply, Given
+from paracap.data_shards.build.sources.pictures import PictureSupply, find_pictures
 from paracap.data_shards.extractors.base import Extractor
 from paracap.data_shards.features import scan_features
 from paracap.data_shards.features.matching import match_rows

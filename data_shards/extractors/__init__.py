@@ -51,7 +51,7 @@ def build_extractor(options: ExtractorOptions, device: str | None = None) -> Ext
         return BlobExtractor()
     from paracap.data_shards.extractors.detr import DetrExtractor
     from paracap.data_shards.extractors.grid import GridExtractor
-    from paracap.data_shards.extractors.hub import model_type
+    from paracap.data_shards.extractors.pretrained import model_type
 
     if model_type(name) == "detr":
         options.allow_only("resolution", "regions")

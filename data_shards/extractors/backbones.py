@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.extractors import hub
+from paracap.data_shards.extractors import pretrained
 
 # Pixels [batch, 3, side, side] to a map [batch, channels, rows, columns] and a summary
 # [batch, channels] of the whole picture.
@@ -37,9 +37,9 @@ class Backbone:
 
 def load_backbone(name: str, resolution: int | None) -> Backbone:
     """`name` is a hub model or a folder. Without `resolution`, the model's own is used."""
-    family = hub.model_type(name)
-    with hub.model_folder(name) as folder:
-        if "architecture" in json.loads((folder / hub.CONFIG).read_bytes()):
+    family = pretrained.model_type(name)
+    with pretrained.model_folder(name) as folder:
+        if "architecture" in json.loads((folder / pretrained.CONFIG).read_bytes()):
             return _from_timm(folder, resolution)
         if family not in _TRANSFORMERS_CLASSES:
             raise UserError(
@@ -81,8 +81,8 @@ def _from_timm(folder: Path, resolution: int | None) -> Backbone:
 
 def _from_transformers(folder: Path, family: str, resolution: int | None) -> Backbone:
     options = {"add_pooling_layer": False} if family == "vit" else {}
-    model = hub.load_transformers(_TRANSFORMERS_CLASSES[family], folder, **options)
-    settings = json.loads((folder / hub.PREPROCESSING).read_bytes())
+    model = pretrained.load_transformers(_TRANSFORMERS_CLASSES[family], folder, **options)
+    settings = json.loads((folder / pretrained.PREPROCESSING).read_bytes())
     size = settings.get("crop_size") or settings["size"]
     own_resolution = size if isinstance(size, int) else max(size.values())
 

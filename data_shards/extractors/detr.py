@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from paracap.data_shards.common.matmul import freeze
-from paracap.data_shards.extractors import hub
+from paracap.data_shards.extractors import pretrained
 from paracap.data_shards.extractors.detector import Candidates, Detector
 
 
@@ -16,17 +16,19 @@ class DetrExtractor(Detector):
     def __init__(
         self, name: str, resolution: int | None, regions: tuple[int, int] | None, device: str | None
     ) -> None:
-        with hub.model_folder(name) as folder:
-            model = hub.load_transformers("DetrForObjectDetection", folder, config=_config(folder))
-            settings = json.loads((folder / hub.PREPROCESSING).read_bytes())
+        with pretrained.model_folder(name) as folder:
+            model = pretrained.load_transformers(
+                "DetrForObjectDetection", folder, config=_config(folder)
+            )
+            settings = json.loads((folder / pretrained.PREPROCESSING).read_bytes())
             size, mean, std = settings["size"], settings["image_mean"], settings["image_std"]
             resolution = resolution or (size if isinstance(size, int) else _short_side(size))
         super().__init__(
-            hub.lasting_name(name), resolution, regions, model.config.num_queries, device
+            pretrained.lasting_name(name), resolution, regions, model.config.num_queries, device
         )
         self.identity |= {
             "kind": "detr",
-            "weights": hub.weights_hash(model),
+            "weights": pretrained.weights_hash(model),
             "mean": mean,
             "std": std,
             "feature_size": model.config.d_model,
@@ -53,7 +55,7 @@ def _config(folder: Path) -> Any:
     """With the backbone spelt out, since transformers may look a named one up on the hub."""
     from transformers import DetrConfig
 
-    settings = json.loads((folder / hub.CONFIG).read_bytes())
+    settings = json.loads((folder / pretrained.CONFIG).read_bytes())
     name, options = settings.pop("backbone", None), settings.pop("backbone_kwargs", None) or {}
     backbone = settings.get("backbone_config") or {
         "model_type": "timm_backbone",

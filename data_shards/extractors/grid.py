@@ -13,7 +13,7 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.matmul import freeze
 from paracap.data_shards.extractors.backbones import load_backbone
 from paracap.data_shards.extractors.base import EXTRACTION_BATCH, as_half
-from paracap.data_shards.extractors.hub import lasting_name, weights_hash
+from paracap.data_shards.extractors.pretrained import lasting_name, weights_hash
 from paracap.data_shards.format.records import Identity, Regions
 
 _Prepared = tuple[NDArray[np.uint8], tuple[int, int]]

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.features.base import Catalogue, Row, Rows, whole_number
 from paracap.data_shards.format.records import CaptionedImage, ImageId, LeftOut
-from paracap.data_shards.readers.columns import is_picture_name
 from paracap.data_shards.readers.reading import id_key
+from paracap.data_shards.readers.tables.columns import is_picture_name
 
 log = logging.getLogger(__name__)
 

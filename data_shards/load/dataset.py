@@ -11,16 +11,26 @@ from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.format.manifest import MANIFEST, REBUILD, Shard, read_manifest
 from paracap.data_shards.format.records import Identity, Sample
 from paracap.data_shards.format.shard_file import read_index
+from paracap.data_shards.load.local import LocalStorage
 from paracap.data_shards.load.order import LANES, EpochOrder
 from paracap.data_shards.load.shard_reader import ShardReader, check_size
-from paracap.data_shards.load.storage import Place, open_storage
+from paracap.data_shards.load.storage import Place, Storage, parse_place
 
 OPEN_SHARDS = 4 * LANES
 
 
+def _open_storage(place: Place) -> Storage:
+    place = parse_place(place) if isinstance(place, str) else place
+    if isinstance(place, Path):
+        return LocalStorage(place)
+    from paracap.data_shards.load.remote import RemoteStorage  # fsspec is slow to import.
+
+    return RemoteStorage(place)
+
+
 class Dataset:
     def __init__(self, place: Place) -> None:
-        self.storage = open_storage(place)
+        self.storage = _open_storage(place)
         self.name = self.storage.name
         self.manifest = self.storage.parse(MANIFEST, lambda path: read_manifest(path.parent))
         self.reader = lru_cache(OPEN_SHARDS)(partial(ShardReader, self.storage))

@@ -7,20 +7,20 @@ from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.readers.base import Reader
-from paracap.data_shards.readers.coco import CocoReader
-from paracap.data_shards.readers.flickr8k import Flickr8kReader
-from paracap.data_shards.readers.folders import ImageFolderReader, SideFileReader
+from paracap.data_shards.readers.formats.coco import CocoReader
+from paracap.data_shards.readers.formats.flickr8k import Flickr8kReader
+from paracap.data_shards.readers.formats.folders import ImageFolderReader, SideFileReader
+from paracap.data_shards.readers.formats.karpathy import KarpathyReader
+from paracap.data_shards.readers.formats.paraphrases import ParaphraseReader
+from paracap.data_shards.readers.formats.results import ResultsReader
+from paracap.data_shards.readers.formats.rows import RowReader
+from paracap.data_shards.readers.formats.tars import TarReader
 from paracap.data_shards.readers.inputs import find_sources
 from paracap.data_shards.readers.json_text import starts_as_json
-from paracap.data_shards.readers.karpathy import KarpathyReader
 from paracap.data_shards.readers.merging import Merger
-from paracap.data_shards.readers.paraphrases import ParaphraseReader
 from paracap.data_shards.readers.reading import Reading, shown
-from paracap.data_shards.readers.results import ResultsReader
-from paracap.data_shards.readers.rows import RowReader
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import folder_of, split_in_name, split_of_file
-from paracap.data_shards.readers.tars import TarReader
 
 # Asked in this order, since a later one's test is looser: Karpathy's files also pass COCO's.
 READERS: tuple[Reader, ...] = (

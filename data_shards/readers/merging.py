@@ -7,9 +7,9 @@ from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import CaptionedImage
-from paracap.data_shards.readers.columns import is_picture_name
 from paracap.data_shards.readers.reading import Reading, id_key
 from paracap.data_shards.readers.splits import UNCAPTIONED, held_out_most
+from paracap.data_shards.readers.tables.columns import is_picture_name
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.input_files import list_files
-from paracap.data_shards.readers.columns import Columns, Row, find_columns
 from paracap.data_shards.readers.json_text import (
     describe_fault,
     is_json_lines,
@@ -17,8 +16,9 @@ from paracap.data_shards.readers.json_text import (
     starts_as_json,
 )
 from paracap.data_shards.readers.reading import Reading, shown
-from paracap.data_shards.readers.table import Table
-from paracap.data_shards.readers.table_layout import Layout, find_layout
+from paracap.data_shards.readers.tables.columns import Columns, Row, find_columns
+from paracap.data_shards.readers.tables.layout import Layout, find_layout
+from paracap.data_shards.readers.tables.table import Table
 from paracap.data_shards.readers.text import TextFile
 
 Kind = Literal["text", "folder", "tars"]

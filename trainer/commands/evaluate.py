@@ -12,8 +12,8 @@ from paracap.data_shards.format.pictures import PictureFolder
 from paracap.data_shards.inspection.html import require_free
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place, parse_place
+from paracap.data_shards.readers.formats.results import read_results
 from paracap.data_shards.readers.reading import id_key
-from paracap.data_shards.readers.results import read_results
 from paracap.trainer.artifacts.hub_models import is_hub_name
 from paracap.trainer.artifacts.locations import data_of_run, find_model, read_config
 from paracap.trainer.commands.common import (

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from paracap.data_shards.load.storage import parse_place
-from paracap.data_shards.readers.results import read_results
+from paracap.data_shards.readers.formats.results import read_results
 from paracap.trainer.commands.common import Report, add_scoring, scores_report, scoring_options
 from paracap.trainer.evaluation.references import references_for
 

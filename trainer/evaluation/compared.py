@@ -5,8 +5,8 @@ from pathlib import Path
 from paracap.data_shards.extractors.base import require_same
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
+from paracap.data_shards.readers.formats.results import read_results
 from paracap.data_shards.readers.reading import id_key
-from paracap.data_shards.readers.results import read_results
 from paracap.trainer.artifacts.hub_models import is_hub_name
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors.base import DAMAGED_RECORD
 from paracap.data_shards.extractors.detector import Candidates, Detector
-from paracap.data_shards.extractors.hub import lasting_name
+from paracap.data_shards.extractors.pretrained import lasting_name
 from paracap.data_shards.extractors.rcnn import INSTALL, checkpoint, library_folder
 from paracap.data_shards.extractors.rcnn.config import Settings, read_settings
 from paracap.data_shards.extractors.selection import MOST_OVERLAP, surviving_scores

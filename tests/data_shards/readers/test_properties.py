@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.readers import read_captions
-from paracap.data_shards.readers.results import read_results
+from paracap.data_shards.readers.formats.results import read_results
 from tests.data_shards.readers.writing import (
     TEXT_FORMATS,
     by_file,

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from paracap.data_shards.build.feature_source import Outcome, Outcomes, checksum
 from paracap.data_shards.build.plan import Member
-from paracap.data_shards.build.threads import work_ahead
+from paracap.data_shards.build.sources.base import Outcome, Outcomes, checksum
+from paracap.data_shards.build.sources.threads import work_ahead
 from paracap.data_shards.features.base import BrokenRowError, Row, Rows
 from paracap.data_shards.features.regions import Checked, check
 from paracap.data_shards.format.pictures import picture_size

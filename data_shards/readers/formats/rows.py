@@ -7,7 +7,6 @@ import warnings
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import CaptionedImage, ImageId
-from paracap.data_shards.readers.columns import Row, holds_captions, lists_pictures
 from paracap.data_shards.readers.reading import (
     BrokenEntryError,
     Reading,
@@ -18,6 +17,7 @@ from paracap.data_shards.readers.reading import (
     shown,
 )
 from paracap.data_shards.readers.source import Source
+from paracap.data_shards.readers.tables.columns import Row, holds_captions, lists_pictures
 
 _WHOLE_NUMBER = re.compile(r"\s*+(0|[1-9][0-9]{0,17})(?:[.,]0)?\s*+")
 _ROUNDED = re.compile(r"\s*+\d[.,]\d++E\+\d++\s*+", re.IGNORECASE)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.readers.formats.rows import RowReader
 from paracap.data_shards.readers.reading import id_key, json_field
-from paracap.data_shards.readers.rows import RowReader
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.text import TextFile
 

@@ -5,9 +5,9 @@ import logging
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import fingerprint
 from paracap.data_shards.format.records import CaptionedImage
-from paracap.data_shards.readers.columns import Row, holds_pairs, read_label
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, checked_split, shown
 from paracap.data_shards.readers.source import Source
+from paracap.data_shards.readers.tables.columns import Row, holds_pairs, read_label
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from paracap.data_shards.build.feature_source import Outcome, Outcomes, checksum
 from paracap.data_shards.build.plan import Member
-from paracap.data_shards.build.threads import work_ahead
+from paracap.data_shards.build.sources.base import Outcome, Outcomes, checksum
+from paracap.data_shards.build.sources.threads import work_ahead
 from paracap.data_shards.extractors.base import Extractor
 from paracap.data_shards.format.pictures import (
     BadPictureError,

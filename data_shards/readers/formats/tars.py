@@ -10,12 +10,12 @@ from typing import IO, Any
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import CaptionedImage, Location
-from paracap.data_shards.readers.columns import is_picture_name
 from paracap.data_shards.readers.json_text import parse_document
 from paracap.data_shards.readers.limits import SAMPLE_TEXT_BYTES
 from paracap.data_shards.readers.reading import Reading, checked_name
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import split_of_file
+from paracap.data_shards.readers.tables.columns import is_picture_name
 from paracap.data_shards.readers.text import decode_text, warn_of_encoding
 
 Members = dict[str, tarfile.TarInfo]  # A sample's "picture", "txt" and "json".

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import CaptionedImage
-from paracap.data_shards.readers.cells import is_quoted, unquote
 from paracap.data_shards.readers.limits import ROW_CHARACTERS
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, checked_name, id_key
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import UNLISTED
+from paracap.data_shards.readers.tables.cells import is_quoted, unquote
 from paracap.data_shards.readers.text import read_text
 
 log = logging.getLogger(__name__)

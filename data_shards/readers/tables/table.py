@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.readers.cells import is_quoted, line_end, unquote, unwrap
-from paracap.data_shards.readers.columns import Row, holds_pairs, is_picture_name, read_label
 from paracap.data_shards.readers.limits import ROW_CHARACTERS
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, shown
-from paracap.data_shards.readers.table_layout import Layout, header_of
+from paracap.data_shards.readers.tables.cells import is_quoted, line_end, unquote, unwrap
+from paracap.data_shards.readers.tables.columns import Row, holds_pairs, is_picture_name, read_label
+from paracap.data_shards.readers.tables.layout import Layout, header_of
 
 log = logging.getLogger(__name__)
 

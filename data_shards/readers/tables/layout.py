@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from paracap.data_shards.readers.cells import Cutter, unquote, unwrap
-from paracap.data_shards.readers.columns import (
+from paracap.data_shards.readers.tables.cells import Cutter, unquote, unwrap
+from paracap.data_shards.readers.tables.columns import (
     Columns,
     find_columns,
     holds_captions,

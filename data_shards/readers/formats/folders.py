@@ -7,12 +7,12 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import CaptionedImage, Location
-from paracap.data_shards.readers.columns import is_picture_name
+from paracap.data_shards.readers.formats.rows import read_rows
 from paracap.data_shards.readers.limits import SAMPLE_TEXT_BYTES
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, checked_name
-from paracap.data_shards.readers.rows import read_rows
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import SPLIT_WORDS, split_in_path
+from paracap.data_shards.readers.tables.columns import is_picture_name
 from paracap.data_shards.readers.text import read_text, warn_of_encoding
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The readers of caption files, one file for each format."""
