@@ -2,6 +2,7 @@ import json
 import subprocess
 
 from paracap.trainer.distributed.launch import rank_variables
+from tests.release.released import released
 from tests.support import ROOT, clean_environment, free_port, program
 
 
@@ -22,6 +23,7 @@ def test_two_ranks_give_one_report_and_fail_for_what_is_wrong_alone(small_data, 
     assert done.returncode == 1
     assert [check for check in found if found[check]["status"] == "failed"] == ["collective"]
     assert "among 2 ranks, under 1e+06" in found["collective"]["text"]
+    assert set(found["data"]) >= set(released("outputs.json")["keys_of_slow"]["doctor"])
     assert "43 train" in found["data"]["text"]
     assert "deepspeed 0." in found["versions"]["text"]
     assert list(tmp_path.iterdir()) == []

@@ -18,6 +18,7 @@ from paracap.trainer.training.data.feed import Feed
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
+from tests.release.released import released
 from tests.support import tiny_recipe
 
 
@@ -73,6 +74,7 @@ def test_the_short_drill(paracap, tmp_path):
     out = tmp_path / "drill"
     found = paracap("drill", "--kills", 5, "--out", out, "--json").json
     assert found["same_weights"] and found["same_metrics"]
+    assert set(found) >= set(released("outputs.json")["keys_of_slow"]["drill"])
     assert len(found["kills"]) == 5
     assert len({kill["stage"] for kill in found["kills"]}) == 3
 

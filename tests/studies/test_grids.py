@@ -3,7 +3,6 @@ import json
 import shutil
 import statistics
 from collections import Counter
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -54,9 +53,6 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
 
     monkeypatch.setattr(stages.StageLoop, "run", counting)
     monkeypatch.setattr(previews, "DRAWN", 0)
-    monkeypatch.setattr(
-        "paracap.trainer.distributed.rendezvous.join_world", lambda: nullcontext(group)
-    )
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store.db")
     out, other = tmp_path / "out", make_scene_shards(tmp_path / "other", train=9)
     tables = ["study", study_file, "--out", out]
@@ -145,9 +141,6 @@ setups: [{{name: own, recipe: {ROOT}/tests/constrained.yaml, set: [stages.1.epoc
 cells: [{{name: with}}, {{name: without, set: [stages.1.tasks.caption.constraint=null]}}]
 """)
     monkeypatch.setattr(previews, "DRAWN", 0)
-    monkeypatch.setattr(
-        "paracap.trainer.distributed.rendezvous.join_world", lambda: nullcontext(group)
-    )
     given = ["--data", small_data, "--entities", entities, "--json"]
     rows = paracap("study", tmp_path / "study.yaml", "--out", out, "--no-meteor", *given).json
     constrained, plain = (row["scores"] for row in rows)

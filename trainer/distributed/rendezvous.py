@@ -15,9 +15,26 @@ from torch.distributed import HashStore, Store, TCPStore  # type: ignore[attr-de
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.distributed.process_group import TIMEOUT, ProcessGroup
 
+_joined: ProcessGroup | None = None
+
 
 @contextmanager
 def join_process_group() -> Iterator[ProcessGroup]:
+    """Join the other ranks for the length of the block. A nested call shares the same group.
+
+    After an error the group is left open, since closing it could wait for a rank that is gone.
+    """
+    global _joined
+    if _joined is not None:
+        yield _joined
+        return
+    _joined = _rendezvous()
+    yield _joined
+    _joined = None
+    dist.destroy_process_group()
+
+
+def _rendezvous() -> ProcessGroup:
     rank, size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     device = _take_device(int(os.environ.setdefault("LOCAL_RANK", "0")))
     if rank > 0:
@@ -42,8 +59,7 @@ def join_process_group() -> Iterator[ProcessGroup]:
             "Check that all have started and reach that address, that the port is free, and that "
             "any GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME names an interface of every node."
         ) from None
-    yield ProcessGroup(rank, size, device, on_host, dist.distributed_c10d._get_default_store())
-    dist.destroy_process_group()
+    return ProcessGroup(rank, size, device, on_host, dist.distributed_c10d._get_default_store())
 
 
 def _find_interface(store: Store, is_last: bool) -> str | None:
