@@ -7,26 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
+from paracap.data_shards.readers.code_pages import WESTERN
+from paracap.data_shards.readers.text import find_encoding
+
 CHUNK = 1 << 20
-
-
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16, known by its mark or its zeros. Other encodings spell ASCII as ASCII."""
-    if head.startswith(codecs.BOM_UTF16_LE) or head[1:16:2] == bytes(8):
-        return "utf-16-le"
-    if head.startswith(codecs.BOM_UTF16_BE) or head[0:16:2] == bytes(8):
-        return "utf-16-be"
-    return None
 
 
 @dataclass(frozen=True, slots=True)
 class LineFile:
     path: Path
-    wide: str | None
+    wide: str | None  # The codec of UTF-16 or UTF-32. Other encodings spell ASCII as ASCII.
+
+    @property
+    def _unit(self) -> int:
+        """The number of bytes in an ASCII character."""
+        return len("\n".encode(self.wide or "ascii"))
 
     def spans(self) -> Iterator[tuple[int, int, int]]:
         """Each line's number, offset and size, unless it is empty. Lines end in LF, CRLF or CR."""
-        unit = 2 if self.wide else 1
+        unit = self._unit
         number, start, base, after_cr = 1, 0, 0, False
         with self.path.open("rb") as stream:
             while chunk := stream.read(CHUNK):
@@ -44,8 +43,8 @@ class LineFile:
     def _narrow(self, chunk: bytes) -> bytes:
         if not self.wide:
             return chunk
-        order = "<u2" if self.wide.endswith("le") else ">u2"
-        units = np.frombuffer(chunk, order, len(chunk) // 2)
+        order = "<" if self.wide.endswith("le") else ">"
+        units = np.frombuffer(chunk, f"{order}u{self._unit}", len(chunk) // self._unit)
         return np.minimum(units, 255).astype(np.uint8).tobytes()
 
     def read(self, offset: int, size: int) -> bytes:
@@ -85,7 +84,6 @@ def split_cells(line: bytes, separator: bytes, most: int) -> list[bytes]:
 
 
 def cell_text(cell: bytes) -> str:
-    try:
-        return cell.decode().strip()
-    except UnicodeDecodeError:
-        return cell.decode("cp1252", "replace").strip()
+    """Decode one cell. The file is too large to sample, and only an id may hold more than ASCII."""
+    encoding = "ascii" if cell.isascii() else find_encoding(cell)
+    return cell.decode(encoding or WESTERN, "replace").strip()

@@ -19,9 +19,10 @@ from paracap.data_shards.features.base import (
     Catalogue,
     whole_number,
 )
-from paracap.data_shards.features.lines import LineFile, cell_text, split_cells, wide_encoding
+from paracap.data_shards.features.lines import LineFile, cell_text, split_cells
 from paracap.data_shards.format.records import LeftOut
 from paracap.data_shards.readers.limits import NAME_CHARACTERS
+from paracap.data_shards.readers.text import wide_encoding
 
 log = logging.getLogger(__name__)
 

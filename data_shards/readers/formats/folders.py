@@ -13,7 +13,7 @@ from paracap.data_shards.readers.reading import BrokenEntryError, Reading, check
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import SPLIT_WORDS, split_in_path
 from paracap.data_shards.readers.tables.columns import is_picture_name
-from paracap.data_shards.readers.text import read_text, warn_of_encoding
+from paracap.data_shards.readers.text import SmallTexts, read_text
 
 log = logging.getLogger(__name__)
 
@@ -65,11 +65,11 @@ class SideFileReader:
             else:
                 name = text.stem if is_picture_name(text.stem) else f"{text.stem}.jpg"
                 pairs.append((text.with_name(name), text))
-        guessed: list[object] = []
+        texts = SmallTexts([side for _, side in pairs if side])
         for picture, side in pairs:
             if (image := _add_picture(picture, root, found)) and side:
-                _read_side_file(side, image, found, guessed)
-        warn_of_encoding(guessed)
+                _read_side_file(side, image, found, texts)
+        texts.warn()
         _forget_places_if_all_are_empty(found)
         return found
 
@@ -143,16 +143,14 @@ def _pair_up(files: list[Path]) -> tuple[list[tuple[Path, Path | None]], list[Pa
 def _holds_plain_lines(path: Path) -> bool:
     """Whether a text without a picture is a side file, and not a caption file of its own."""
     small = path.stat().st_size <= SAMPLE_TEXT_BYTES
-    return small and not _NOT_PLAIN.search(read_text(path, []))
+    return small and not _NOT_PLAIN.search(read_text(path, SmallTexts()))
 
 
-def _read_side_file(
-    path: Path, image: CaptionedImage, found: Reading, guessed: list[object]
-) -> None:
+def _read_side_file(path: Path, image: CaptionedImage, found: Reading, texts: SmallTexts) -> None:
     try:
         if path.stat().st_size > SAMPLE_TEXT_BYTES:
             raise UserError(f"the file is larger than {SAMPLE_TEXT_BYTES:,} bytes")
-        lines = read_text(path, guessed).split("\n")
+        lines = read_text(path, texts).split("\n")
     except (UserError, OSError) as error:
         found.leave_out("caption", str(path), str(error))
         return

@@ -16,7 +16,7 @@ from paracap.data_shards.readers.reading import Reading, checked_name
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import split_of_file
 from paracap.data_shards.readers.tables.columns import is_picture_name
-from paracap.data_shards.readers.text import decode_text, warn_of_encoding
+from paracap.data_shards.readers.text import SmallTexts, decode_text
 
 Members = dict[str, tarfile.TarInfo]  # A sample's "picture", "txt" and "json".
 
@@ -35,7 +35,7 @@ class TarReader:
         for path, whole in zip(source.tars, paths, strict=True):
             grouper.add_tar(path, whole.relative_to(root).as_posix())
         found = grouper.found
-        warn_of_encoding(grouper.guessed)
+        grouper.texts.warn()
         if any(image.location for image in found.images):
             for image in found.images:
                 if image.location is None:
@@ -49,7 +49,7 @@ class _Grouper:
 
     def __init__(self) -> None:
         self.found = Reading()
-        self.guessed: list[object] = []
+        self.texts = SmallTexts()
         self._by_mark: dict[str, CaptionedImage] = {}
 
     def add_tar(self, path: Path, name: str) -> None:
@@ -88,7 +88,7 @@ class _Grouper:
     def _text(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> str:
         if member.size > SAMPLE_TEXT_BYTES:
             raise UserError(f"{member.name!a} is larger than {SAMPLE_TEXT_BYTES:,} bytes")
-        return decode_text(_opened(tar, member).read(), ascii(member.name), self.guessed)
+        return decode_text(_opened(tar, member).read(), ascii(member.name), self.texts)
 
 
 def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, str, Members]]:
