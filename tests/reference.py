@@ -46,7 +46,7 @@ def plain_weights(model):
 
 
 def plain_copy(model):
-    plain = PlainTransformer(model.shape)
+    plain = PlainTransformer(model.spec)
     plain.load_state_dict(plain_weights(model))
     return plain
 
@@ -110,7 +110,7 @@ def recurrent_steps(decoder, kind, regions, ids):
 
 def pair_scorer(model):
     """A function from one source and one sentence to log-probabilities [len(ids) + 1, words]."""
-    kind = model.shape.decoder
+    kind = model.spec.config.decoder
     if kind != "transformer":
         return lambda source, ids: torch.stack(
             [
@@ -118,7 +118,7 @@ def pair_scorer(model):
                 for log_p, _ in recurrent_steps(model.decoder, kind, encode_one(model, source), ids)
             ]
         )
-    plain, weights = _OnePair(model.shape), plain_weights(model)
+    plain, weights = _OnePair(model.spec), plain_weights(model)
     return lambda *pair: torch.func.functional_call(plain, weights, pair, strict=True)
 
 

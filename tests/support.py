@@ -18,9 +18,10 @@ from paracap.data_shards.common.normalization import Normalizer
 from paracap.data_shards.extractors import ExtractorOptions, build_extractor
 from paracap.data_shards.format.records import Regions, Sample
 from paracap.data_shards.readers import read_captions
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.models.shared.joint import JointSpec
+from paracap.trainer.models.shared.settings import ModelSettings
 from paracap.trainer.recipes import load_recipe
+from paracap.trainer.tasks import TASKS
 from paracap.trainer.tasks.base import TaskContext
 from paracap.trainer.text.words import WordTokenizer
 
@@ -28,7 +29,16 @@ ROOT = Path(__file__).parent.parent
 TINY_RECIPE = str(ROOT / "tests" / "tiny.yaml")
 WORDS = [f" w{number}" for number in range(9)]
 TOKENIZER = WordTokenizer(WORDS, Normalizer())
-SHAPE = Architecture(len(TOKENIZER), 6, 16, 2, 24, 2, 2, "gelu", 0.0, "transformer", 10, 7, 0.0)
+FEATURE_SIZE = 6
+CONFIG = ModelSettings(
+    width=16,
+    heads=2,
+    feed_forward=24,
+    dropout=0.0,
+    lstm_size=10,
+    attention_size=7,
+    lstm_dropout=0.0,
+)
 DECODERS = ["transformer", "att2in", "updown"]
 
 
@@ -54,10 +64,14 @@ def tiny_recipe(*settings):
     return load_recipe(TINY_RECIPE, settings)
 
 
-def random_model(shape=SHAPE, seed=0):
-    """With no weight left at 0 or 1, where a fault could hide."""
+def tiny_spec(tokenizer=TOKENIZER, **settings):
+    return JointSpec(CONFIG.model_copy(update=settings), tokenizer, FEATURE_SIZE)
+
+
+def random_model(seed=0, **settings):
+    """Build a model with no weight left at 0 or 1, where a fault could hide."""
     torch.manual_seed(seed)
-    model = JointModel(shape).eval()
+    model = tiny_spec(**settings).build().eval()
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     return model
@@ -69,22 +83,26 @@ def random_samples(caption_counts=(3, 1, 4, 2), seed=0):
     samples = []
     for number, count in enumerate(caption_counts):
         captions = ["".join(chance.choice(WORDS, chance.integers(1, 8))) for _ in range(count)]
-        features = chance.normal(size=(2 + number % 3, SHAPE.feature_size)).astype(np.float16)
+        features = chance.normal(size=(2 + number % 3, FEATURE_SIZE)).astype(np.float16)
         regions = Regions(features, np.zeros((len(features), 4), np.float32))
         samples.append(Sample(number, f"{number}.png", (9, 9), captions, regions))
     return samples
 
 
-def material(samples=(), tokenizer=TOKENIZER, max_tokens=None, max_length=6, text_encoder=None):
-    captions = [sample.captions for sample in samples]
-    return TaskContext(
-        tokenizer,
-        SHAPE.feature_size,
-        max_tokens,
-        max_length,
-        lambda: captions,
-        lambda: text_encoder,
-    )
+def build_task(
+    name,
+    settings,
+    samples=(),
+    tokenizer=TOKENIZER,
+    max_tokens=None,
+    max_length=6,
+    text_encoder=None,
+):
+    """`settings` are the task's keys, as a recipe would give them."""
+    captions, task = [sample.captions for sample in samples], TASKS.load(name)
+    spec = tiny_spec(tokenizer)
+    context = TaskContext(spec, max_tokens, max_length, lambda: captions, lambda: text_encoder)
+    return task(task.settings_class.model_validate(settings), context)
 
 
 def gradients(loss, model):

@@ -44,6 +44,7 @@ def test_an_installed_paracap_trains(way, small_data, tmp_path):
     done = run_to_end(
         [str(home / "bin/paracap"), "train", "--data", str(small_data), *short, *ranks], tmp_path
     )
-    assert f"from {packages}/paracap/trainer/ds_configs/zero2.json" in done.stderr
+    config = "zero2" if way == "wheel" else "zero0"  # One rank has nothing to partition.
+    assert f"from {packages}/paracap/trainer/ds_configs/{config}.json" in done.stderr
     assert (tmp_path / "runs/flickr8k/model/model.safetensors").is_file()
     run_to_end(["bash", "-n", str(packages / "paracap/trainer/slurm/pretrain.sh")], tmp_path)

@@ -110,6 +110,11 @@ class Split:
     def __len__(self) -> int:
         return self._starts[-1]
 
+    def first(self, count: int) -> "Split":
+        """Return the first `count` samples of the stored order."""
+        pairs = zip(self._spans, self._starts, strict=False)
+        return Split([replace(s, numbers=s.numbers[: count - at]) for s, at in pairs if at < count])
+
     def without(self, positions: Iterable[int]) -> "Split":
         """Return this split without the samples at some positions of the stored order."""
         dropped, spans = sorted(positions), []

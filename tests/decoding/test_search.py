@@ -1,26 +1,27 @@
 from collections import Counter
-from dataclasses import replace
 from itertools import product
 
 import pytest
 import torch
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.normalization import Normalizer
 from paracap.trainer.decoding.beam import _top
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.inference.generation import search
-from paracap.trainer.models.shared.collator import pack_regions
 from paracap.trainer.text.tokenizer import EOS, SPECIAL_IDS
+from paracap.trainer.text.words import WordTokenizer
 from tests.reference import pair_scorer, plain_copy
-from tests.support import DECODERS, SHAPE, random_model, random_samples
+from tests.support import DECODERS, WORDS, random_model, random_samples, tiny_spec
 
-THREE_WORDS = replace(SHAPE, vocabulary_size=len(SPECIAL_IDS) + 3)
+THREE_WORDS = WordTokenizer(WORDS[:3], Normalizer())
 IMAGES = [sample.regions for sample in random_samples((1,) * 6)]
+pack_regions = tiny_spec().collator.pictures
 
 
-def lively_model(shape=SHAPE, seed=0):
+def lively_model(seed=0, **settings):
     """Its sentences depend on the image, and end at different steps."""
-    model = random_model(shape, seed)
+    model = random_model(seed, **settings)
     model.image_embedding.projection.weight.data *= 5
     model.decoder.softmax.weight.data *= 3
     for block in getattr(model.decoder, "blocks", []):
@@ -56,7 +57,7 @@ def slow_beam(score, words, width, limit, penalty):
 
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_a_wide_beam_equals_exhaustive_search(decoder):
-    model = lively_model(replace(THREE_WORDS, decoder=decoder))
+    model = lively_model(tokenizer=THREE_WORDS, decoder=decoder)
     sentences = [list(ids) for n in range(1, 5) for ids in product(range(4, 7), repeat=n)]
     scorers = [slow_scorer(model, regions) for regions in IMAGES[:3]]
     totals = [[(ids, total(score, ids)) for ids in sentences] for score in scorers]
@@ -77,7 +78,7 @@ def test_a_wide_beam_equals_exhaustive_search(decoder):
 @pytest.mark.parametrize("decoder", DECODERS)
 @pytest.mark.usefixtures("either_library")
 def test_a_narrow_beam_in_a_batch_equals_a_slow_one_for_each_image(width, penalty, decoder):
-    model = lively_model(replace(SHAPE, decoder=decoder))
+    model = lively_model(decoder=decoder)
     found = search([model], [pack_regions(IMAGES)], Decoding(width, penalty, 6, n_best=2))
     for hypotheses, regions in zip(found, IMAGES, strict=True):
         expected = slow_beam(slow_scorer(model, regions), range(4, 13), width, 6, penalty)
@@ -114,7 +115,7 @@ def test_a_model_that_never_ends_or_wants_special_tokens_still_writes_words(opti
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_samples_follow_the_models_distribution(temperature, decoder):
     model, generator = (
-        lively_model(replace(THREE_WORDS, decoder=decoder)),
+        lively_model(tokenizer=THREE_WORDS, decoder=decoder),
         torch.Generator().manual_seed(0),
     )
     decoding = Decoding(1, 0.0, 3, n_best=4000, sample=True, temperature=temperature)
@@ -148,7 +149,7 @@ def test_the_benchmarks_baseline_finds_the_same_sentence():
 
 
 def test_an_ensemble_of_all_decoders_searches_the_mean_of_their_probabilities():
-    models = [lively_model(replace(SHAPE, decoder=decoder)) for decoder in DECODERS]
+    models = [lively_model(decoder=decoder) for decoder in DECODERS]
     found = search(models, [pack_regions(IMAGES)] * 3, Decoding(3, 1.0, 5, n_best=2))
     for hypotheses, regions in zip(found, IMAGES, strict=True):
         members = [slow_scorer(model, regions) for model in models]

@@ -18,9 +18,8 @@ from safetensors.torch import load_file
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.order import step_positions
+from paracap.trainer.artifacts.model_folder import load_info
 from paracap.trainer.distributed.signals import StoppedError
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.layers import Architecture
 from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records.run_folder import RunFolder
@@ -81,11 +80,9 @@ PRECISIONS = {
 
 
 def write_config(folder, name, base, **changes):
-    shipped = {"zero0": "zero1", "zero2_offload": "zero2"}.get(base, base)
+    shipped = base.replace("zero2_offload", "zero2")
     config = json.loads((ROOT / f"ds_configs/{shipped}.json").read_text())
     config |= {"bf16": {"enabled": False}, "fp16": {"enabled": False}, **changes}
-    if base == "zero0":
-        config["zero_optimization"]["stage"] = 0
     if base == "zero2_offload":
         config["zero_optimization"]["offload_optimizer"] = {"device": "cpu"}
     if base.startswith("zero3"):  # Or these tiny weights would not be split at all.
@@ -188,9 +185,7 @@ def plain_training(run, data, *settings, steps=range(5)):
     (stage,) = recipe.stages
     tokenizer, split = load_tokenizer(run / "tokenizer"), Dataset(data).split("train")
     torch.manual_seed(derive_seed(recipe.seed, "weights", stage.name))
-    model = JointModel(
-        Architecture(**json.loads((run / "model/config.json").read_text())["architecture"])
-    )
+    model = load_info(run / "model").spec.build()
     first = {name: value.clone() for name, value in model.state_dict().items()}
     groups = [{"params": [p], "weight_decay": 0.01 * (p.ndim > 1)} for p in model.parameters()]
     optimizer = torch.optim.RAdam(groups, stage.optimizer.learning_rate)

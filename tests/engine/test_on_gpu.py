@@ -1,16 +1,15 @@
 """They skip without a GPU."""
 
 import copy
-from dataclasses import replace
 
 import pytest
 import torch
 
-from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.models.batches import to_device
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
-from tests.support import DECODERS, SHAPE, gradients, random_model, random_samples, tiny_recipe
+from tests.support import DECODERS, gradients, random_model, random_samples, tiny_recipe
 from tests.tasks.test_gpu_path import make_task
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -25,13 +24,13 @@ LEARNING = """stages=[
 @pytest.mark.parametrize("decoder", DECODERS)
 @pytest.mark.parametrize("name", ["caption", "paraphrase"])
 def test_a_pass_equals_the_cpus_and_never_waits_for_the_gpu(name, decoder):
-    model = random_model(replace(SHAPE, decoder=decoder))
+    model = random_model(decoder=decoder)
     batch = make_task(name).prepare(random_samples(), 0)
-    expected = gradients(sum(make_task(name).losses(model, batch, model).values()), model)
+    expected = gradients(sum(make_task(name).losses(model, batch).values()), model)
     task, moved = make_task(name, GPU), copy.deepcopy(model).to(GPU)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        found = gradients(sum(task.losses(moved, to_device(batch, GPU), moved).values()), moved)
+        found = gradients(sum(task.losses(moved, to_device(batch, GPU)).values()), moved)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3, check_device=False)

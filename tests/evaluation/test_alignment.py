@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -14,7 +12,7 @@ from paracap.trainer.evaluation.phrases import Entities, scene_phrases
 from paracap.trainer.evaluation.pointing import Pointing
 from paracap.trainer.text.tokenizer import BOS, EOS
 from tests.reference import encode_one, plain_copy, recurrent_steps
-from tests.support import DECODERS, SHAPE, TOKENIZER, random_model, random_samples
+from tests.support import DECODERS, TOKENIZER, random_model, random_samples
 
 REGIONS = random_samples()[2].regions
 FEATURES = torch.tensor(REGIONS.features).float()
@@ -23,13 +21,14 @@ QUARTERS = np.array([[0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1], [0.5,
 
 
 def aligner(network, text_encoder=None):
-    return Aligner(TrainedModel(network, TOKENIZER, {}, None, (), {"scale": 0.3}, {}), text_encoder)
+    model = TrainedModel(network.spec, {}, None, (), (), {"scale": 0.3}, {}, network)
+    return Aligner(model, text_encoder)
 
 
 @torch.no_grad()
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_attention_is_that_of_the_step_that_writes_the_word(decoder):
-    network = random_model(replace(SHAPE, decoder=decoder))
+    network = random_model(decoder=decoder)
     found = aligner(network).by_token(REGIONS, [[7], IDS])[1]
     if decoder == "transformer":
         plain, seen = plain_copy(network), []

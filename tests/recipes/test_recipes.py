@@ -61,7 +61,11 @@ def test_wen_has_the_papers_settings(decoder, layers, epochs, peak):
         [peak, peak, 1e-5]
     )
     _, caption, last = recipe.stages
-    assert (caption.transfer, caption.tasks.constraint.alpha, caption.tasks.constraint.margin) == (
+    assert (
+        caption.transfer,
+        caption.tasks.caption.constraint.alpha,
+        caption.tasks.caption.constraint.margin,
+    ) == (
         "decoder",
         1,
         0,

@@ -8,28 +8,26 @@ import pytest
 import torch
 
 from paracap.data_shards.common.normalization import Normalizer
-from paracap.trainer.recipes.schema import CaptionSettings
-from paracap.trainer.tasks import build_task
 from paracap.trainer.tasks.subsets import draw_subsets
 from paracap.trainer.tasks.tf_idf import TfIdf
 from paracap.trainer.text import train_tokenizer
 from paracap.trainer.text.tokenizer import EOS
 from tests.reference import encode_one
-from tests.support import SHAPE, TOKENIZER, gradients, material, random_model, random_samples
+from tests.support import CONFIG, TOKENIZER, build_task, gradients, random_model, random_samples
 
 SAMPLES = random_samples()
 SAMPLES[1] = replace(SAMPLES[1], captions=["w3"])  # Too short for a subset.
 
 
 def make_task(text_encoder, average="token", **constraint):
-    settings = CaptionSettings.model_validate({"average": average, "constraint": constraint})
-    return build_task("caption", settings, material(SAMPLES, text_encoder=text_encoder))
+    settings = {"average": average, "constraint": constraint}
+    return build_task("caption", settings, SAMPLES, text_encoder=text_encoder)
 
 
 def literal_losses(model, text_encoder, batch, wanted, average):
-    head = SHAPE.width // SHAPE.heads
-    heads = [slice(start, start + head) for start in range(0, SHAPE.width, head)]
-    root = math.sqrt(head if wanted.scale == "head" else SHAPE.width)
+    head = CONFIG.width // CONFIG.heads
+    heads = [slice(start, start + head) for start in range(0, CONFIG.width, head)]
+    root = math.sqrt(head if wanted.scale == "head" else CONFIG.width)
     subsets = iter(zip(batch.subsets.items.tolist(), batch.subsets.shares.tolist(), strict=True))
     distance = order = start = 0
     for sample in SAMPLES:
@@ -79,11 +77,12 @@ def literal_losses(model, text_encoder, batch, wanted, average):
     ],
 )
 def test_both_losses_and_their_gradients_equal_the_equations(average, constraint):
-    model, text_encoder = random_model(), random_model(replace(SHAPE, dropout=0.5), seed=1)
+    model, text_encoder = random_model(), random_model(dropout=0.5, seed=1)
     task = make_task(text_encoder.train(), average, **constraint)
     batch = task.prepare(SAMPLES, 0)
-    fast = task.losses(model, batch, model)
-    for term, slow in literal_losses(model, text_encoder, batch, task.constraint, average).items():
+    fast = task.losses(model, batch)
+    wanted = task.settings.constraint
+    for term, slow in literal_losses(model, text_encoder, batch, wanted, average).items():
         assert abs(slow.item()) > 0.01
         torch.testing.assert_close(fast[term], slow, atol=1e-5, rtol=1e-4)
         torch.testing.assert_close(
@@ -103,7 +102,7 @@ def test_both_losses_and_their_gradients_equal_the_equations(average, constraint
 def test_gradients_reach_the_parts_that_the_paper_says(term, parts):
     model, text_encoder = random_model(), random_model(seed=1)
     task = make_task(text_encoder)
-    task.losses(model, task.prepare(SAMPLES, 0), model)[term].backward()
+    task.losses(model, task.prepare(SAMPLES, 0))[term].backward()
     for name, parameter in model.named_parameters():
         assert (parameter.grad is not None) == (name.split(".")[0] in parts), name
     assert all(parameter.grad is None for parameter in text_encoder.parameters())
@@ -112,14 +111,11 @@ def test_gradients_reach_the_parts_that_the_paper_says(term, parts):
 def test_shares_of_a_batch_add_up_to_it_even_an_empty_one():
     model, task = random_model(), make_task(random_model(seed=1))
     whole, *shares = (
-        task.losses(model, task.prepare(part, 7), model)
+        task.losses(model, task.prepare(part, 7))
         for part in (SAMPLES, SAMPLES[:1], [], SAMPLES[1:])
     )
     torch.testing.assert_close(whole, {term: sum(part[term] for part in shares) for term in whole})
-    assert (
-        task.losses(model, task.prepare(SAMPLES, 8), model)["partial_order"]
-        != whole["partial_order"]
-    )
+    assert task.losses(model, task.prepare(SAMPLES, 8))["partial_order"] != whole["partial_order"]
 
 
 def test_each_loss_is_switched_by_itself():

@@ -1,7 +1,6 @@
 """What a CPU can show of the GPU's path. The meta device takes that path, and holds no values."""
 
 import copy
-from dataclasses import replace
 
 import pytest
 import torch
@@ -11,43 +10,34 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.inference.generation import search
 from paracap.trainer.models import compiling
+from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.kernels import softmax
-from paracap.trainer.models.shared.collator import pack_regions
-from paracap.trainer.models.shared.packing import to_device
-from paracap.trainer.recipes.schema import (
-    CaptionSettings,
-    ConstraintSettings,
-    SelfCriticalSettings,
-    TextSettings,
-)
-from paracap.trainer.tasks import build_task
-from paracap.trainer.tasks.losses import compile_losses, task_losses
+from paracap.trainer.tasks.losses import compiled_losses
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.train import train
-from tests.decoding.test_search import IMAGES, lively_model
+from tests.decoding.test_search import IMAGES, lively_model, pack_regions
 from tests.support import (
     DECODERS,
-    SHAPE,
+    build_task,
     gradients,
-    material,
     random_model,
     random_samples,
     tiny_recipe,
 )
 
 CPU, META = torch.device("cpu"), torch.device("meta")
-SHALLOW = replace(SHAPE, encoder_layers=1, decoder_layers=1)
+SHALLOW = {"encoder_layers": 1, "decoder_layers": 1}
 SETTINGS = {
-    "caption": CaptionSettings(constraint=ConstraintSettings()),
-    "paraphrase": TextSettings(),
-    "reconstruction": TextSettings(),
-    "self_critical": SelfCriticalSettings(),
+    "caption": {"constraint": {}},
+    "paraphrase": {},
+    "reconstruction": {},
+    "self_critical": {},
 }
 
 
 def make_task(name, device=CPU):
-    text_encoder = random_model(SHALLOW, seed=1).to(device)
-    return build_task(name, SETTINGS[name], material(random_samples(), text_encoder=text_encoder))
+    text_encoder = random_model(seed=1, **SHALLOW).to(device)
+    return build_task(name, SETTINGS[name], random_samples(), text_encoder=text_encoder)
 
 
 def epoch():
@@ -68,14 +58,15 @@ def graphs(monkeypatch):
 @pytest.mark.parametrize("decoder", DECODERS)
 @pytest.mark.parametrize("name", SETTINGS)
 def test_no_pass_reads_a_value_on_the_host(name, decoder):
-    shape = replace(SHALLOW, decoder=decoder, dropout=0.1, lstm_dropout=0.1)
-    model, task = random_model(shape).to(META).train(), make_task(name, META)
+    model = random_model(decoder=decoder, dropout=0.1, lstm_dropout=0.1, **SHALLOW)
+    model, task = model.to(META).train(), make_task(name, META)
     batch = to_device(task.prepare(random_samples((2, 3)), 0), META)
     if task.generates:
         samples, advantages = [[[5], [6, 7]], [[4, 4, 8], [9]]], torch.ones(2, 2)
-        loss = task.policy_loss(model.decoder, model.encode(batch.source), samples, advantages)
+        encoded = model.encode(batch.source)
+        loss = task.policy_loss(model, batch.source, encoded, samples, advantages)
     else:
-        loss = sum(task.losses(model, batch, model).values())
+        loss = sum(task.losses(model, batch).values())
     loss.backward()
     assert all(p.grad.is_meta for part in task.parts for p in getattr(model, part).parameters())
     with pytest.raises(RuntimeError, match="meta"):
@@ -114,12 +105,12 @@ def test_the_loss_holds_one_piece_of_the_logits(dtype, monkeypatch):
 def test_an_epoch_compiles_to_a_few_whole_graphs_with_the_same_gradients(
     name, decoder, most, graphs
 ):
-    eager, task = random_model(replace(SHALLOW, decoder=decoder)).train(), make_task(name)
+    eager, task = random_model(decoder=decoder, **SHALLOW).train(), make_task(name)
     model = copy.deepcopy(eager)
-    (losses,) = compile_losses(task_losses(model, model, [task]), model, [task], CPU)
+    (losses,) = compiled_losses(model, [task])
     for samples in epoch():
         batch = task.prepare(samples, 0)
-        fast, slow = losses(batch), task.losses(eager, batch, eager)
+        fast, slow = losses(batch), task.losses(eager, batch)
         torch.testing.assert_close(fast, slow)
         torch.testing.assert_close(
             torch.autograd.grad(sum(fast.values()), [*model.parameters()], materialize_grads=True),
@@ -140,9 +131,9 @@ def test_a_compiled_self_critical_step_runs_through_the_engine(graphs, small_dat
 
 
 def test_compiled_decoding_writes_the_same(graphs):
-    eager = lively_model(SHALLOW)
+    eager = lively_model(**SHALLOW)
     model = copy.deepcopy(eager)
-    compiling.compile_model(model)
+    model.compile_parts()
     for count in (6, 5, 4, 3):
         found, expected = (
             search([network], [pack_regions(IMAGES[:count])], Decoding(3, 1.0, 4 + count))

@@ -7,13 +7,10 @@ import torch
 
 from paracap.data_shards.common.normalization import Normalizer
 from paracap.trainer.metrics.reward import Frequencies, hashed_words, reward
-from paracap.trainer.recipes.schema import SelfCriticalSettings
-from paracap.trainer.tasks import build_task
-from paracap.trainer.tasks.base import release
 from paracap.trainer.text import train_tokenizer
 from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK
 from tests.reference import pair_scorer
-from tests.support import DECODERS, SHAPE, gradients, material, random_model, random_samples
+from tests.support import DECODERS, build_task, gradients, random_model, random_samples
 
 SAMPLES = random_samples()
 LIMIT = 4
@@ -21,9 +18,7 @@ LIMIT = 4
 
 def make_task(samples=SAMPLES, settings=None, **given):
     given = {"max_length": LIMIT, **given}
-    return build_task(
-        "self_critical", SelfCriticalSettings(**settings or {}), material(samples, **given)
-    )
+    return build_task("self_critical", settings or {}, samples, **given)
 
 
 def log_probability(score, features, ids):
@@ -39,14 +34,14 @@ def log_probability(score, features, ids):
 @pytest.mark.parametrize("baseline", ["greedy", "leave_one_out"])
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_the_loss_is_the_policy_gradient_of_the_samples(decoder, baseline):
-    model = random_model(replace(SHAPE, decoder=decoder)).train()
+    model = random_model(decoder=decoder).train()
     model.decoder.softmax.bias.data[EOS] += 1
     task = make_task(settings={"baseline": baseline, "samples": 3})
     batch = task.prepare(SAMPLES, 0)
     torch.manual_seed(0)
-    fast = task.losses(model, batch, model)
+    fast = task.losses(model, batch)
     torch.manual_seed(0)
-    drafts = task.draft(model.decoder, model.encode(batch.source))
+    drafts = task.draft(model, model.encode(batch.source))
     rewards, score, slow = task.rewards(drafts, batch.references), pair_scorer(model), 0
     assert {LIMIT} < {len(ids) for some in drafts for ids in some[:3]}
     for sample, some, earned in zip(SAMPLES, drafts, rewards.tolist(), strict=True):
@@ -69,7 +64,7 @@ def test_the_loss_is_the_policy_gradient_of_the_samples(decoder, baseline):
 def test_samples_come_from_the_distribution_that_is_differentiated():
     model, task = random_model(), make_task(settings={"samples": 4000})
     torch.manual_seed(0)
-    (drafts,) = task.draft(model.decoder, model.encode(task.prepare(SAMPLES[:1], 0).source))
+    (drafts,) = task.draft(model, model.encode(task.prepare(SAMPLES[:1], 0).source))
     features = torch.tensor(SAMPLES[0].regions.features).float()
     for ids, count in Counter(map(tuple, drafts)).most_common(3):
         chance = log_probability(pair_scorer(model), features, list(ids)).exp().item()
@@ -78,20 +73,20 @@ def test_samples_come_from_the_distribution_that_is_differentiated():
 
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_the_decoders_dropout_is_off_and_comes_back(decoder):
-    calm = random_model(replace(SHAPE, decoder=decoder))
-    noisy = random_model(replace(SHAPE, decoder=decoder, dropout=0.5, lstm_dropout=0.5))
+    calm = random_model(decoder=decoder)
+    noisy = random_model(decoder=decoder, dropout=0.5, lstm_dropout=0.5)
     noisy.decoder.train()
     task, losses = make_task(), []
     for model in (calm, noisy):
         torch.manual_seed(0)
-        losses.append(task.losses(model, task.prepare(SAMPLES, 0), model))
+        losses.append(task.losses(model, task.prepare(SAMPLES, 0)))
     torch.testing.assert_close(*losses)
     assert noisy.decoder.training
 
 
 def test_an_empty_share_weighs_nothing():
     model, task = random_model(), make_task()
-    sums = task.losses(model, task.prepare([], 0), model)
+    sums = task.losses(model, task.prepare([], 0))
     assert not any(sums.values())
     assert not any(gradient.any() for gradient in gradients(sums["self_critical"], model))
 
@@ -121,9 +116,9 @@ def test_every_tokenizer_earns_the_reward_of_the_words(kind):
 
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_sampling_under_autocast_takes_no_weights_gradient_away(decoder):
-    model, task = random_model(replace(SHAPE, decoder=decoder)).train(), make_task()
+    model, task = random_model(decoder=decoder).train(), make_task()
     with torch.autocast("cpu", torch.bfloat16):
-        loss = task.losses(model, task.prepare(SAMPLES, 0), model)["self_critical"]
+        loss = task.losses(model, task.prepare(SAMPLES, 0))["self_critical"]
     loss.backward()
     assert [name for name, w in model.decoder.named_parameters() if w.grad is None] == []
 
@@ -132,5 +127,5 @@ def test_a_released_task_has_forgotten_its_table():
     task = make_task()
     table = weakref.ref(task.frequencies)
     assert table() is task.frequencies
-    release(task)
+    task.release()
     assert table() is None

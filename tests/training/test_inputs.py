@@ -56,9 +56,10 @@ def test_a_text_task_reads_each_set_of_its_sources_once_an_epoch(
         tuple(sample.captions)
         for data in sources
         for sample in Dataset(data).split("train").texts()
+        if data == small_data or len(sample.captions) == 2  # Three sets hold a held-out caption.
     )
     assert UNK not in load_tokenizer(tmp_path / "run/model").encode("zebra")
-    assert "1 captions of held-out images" in caplog.text
+    assert "3 of the 25 training sets" in caplog.text
     with pytest.raises(UserError, match=f"other data, with --text {text}"):
         train(recipe, Inputs(small_data), tmp_path / "run", "zero2", group)
 
@@ -169,16 +170,18 @@ def test_a_dry_run_foretells_the_training_and_writes_nothing(small_data, group, 
         return paracap("train", *flags, *more, "--json").json["stages"][1]
 
     alone, shared = caption_stage(), caption_stage("--ranks", 7, "--deepspeed_config", "zero3")
+    assert [paracap("train", *flags, "--ranks", n, "--json").json["zero"] for n in (1, 2)] == [0, 2]
     lean = caption_stage("--set", "running.activation_checkpointing=true")
     assert "Stage pictures: caption (batch 7)" in paracap("train", *flags).out
     assert os.listdir(tmp_path) == []
 
-    train(tiny_recipe(), Inputs(small_data), tmp_path / "run", "zero2", group)
+    train(tiny_recipe(), Inputs(small_data), tmp_path / "run", None, group)
     run, memory = RunFolder(tmp_path / "run"), alone["bytes_per_rank"]
     assert alone["steps"] == run.record()["stages"]["pictures"]
     saved = load_file(max(run.checkpoints.glob("stage02*/rank*")))
-    assert memory["weights"] + memory["optimizer"] == sum(value.nbytes for value in saved.values())
-    assert memory["weights"] == 4 * alone["parameters"]
+    assert 4 * alone["parameters"] + memory["optimizer"] == sum(v.nbytes for v in saved.values())
+    whole = load_file(run.path / "stages/02-pictures/model.safetensors")
+    assert memory["weights"] == sum(value.nbytes for value in whole.values())
     assert shared["bytes_per_rank"]["weights"] == memory["weights"] // 7
     assert 0 < shared["bytes_per_rank"]["activations"] < memory["activations"] / 2
     assert 0 < lean["bytes_per_rank"]["activations"] < memory["activations"] / 2

@@ -1,12 +1,15 @@
 """Where a run keeps its models, and what a model's config.json says. No torch is needed."""
 
 import logging
-from collections.abc import Collection
+import shlex
 from pathlib import Path
 from typing import Any
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import read_versioned
+from paracap.data_shards.extractors.base import portable_identity
+from paracap.data_shards.format.records import Identity
+from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place, parse_place
 from paracap.trainer.artifacts.hub_models import download_model, is_hub_name
 
@@ -14,18 +17,21 @@ log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
-FORMAT, VERSION = "paracap-model", 1
+FORMAT, VERSION = "paracap-model", 2
 RUN_RECORD = "run.json"
-RUN_FORMAT, RUN_VERSION = "paracap-run", 1
+RUN_FORMAT, RUN_VERSION = "paracap-run", 2
 SCENES = "scenes"
 FINAL_MODEL = "model"
 STAGE_MODELS = "stages"
-PARAPHRASER = "paraphraser"
 
 
 def read_config(folder: Path) -> dict[str, Any]:
     fix = "Name a model folder, or a run that `paracap train` made."
-    return read_versioned(folder / CONFIG, FORMAT, VERSION, fix)
+    config = read_versioned(folder / CONFIG, FORMAT, VERSION, fix)
+    if config["version"] == 1:  # It listed only the tasks, of which there were four.
+        tasks = map(str, config.get("tasks") or ())
+        config["abilities"] = sorted({name.replace("self_critical", "caption") for name in tasks})
+    return config
 
 
 def read_run(folder: Path) -> dict[str, Any]:
@@ -33,11 +39,34 @@ def read_run(folder: Path) -> dict[str, Any]:
     return read_versioned(folder / RUN_RECORD, RUN_FORMAT, RUN_VERSION, fix)
 
 
+def run_of(folder: Path) -> Path | None:
+    """Find the run that a folder is, or that it is a model of."""
+    folder = folder.resolve()
+    return next(
+        (run for run in (folder, *folder.parents[:2]) if (run / RUN_RECORD).is_file()), None
+    )
+
+
 def data_of_run(path: Path) -> Place:
+    """Return the place of the shards that a run was trained on, if they are still the same."""
     if not (path / RUN_RECORD).is_file():
         raise UserError(f"{path} is no run, and so names no data. Give --data.")
-    given = read_run(path)["inputs"]["data"]
-    return parse_place(given[0][0]) if given else path / SCENES / "shards"
+    if not (given := read_run(path)["inputs"]["data"]):
+        return path / SCENES / "shards"
+    name, fingerprint = given[0]
+    if Dataset(place := parse_place(name)).manifest.fingerprint != fingerprint:
+        raise UserError(
+            f"{name} no longer holds the shards that {path} was trained on. To score on the new "
+            f"ones, give --data {shlex.quote(name)}"
+        )
+    return place
+
+
+def extractor_of(folder: Path) -> Identity:
+    """Return a model's extractor. An export holds no local path, but its run may know it."""
+    exported = read_config(folder)["extractor"]
+    local = read_run(run).get("extractor") if (run := run_of(folder)) else None
+    return local if local and portable_identity(local) == exported else exported
 
 
 def stage_folder(run: Path, number: int, name: str) -> Path:
@@ -49,16 +78,12 @@ def whole_checkpoints(folder: Path, prefix: str = "stage") -> list[Path]:
     return sorted(folder.glob(f"{prefix}*[0-9]"))
 
 
-def can_do(trained: Collection[str], task: str) -> bool:
-    return task in trained or (task == "caption" and "self_critical" in trained)
-
-
 def is_model_or_run(path: Path) -> bool:
     return (path / CONFIG).is_file() or (path / RUN_RECORD).is_file()
 
 
-def find_model(path: Path, task: str | None) -> Path:
-    """The model in a MODEL or RUN folder that was last trained on `task`, or on any."""
+def find_model(path: Path, ability: str | None) -> Path:
+    """Find the latest model in a MODEL or RUN folder that has `ability`, or the latest of all."""
     if is_hub_name(path):
         path = download_model(str(path))
     if (path / FINAL_MODEL / CONFIG).is_file():
@@ -66,17 +91,16 @@ def find_model(path: Path, task: str | None) -> Path:
     unfinished = (path / RUN_RECORD).is_file()
     if unfinished:
         configs = sorted(path.glob(f"{STAGE_MODELS}/*/{CONFIG}"), reverse=True)
-        folders = [config.parent for config in configs]
     else:
-        folders = [path, path / PARAPHRASER] if (path / PARAPHRASER).is_dir() else [path]
-    for folder in folders:
-        trained = read_config(folder).get("tasks", ())
-        if task is None or can_do(trained, task):
+        configs = [path / CONFIG, *sorted(path.glob(f"*/{CONFIG}"))]
+    for folder in (config.parent for config in configs):
+        abilities = read_config(folder).get("abilities", ())
+        if ability is None or ability in abilities:
             if unfinished:
                 log.warning(f"{path} is unfinished, so its best model so far is used: {folder}")
             return folder
     if unfinished:
         raise UserError(
-            f"{path} has no {task or 'trained'} model yet. Let its training go on first."
+            f"{path} has no {ability or 'trained'} model yet. Let its training go on first."
         )
-    raise UserError(f"{path} was not trained on the {task} task. Train a recipe that has it.")
+    raise UserError(f"{path} was not trained on the {ability} task. Train a recipe that has it.")

@@ -6,13 +6,12 @@ import platform
 import yaml
 
 from paracap.data_shards.extractors.base import describe
-from paracap.trainer.artifacts.locations import can_do
-from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.decoding.options import Decoding
 
 
 def mlflow_description(decoding: Decoding) -> str:
-    """It names no environment, so mlflow runs the model in the one that has Paracap."""
+    """Write the MLmodel file. It names no environment, so mlflow uses the one that has Paracap."""
     types = {"beam": "long", "length_penalty": "double", "max_length": "long"}
     params = [
         {"name": name, "type": kind, "default": getattr(decoding, name), "shape": None}
@@ -28,13 +27,12 @@ def mlflow_description(decoding: Decoding) -> str:
     return yaml.safe_dump({"flavors": {"python_function": flavor}, "signature": signature})
 
 
-def card(model: TrainedModel) -> str:
-    shape = model.network.shape
-    captions = can_do(model.tasks, "caption")
+def card(model: ModelInfo) -> str:
+    captions = "caption" in model.abilities
     command = "train --from MODEL --data DATA --recipe adapt"
     if captions:
         command = "caption MODEL photo.jpg"
-    elif can_do(model.tasks, "paraphrase"):
+    elif "paraphrase" in model.abilities:
         command = 'paraphrase MODEL "a sentence"'
     return f"""---
 library_name: paracap
@@ -45,8 +43,8 @@ pipeline_tag: {"image-to-text" if captions else "text-generation"}
     paracap {command}
 
 - Last trained on: {", ".join(model.tasks)}.
-- Network: {shape.encoder_layers} encoder layers of width {shape.width}; decoder: {shape.decoder}.
-- Tokenizer: {model.tokenizer.kind}, {shape.vocabulary_size:,} tokens.
+- Network: {model.spec.describe()}.
+- Tokenizer: {model.tokenizer.kind}, {len(model.tokenizer):,} tokens.
 - Features: `{describe(model.extractor)}`. That extractor's weights are not in this folder.
 
 It knows only the words and subjects of its training data, and shares that data's biases.

@@ -29,6 +29,7 @@ Case = Callable[[ProcessGroup], AbstractContextManager[Work | Measured | Figures
 
 CASES: dict[str, Case] = {
     "caption-step-base": partial(training_step, "caption", BASE, 10),
+    "caption-step-zero2": partial(training_step, "caption", BASE, 10, config="zero2"),
     "caption-step-small": partial(training_step, "caption", SMALL, 13),
     "paraphrase-step": partial(training_step, "paraphrase", SMALL, 3),
     "self-critical-step": partial(training_step, "self_critical", BASE, 10),

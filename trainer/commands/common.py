@@ -36,8 +36,8 @@ def add_deepspeed_config(parser: argparse.ArgumentParser) -> None:
         "--deepspeed_config",
         "--deepspeed-config",
         metavar="NAME|FILE",
-        default="zero2",
-        help="zero1, zero2, zero3, zero3_offload or a JSON file (default: %(default)s)",
+        help="zero0, zero1, zero2, zero3, zero3_offload or a JSON file (default: zero0, which is "
+        "no ZeRO, on one rank, and zero2 on several)",
     )
 
 

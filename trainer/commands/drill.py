@@ -20,10 +20,10 @@ def run(arguments: argparse.Namespace) -> Report:
     out = arguments.out
     if out and out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is not an empty folder. Give --out a new one.")
-    from paracap.trainer.bench.drill import Drill
-    from paracap.trainer.engine.config import find_config
+    from paracap.trainer.bench.drill import RANKS, Drill
+    from paracap.trainer.engine.config import default_config, find_config
 
-    config = str(find_config(arguments.deepspeed_config).resolve())
+    config = str(find_config(arguments.deepspeed_config or default_config(RANKS)).resolve())
     with TemporaryDirectory() as scratch:
         found = Drill(out or Path(scratch), config).run(arguments.kills, arguments.seed)
     saving = sum(kill["within_save"] for kill in found["kills"])

@@ -71,13 +71,12 @@ def run(arguments: argparse.Namespace) -> Report:
         write_results,
     )
     from paracap.trainer.models.compiler import require_compiler
-    from paracap.trainer.models.compiling import compile_model
 
     models = load_captioners(arguments.models, arguments.device)
     if arguments.compile:
         require_compiler(models[0].device.type, "--compile")
         for model in models:
-            compile_model(model.network)
+            model.network.compile_parts()
     split, options = dataset.split(arguments.split), scoring_options(arguments)
     decoding = models[0].decoding.changed(**decoding_options(arguments))
     images = list(caption_split(models, split, range(len(split)), decoding))

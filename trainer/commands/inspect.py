@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import math
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from paracap.data_shards.readers import READERS, read_captions
 from paracap.trainer.artifacts.locations import (
     CONFIG,
     RUN_RECORD,
-    WEIGHTS,
     read_config,
     whole_checkpoints,
 )
@@ -110,15 +108,9 @@ def _shortened(facts: dict[str, Any], most: int) -> dict[str, Any]:
 
 
 def _describe_model(folder: Path) -> dict[str, Any]:
-    from safetensors import SafetensorError, safe_open
+    from paracap.trainer.artifacts.weights import StoredWeights
 
-    config = read_config(folder)
-    try:
-        with safe_open(folder / WEIGHTS, "numpy") as weights:
-            names = weights.keys()
-            size = sum(math.prod(weights.get_slice(name).get_shape()) for name in names)
-    except SafetensorError as error:
-        raise UserError(f"{folder / WEIGHTS} is damaged ({error}). Copy it again.") from None
+    config, size = read_config(folder), StoredWeights(folder).count()
     del config["format"]
     return {"kind": "model", "parameters": size, **config}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.load.storage import parse_place
-from paracap.trainer.artifacts.locations import FINAL_MODEL, PARAPHRASER, read_config
+from paracap.trainer.artifacts.locations import CONFIG, FINAL_MODEL, read_config
 from paracap.trainer.commands.common import (
     Report,
     add_deepspeed_config,
@@ -89,12 +89,12 @@ def _inputs(arguments: argparse.Namespace) -> Any:
 
 
 def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
-    from paracap.trainer.training.dry_run import forecast
+    from paracap.trainer.training.dry_run import dry_run
 
     if was_launched() and os.environ["RANK"] != "0":
         return None
     ranks = arguments.ranks or int(os.environ.get("WORLD_SIZE", 0)) or count_ranks(None)
-    report = forecast(recipe, _inputs(arguments), arguments.deepspeed_config, ranks)
+    report = dry_run(recipe, _inputs(arguments), arguments.deepspeed_config, ranks)
     lines = [f"{ranks} rank(s), ZeRO {report['zero']}, {report['precision']}"]
     for stage in report["stages"]:
         mix = " + ".join(f"{task} (batch {size})" for task, size in stage["batches"].items())
@@ -116,7 +116,8 @@ def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
 
 def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
     run = shlex.quote(report["run"])
-    config = read_config(Path(report["run"], FINAL_MODEL))
+    model = Path(report["run"], FINAL_MODEL)
+    config = read_config(model)
     lines, following = [""], []
     if samples := report["samples"][:SAMPLES_PRINTED]:
         lines.append(f"Captions of unseen pictures ({report['split']} split):")
@@ -130,7 +131,7 @@ def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
         if config["extractor"]["kind"] != "given":
             following.append(f"paracap caption {run} {photo}")
         following.append(f"paracap evaluate {run}")
-    elif "paraphrase" in config["tasks"] or Path(report["run"], FINAL_MODEL, PARAPHRASER).exists():
+    elif any("paraphrase" in read_config(path.parent)["abilities"] for path in model.rglob(CONFIG)):
         following.append(f'paracap paraphrase {run} "SENTENCE"')
     following.append("mlflow ui")
     if on_scenes:

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from paracap.trainer.decoding.rules import Hypothesis, Rules
 from paracap.trainer.models.protocols import DecodingState
-from paracap.trainer.text.tokenizer import BOS, EOS
 
 _GROUP = 32
 
@@ -13,22 +12,22 @@ _GROUP = 32
 def beam_search(
     state: DecodingState, rules: Rules, width: int, length_penalty: float, n_best: int
 ) -> list[list[Hypothesis]]:
-    """Each source's `n_best` sentences, by log-probability / length ** `length_penalty`.
+    """Find each source's `n_best` sentences, by log-probability / length ** `length_penalty`.
 
-    A sentence ends when its EOS is among a step's `width` best candidates; `width` others go on.
-    A source leaves the batch once no beam can still reach its `n_best`, so leaving early changes
-    no result, and no source's result depends on the others.
+    A sentence ends when its end mark is among a step's `width` best candidates, and `width` others
+    go on. A source leaves the batch once no beam can still reach its `n_best`, so leaving early
+    changes no result, and no source's result depends on the others.
     """
     device = state.device
     finished: list[list[Hypothesis]] = [[] for _ in range(state.sources)]
     active = list(range(state.sources))
     sums = torch.zeros(state.sources, 1, device=device)  # [sources, beams]
-    written = torch.full((state.sources, 1), BOS, device=device)  # [sources * beams, length + 1]
+    written = torch.full((state.sources, 1), rules.start_id, device=device)  # [rows, length + 1]
     for length in range(rules.max_length + 1):
         log_p = rules.apply(state.step(written[:, -1]), length)
         beams, words = sums.shape[1], log_p.shape[1]
-        endings = sums + log_p[:, EOS].view(-1, beams)
-        log_p[:, EOS] = -torch.inf
+        endings = sums + log_p[:, rules.end_id].view(-1, beams)
+        log_p[:, rules.end_id] = -torch.inf
         sums, chosen = _top(log_p.add_(sums.view(-1, 1)).view(len(active), -1), width)
 
         contenders = torch.cat([sums, endings], 1)
@@ -70,7 +69,7 @@ def _to_beat(best: list[Hypothesis], n_best: int, length_penalty: float) -> floa
 
 
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(count)` for long rows, [sources, candidates], where topk itself is slow.
+    """Compute `scores.topk(count)` for long rows, [sources, candidates], where topk itself is slow.
 
     The best candidates lie in the groups with the best maxima, and a maximum is cheap.
     """

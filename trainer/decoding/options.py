@@ -35,7 +35,7 @@ class Decoding:
             raise UserError(f"n_best {self.n_best} needs a beam at least as wide, not {self.beam}.")
 
     def changed(self, **options: Any) -> "Decoding":
-        """With the options that are not None. The stored beam widens to hold `n_best`."""
+        """Apply the options that are not None. The stored beam widens to hold `n_best`."""
         names = [field.name for field in fields(self)]
         if unknown := sorted(options.keys() - names):
             raise UserError(f"Unknown option '{unknown[0]}'. {suggest(unknown[0], names)}")

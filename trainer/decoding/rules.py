@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK
+from paracap.trainer.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    tokens: list[int]  # Without BOS and EOS.
-    log_probability: float  # Of the tokens and EOS, under the model.
+    tokens: list[int]  # Without the start and end marks.
+    log_probability: float  # Of the tokens and the end mark, under the model.
 
     def score(self, length_penalty: float) -> float:
         return float(self.log_probability / (len(self.tokens) + 1) ** length_penalty)
@@ -22,18 +22,23 @@ class Rules:
     """No sentence is empty or holds a special token, and each ends by `max_length`."""
 
     max_length: int
-    allow_unknown: bool = False  # Reconstruction must be able to repeat it.
+    start_id: int
+    end_id: int
+    banned: tuple[int, ...]
 
-    @property
-    def banned(self) -> tuple[int, ...]:
-        return (PAD, BOS) if self.allow_unknown else (PAD, BOS, UNK)
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, max_length: int, allow_unknown: bool = False) -> "Rules":
+        """`allow_unknown` is for reconstruction, which must be able to repeat that token."""
+        allowed = tokenizer.unknown_id if allow_unknown else None
+        banned = tuple(token for token in tokenizer.banned_ids if token != allowed)
+        return cls(max_length, tokenizer.start_id, tokenizer.end_id, banned)
 
     def apply(self, log_p: Tensor, length: int) -> Tensor:
-        """In place, on [rows, words], after `length` tokens."""
+        """Rule tokens out in `log_p`, [rows, words], in place. `length` tokens are written."""
         if length == self.max_length:
-            ending = log_p[:, EOS].clone()
-            log_p.fill_(-torch.inf)[:, EOS] = ending
+            ending = log_p[:, self.end_id].clone()
+            log_p.fill_(-torch.inf)[:, self.end_id] = ending
         else:
-            for token in self.banned if length else (*self.banned, EOS):
+            for token in self.banned if length else (*self.banned, self.end_id):
                 log_p[:, token] = -torch.inf
         return log_p

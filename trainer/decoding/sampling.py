@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from paracap.trainer.decoding.rules import Hypothesis, Rules
+from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.protocols import DecodingState
-from paracap.trainer.models.shared.packing import to_device
-from paracap.trainer.text.tokenizer import BOS, EOS
 
 
 def greedy(state: DecodingState, rules: Rules) -> list[list[Hypothesis]]:
@@ -22,7 +21,7 @@ def sample(
     temperature: float,
     generator: torch.Generator | None,
 ) -> list[list[Hypothesis]]:
-    """`count` independent samples for each source."""
+    """Draw `count` independent samples for each source."""
 
     def draw(log_p: Tensor) -> Tensor:
         shares = (log_p / temperature).softmax(1)
@@ -44,16 +43,17 @@ def _roll_out(
     rows = torch.arange(total, device=device)  # Those still being decoded.
     if count > 1:
         state.select(rows // count)
-    written = torch.full((total, rules.max_length + 1), EOS, device=device)
+    written = torch.full((total, rules.max_length + 1), rules.end_id, device=device)
     sums = torch.zeros(total, device=device)
-    tokens = torch.full((total,), BOS, device=device)
+    tokens = torch.full((total,), rules.start_id, device=device)
     for length in range(rules.max_length + 1):
-        ended = tokens == EOS
+        ended = tokens == rules.end_id
         log_p = rules.apply(state.step(tokens, ended), length)
-        tokens = choose(log_p).masked_fill(ended, EOS)
+        tokens = choose(log_p).masked_fill(ended, rules.end_id)
         written[rows, length] = tokens
         sums[rows] += log_p.gather(1, tokens[:, None])[:, 0].masked_fill(ended, 0)
-        unfinished = (tokens != EOS).view(-1, count).any(1).tolist()  # The step's one wait.
+        # This is the step's only wait for the device.
+        unfinished = (tokens != rules.end_id).view(-1, count).any(1).tolist()
         if not any(unfinished):
             break
         if not all(unfinished):
@@ -61,9 +61,9 @@ def _roll_out(
             kept = (going[:, None] * count + torch.arange(count, device=device)).flatten()
             state.select(kept, going)
             rows, tokens = rows[kept], tokens[kept]
-    written[:, -1] = EOS
+    written[:, -1] = rules.end_id
     found = [
-        Hypothesis(ids[: ids.index(EOS)], log_probability)
+        Hypothesis(ids[: ids.index(rules.end_id)], log_probability)
         for ids, log_probability in zip(written.tolist(), sums.tolist(), strict=True)
     ]
     return [found[start : start + count] for start in range(0, total, count)]

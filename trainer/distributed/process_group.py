@@ -30,14 +30,18 @@ class ProcessGroup:
         return self.rank == 0
 
     def sum(self, values: Tensor) -> list[float]:
-        """On the device, since gloo's ring would take a hop for each rank."""
+        """Add the ranks' values up. It runs on the device, since gloo takes a hop for each rank."""
         if self.size > 1:
             values = values.to(self.device, torch.float64, copy=True)
             dist.all_reduce(values)
         return values.tolist()
 
+    def any(self, flag: bool) -> bool:
+        """Say whether any rank's flag is set."""
+        return self.sum(torch.tensor([float(flag)]))[0] > 0
+
     def gather(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result of `work`. Bad input on one rank is raised on all."""
+        """Return every rank's result of `work`. Bad input on one rank is raised on all."""
         outcomes = [_attempt(work)] * self.size
         if self.size > 1:
             dist.all_gather_object(outcomes, outcomes[0], group=self.host_group)
@@ -59,7 +63,7 @@ class ProcessGroup:
         self.gather(fail)
 
     def adopt_thread(self) -> None:
-        """A new thread would otherwise pin its memory through GPU 0."""
+        """Give a new thread this rank's GPU, or it would pin its memory through GPU 0."""
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
 

@@ -43,7 +43,7 @@ class Pulse:
 
 class Watchdog:
     def __init__(self, group: ProcessGroup) -> None:
-        self.last_words: list[Callable[[], object]] = [lambda: tell_status("failed")]
+        self.on_failure: list[Callable[[], object]] = [lambda: tell_status("failed")]
         # Set-up has long calls into C, in which a rank neither moves nor speaks.
         self._stillness = self._silence = TIMEOUT.total_seconds()
         self._group, self._main = group, threading.get_ident()
@@ -56,7 +56,9 @@ class Watchdog:
         self._verdict: tuple[int, str] | None = None  # The rank that says it, and its words.
         self._in_doubt, self._done = group.is_main, threading.Event()
         # A call to the store may block for good, so another thread keeps the time.
-        self._threads = [threading.Thread(target=f, daemon=True) for f in (self._talk, self._judge)]
+        self._threads = [
+            threading.Thread(target=f, daemon=True) for f in (self._exchange_pulses, self._judge)
+        ]
         for thread in self._threads:
             thread.start()
 
@@ -64,23 +66,33 @@ class Watchdog:
         self._last_move = self._tick
         self._stillness, self._silence = seconds, min(seconds, SECONDS_OF_SILENCE)
 
+    @contextmanager
+    def long_call(self) -> Iterator[None]:
+        """Suspend the limit on stillness, since reading or writing a large file can outlast it."""
+        limit, self._stillness = self._stillness, TIMEOUT.total_seconds()
+        try:
+            yield
+        finally:
+            self._last_move = self._tick
+            self._stillness = limit
+
     def close(self) -> None:
         self._done.set()
         for thread in self._threads:
             thread.join(2 * SECONDS_A_TICK)
 
     def name_the_dead(self) -> None:
-        """After a collective has failed. If a rank is gone, this does not return."""
+        """Look for a dead rank after a collective has failed. If there is one, never return."""
         if not self._in_doubt:
             self._heard |= dict.fromkeys(self._heard.keys() - {0}, self._tick)
         self._in_doubt = True
         time.sleep((TICKS_OF_SILENCE + 2) * SECONDS_A_TICK)
         if not self._verdict and (silent := self._silent(TICKS_OF_SILENCE)):
-            self._condemn(silent, f"{self._named(silent)} has died. See its log")
+            self._give_verdict(silent, f"{self._named(silent)} has died. See its log")
         if self._verdict:
             self._threads[1].join()
 
-    def _talk(self) -> None:
+    def _exchange_pulses(self) -> None:
         rank, earlier, moves = self._group.rank, None, 0
         for tick in count(1):
             if self._done.wait(SECONDS_A_TICK):
@@ -111,7 +123,7 @@ class Watchdog:
         self._pulses[rank] = pulse
 
     def _look(self) -> tuple[tuple[int, ...], str]:
-        """What tells two moments of the training thread apart, and its place in words."""
+        """Return a position that changes as the training thread moves, and its place in words."""
         frames = [frame for frame, _ in traceback.walk_stack(sys._current_frames()[self._main])]
         groups = list(dist.distributed_c10d._world.pg_map)
         collectives = sum(one._get_sequence_number_for_group() for one in groups)  # type: ignore[attr-defined]
@@ -125,35 +137,35 @@ class Watchdog:
             if self._done.wait(SECONDS_A_TICK):
                 return
             self._tick += 1
-            self._weigh()
+            self._check_pulses()
         speaker, words = self._verdict
         if speaker == self._group.rank:
             print(f"paracap: {words}. {_ADVICE}", file=sys.stderr, flush=True)
         ending = time.monotonic() + 4 * SECONDS_A_TICK  # For all to hear it, and one to say it.
-        for work in self.last_words:
+        for work in self.on_failure:
             with suppress(OSError):
                 work()
         time.sleep(max(ending - time.monotonic(), 0))
         os._exit(1)  # Nothing else ends a thread that waits in a collective.
 
-    def _weigh(self) -> None:
+    def _check_pulses(self) -> None:
         if self._store_is_lost and self._tick - self._heard[0] >= TICKS_OF_SILENCE:
-            self._condemn([0], f"{self._named([0])} has died. See its log")
+            self._give_verdict([0], f"{self._named([0])} has died. See its log")
         elif silent := self._silent(self._silence / SECONDS_A_TICK):
-            self._condemn(
+            self._give_verdict(
                 silent, f"{self._named(silent)} has not answered for {self._silence:.0f} s"
             )
         elif (
             self._group.is_main and self._tick - self._last_move > self._stillness / SECONDS_A_TICK
         ):
             still = f"nothing has moved for {self._stillness:.0f} s (running.hang_minutes)"
-            self._condemn([], f"{self._laggards()}, and {still}")
+            self._give_verdict([], f"{self._laggards()}, and {still}")
 
-    def _condemn(self, silent: Sequence[int], words: str) -> None:
+    def _give_verdict(self, silent: Sequence[int], words: str) -> None:
         self._verdict = self._verdict or (min(self._pulses.keys() - silent, default=0), words)
 
     def _silent(self, ticks: float) -> list[int]:
-        """Of the ranks that this one listens to."""
+        """List the silent ranks among those that this one listens to."""
         ranks = self._heard if self._in_doubt else [0]
         silent = [rank for rank in ranks if self._tick - self._heard[rank] >= ticks]
         # A rank that cannot hear itself has lost the store.

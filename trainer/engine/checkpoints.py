@@ -42,14 +42,14 @@ class Checkpoints:
         self, stage: int, step: int, write: Callable[[Path], ParameterSlices], state: Any
     ) -> None:
         """All ranks `write`. Then rank 0 adds the record, renames, and only then prunes."""
-        final = self._folder / f"stage{stage + 1:02d}-step{step:09d}"
+        final = self._path(stage, step)
         temporary = final.with_name(final.name + PARTIAL)
         ours = temporary / f"rank{self._group.rank:05d}.safetensors"
 
         def write_ours() -> tuple[str, dict[str, Any]]:
-            runs = write(ours)
+            slices = write(ours)
             sync(ours)
-            return ours.name, {"sha256": file_sha256(ours), "runs": runs}
+            return ours.name, {"sha256": file_sha256(ours), "runs": slices}
 
         try:
             self._group.on_main(lambda: self._make_room(temporary))
@@ -60,8 +60,17 @@ class Checkpoints:
                 shutil.rmtree(temporary, ignore_errors=True)
             raise
 
+    def amend(self, stage: int, step: int, state: Any) -> None:
+        """Replace the state in a checkpoint's record. Its weights stay as they are."""
+
+        def replace_record() -> None:
+            if record := _read_record(folder := self._path(stage, step)):
+                _write_record(folder, record["files"], state)
+
+        self._group.on_main(replace_record)
+
     def newest(self, stage: int) -> Checkpoint | None:
-        """The stage's newest whole checkpoint. Damaged ones are set aside."""
+        """Find the stage's newest whole checkpoint. Damaged ones are set aside."""
         prefix = f"stage{stage + 1:02d}-"
         for folder in reversed(
             self._group.on_main(lambda: whole_checkpoints(self._folder, prefix))
@@ -70,14 +79,17 @@ class Checkpoints:
                 return found
         return None
 
+    def _path(self, stage: int, step: int) -> Path:
+        return self._folder / f"stage{stage + 1:02d}-step{step:09d}"
+
     def _verified(self, folder: Path) -> Checkpoint | None:
         group = self._group
         if record := group.on_main(lambda: _read_record(folder)):
             files = {folder / name: facts for name, facts in record["files"].items()}
             ours = list(files)[group.rank :: group.size]
             if all(group.gather(lambda: all(_has_hash(p, files[p]["sha256"]) for p in ours))):
-                runs = {path: facts["runs"] for path, facts in files.items()}
-                return Checkpoint(folder, runs, record["state"])
+                slices = {path: facts["runs"] for path, facts in files.items()}
+                return Checkpoint(folder, slices, record["state"])
         group.on_main(lambda: _set_aside(folder))
         return None
 
@@ -87,12 +99,16 @@ class Checkpoints:
         temporary.mkdir(parents=True)
 
     def _publish(self, temporary: Path, final: Path, files: dict[str, Any], state: Any) -> None:
-        record = {"format": FORMAT, "version": VERSION, "files": files, "state": state}
-        write_json(temporary / RECORD, {**record, "checksum": fingerprint(record)}, indent=None)
+        _write_record(temporary, files, state)
         temporary.rename(final)
         sync(self._folder)
         for old in whole_checkpoints(self._folder)[: -self._keep]:
             shutil.rmtree(old.rename(old.with_name(old.name + PARTIAL)))
+
+
+def _write_record(folder: Path, files: dict[str, Any], state: Any) -> None:
+    record = {"format": FORMAT, "version": VERSION, "files": files, "state": state}
+    write_json(folder / RECORD, {**record, "checksum": fingerprint(record)}, indent=None)
 
 
 def _read_record(folder: Path) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """The user's DeepSpeed JSON. It owns ZeRO, precision and offload; the recipe owns the rest."""
 
 import difflib
+import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,9 @@ from typing import Any
 import torch
 
 from paracap.data_shards.common.errors import UserError, suggest
-from paracap.data_shards.readers.text import TextFile
 from paracap.trainer.engine.precision import Precision, choose_precision
 from paracap.trainer.models.compiler import require_compiler
-from paracap.trainer.recipes.schema import Recipe
+from paracap.trainer.recipes.schema import RunningSettings
 from paracap.trainer.resources import resource_folder
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class DeepSpeedSettings:
         return self.written.get("zero_optimization", {}).get("stage", 0)
 
     def micro_batches(self, batch: int, ranks: int) -> int:
-        """Into how many passes a rank cuts its share of a step."""
+        """Count the passes of gradient accumulation into which a rank cuts its share of a step."""
         at_once = self.written.get(_MICRO_BATCH, batch)
         return max(self.written.get(_ACCUMULATION, 1), -(-batch // (ranks * at_once)))
 
@@ -65,7 +65,7 @@ class DeepSpeedSettings:
 
 
 def find_config(name: str) -> Path:
-    """A file, or a shipped config by its name or its path in a checkout."""
+    """Find a file, or a shipped config by its name or its path in a checkout."""
     path, folder = Path(name), resource_folder("ds_configs")
     if path.is_file():
         return path
@@ -75,9 +75,21 @@ def find_config(name: str) -> Path:
     raise UserError(f"'{name}' is no file and no DeepSpeed config. {suggest(path.stem, shipped)}")
 
 
+def default_config(ranks: int) -> str:
+    """One rank has nothing to partition, and ZeRO would only cost it time and memory."""
+    return "zero0" if ranks == 1 else "zero2"
+
+
 def load_settings(name: str, device: torch.device) -> DeepSpeedSettings:
     path = find_config(name)
-    config = TextFile(path).json
+    try:
+        config = json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}."
+        ) from None
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}, byte {error.start:,}: not UTF-8. Save it as UTF-8.") from None
     if not isinstance(config, dict):
         raise UserError(f"{path} is not a DeepSpeed config. It must be a JSON object.")
     for key in _SECTIONS:
@@ -115,8 +127,10 @@ def _without_auto(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def check_compiling(recipe: Recipe, settings: DeepSpeedSettings, device: torch.device) -> None:
-    if not recipe.running.compile:
+def check_compiling(
+    running: RunningSettings, settings: DeepSpeedSettings, device: torch.device
+) -> None:
+    if not running.compile:
         return
     if settings.zero_stage == 3:
         raise UserError(

@@ -1,17 +1,17 @@
 """The DeepSpeed engine of one stage."""
 
-import copy
 import logging
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import deepspeed
 import torch
 from deepspeed.runtime.config import DeepSpeedConfig
-from deepspeed.utils import safe_get_full_fp32_param
 from pydantic import ValidationError
 from torch import Tensor, nn
 
@@ -20,6 +20,7 @@ from paracap.data_shards.common.errors import SharedError, UserError
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.engine.config import DeepSpeedSettings
 from paracap.trainer.engine.fragments import (
+    Fragment,
     ParameterSlices,
     count_updates,
     read_fragments,
@@ -31,8 +32,6 @@ from paracap.trainer.engine.zero_internals import (
     check_gradients,
     disable_shared_memory_op,
     mend_loss_scaling,
-    shorten_gloo_transfers,
-    skip_needless_copies,
 )
 from paracap.trainer.engine.zero_state import (
     inner_optimizer,
@@ -41,32 +40,30 @@ from paracap.trainer.engine.zero_state import (
     set_loss_scale,
     spread_masters,
 )
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.packing import to_device
-from paracap.trainer.models.shared.recomputation import recompute_blocks
+from paracap.trainer.models.batches import to_device
+from paracap.trainer.models.protocols import Model
 from paracap.trainer.recipes.schema import OptimizerSettings, RunningSettings
 from paracap.trainer.tasks.base import Batch, Task
-from paracap.trainer.tasks.losses import Losses, compile_losses, task_losses
+from paracap.trainer.tasks.losses import compiled_losses, task_losses
+
+T = TypeVar("T")
 
 
-class _AllTasks(nn.Module):
-    """Runs every task in every pass, and holds only the parts that they train.
+class _Root(nn.Module):
+    """The module that DeepSpeed wraps. ZeRO 3 plans its prefetching from one call to the next."""
 
-    Under ZeRO, ranks that use different parts get wrong weights, and an idle part still moves.
-    """
-
-    def __init__(self, model: JointModel, tasks: Sequence[Task], losses: Sequence[Losses]) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        for name, part in model.named_children():
-            if any(name in task.parts for task in tasks):
-                self.add_module(name, part)
-        self._losses = losses
+        self.model = model
 
-    def forward(self, batches: Sequence[Batch]) -> dict[str, Tensor]:
-        sums: dict[str, Tensor] = {}
-        for losses, batch in zip(self._losses, batches, strict=True):
-            sums |= losses(batch)
-        return sums
+    def forward(self, work: Callable[[], T]) -> T:
+        return work()
+
+
+def trained_weights(model: Model, tasks: Sequence[Task]) -> dict[str, nn.Parameter]:
+    """Return the weights that get a gradient. Under ZeRO an idle one would still move."""
+    weights = model.weights_of({part for task in tasks for part in task.parts})
+    return {name: weight for name, weight in weights.items() if weight.requires_grad}
 
 
 def prepare_deepspeed(settings: DeepSpeedSettings) -> None:
@@ -84,24 +81,13 @@ def prepare_deepspeed(settings: DeepSpeedSettings) -> None:
         raise UserError(f"DeepSpeed refuses {settings.source}: {error}") from None
 
 
-def _decoder_of(model: JointModel) -> JointModel:
-    """A copy without the other parts."""
-    left_out = {id(part): None for name, part in model.named_children() if name != "decoder"}
-    return copy.deepcopy(model, left_out)
-
-
-def _twin_of(model: JointModel) -> JointModel:
-    """A copy whose weights lie in the same memory, until DeepSpeed moves them."""
-    return copy.deepcopy(model, {id(w): nn.Parameter(w.data) for w in model.parameters()})
-
-
 class Engine:
-    """It trains a copy of `plain`, whose weights are current only after `update_plain`."""
+    """Trains `model` itself, which is the only copy of the weights. All ranks call every method."""
 
     @returning_freed_memory()
     def __init__(
         self,
-        plain: JointModel,
+        model: Model,
         tasks: Sequence[Task],
         optimizer: OptimizerSettings,
         settings: DeepSpeedSettings,
@@ -109,39 +95,36 @@ class Engine:
         group: ProcessGroup,
         running: RunningSettings,
     ) -> None:
-        self._plain, self._group, model = plain, group, _twin_of(plain)
+        self._model, self._group, self._is_compiled = model, group, running.compile
         self.terms = [term for task in tasks for term in task.terms]
-        # Ranks generate for different numbers of steps, which split weights do not allow.
-        split = settings.zero_stage == 3 and any(task.generates for task in tasks)
-        self._whole = _decoder_of(model).to(group.device) if split else None
+        self._weights = trained_weights(model, tasks)
+        for name, weight in model.named_parameters():
+            weight.requires_grad_(name in self._weights)
+        model.to(group.device).train()
         if running.activation_checkpointing:
-            recompute_blocks(model)
-        losses = task_losses(model, self._whole or model, tasks)
-        if running.compile:
-            losses = compile_losses(losses, model, tasks, group.device)
-        self._module = _AllTasks(model, tasks, losses).to(group.device).train()
+            model.enable_recomputation()
+        self._losses = (compiled_losses if running.compile else task_losses)(model, tasks)
         try:
             self._engine: Any = deepspeed.initialize(
-                model=self._module,
-                optimizer=build_optimizer(self._module.parameters(), optimizer),
+                model=_Root(model),
+                optimizer=build_optimizer(self._weights.values(), optimizer),
                 config=settings.for_engine(micro_batches, optimizer.clip),
             )[0]
         except (AssertionError, NotImplementedError, ValueError) as error:
             raise SharedError(f"DeepSpeed refuses {settings.source}: {error}") from None
         mend_loss_scaling(self._engine.optimizer, settings.written.get("fp16", {}))
         check_gradients(self._engine.optimizer)
-        skip_needless_copies(self._engine.optimizer, group.size)
-        shorten_gloo_transfers(self._engine.optimizer, group.size)
-        if self._whole is not None:
-            self._whole.to(next(self._module.parameters()).dtype)
-        if settings.zero_stage < 3:
-            self._share_weights()
+        if settings.zero_stage == 0 and group.size == 1:  # One rank's mean gradient is its own.
+            self._engine.enable_backward_allreduce = False
+        if settings.zero_stage == 3:
+            model.any_rank = group.any
 
-    def _share_weights(self) -> None:
-        """Where they are on the host and in fp32, the plain model needs no memory of its own."""
-        for name, parameter in self._module.named_parameters():
-            if parameter.is_cpu and parameter.dtype == torch.float32:
-                self._plain.get_parameter(name).data = parameter.data
+    def _sum_losses(self, batches: Sequence[Batch]) -> dict[str, Tensor]:
+        """Run every task. Under ZeRO, ranks that use different parts get wrong weights."""
+        sums: dict[str, Tensor] = {}
+        for losses, batch in zip(self._losses, batches, strict=True):
+            sums |= losses(to_device(batch, self._group.device))
+        return sums
 
     def step(
         self,
@@ -150,14 +133,12 @@ class Engine:
         weights: Mapping[str, float],
         learning_rate: float,
     ) -> dict[str, float] | None:
-        """One update. `counts`, and the sums by term that it returns, are over all ranks.
+        """Make one update. `counts`, and the sums by term that it returns, are over all ranks.
 
         If a loss or a gradient is not finite, no rank updates anything, and it returns None.
         """
         for parameter_group in self._engine.optimizer.param_groups:
             parameter_group["lr"] = learning_rate
-        if self._whole is not None:
-            self._copy_weights_to(self._whole, "decoder")
         # DeepSpeed averages over ranks and passes; the counts have done that already.
         undo = self._group.size * len(passes)
         factors = {term: undo * weight / (counts[term] or 1) for term, weight in weights.items()}
@@ -166,7 +147,7 @@ class Engine:
             if number:
                 self._engine.step()  # It only counts the pass before.
             with tensor_cores(self._group.device):
-                sums = self._engine([to_device(batch, self._group.device) for batch in batches])
+                sums = self._engine(partial(self._sum_losses, batches))
                 self._engine.backward(sum(sums[term] * factor for term, factor in factors.items()))
             totals += torch.stack([sums[term].detach() for term in self.terms])
         shared = self._group.sum(totals)
@@ -177,7 +158,7 @@ class Engine:
         engine, scale = self._engine, loss_scale(self._engine).get("cur_scale")
         inner = inner_optimizer(engine)
         if engine.optimizer is inner and scale is None:  # Then nothing else checks the gradient.
-            gradients = [p.grad.sum() for p in self._module.parameters() if p.grad is not None]
+            gradients = [p.grad.sum() for p in self._weights.values() if p.grad is not None]
             finite = finite and bool(torch.stack(gradients).sum().isfinite())
         if not finite:  # DeepSpeed must still end the step, to clear its gradients.
             vars(inner)["step"] = lambda: None
@@ -188,33 +169,40 @@ class Engine:
         lowered = loss_scale(engine).get("cur_scale") != scale
         return finite and (engine.was_step_applied() or lowered)
 
-    def update_plain(self) -> None:
-        """Its weights are whole and in fp32, on every rank. All ranks must call it."""
-        self._copy_weights_to(self._plain, "")
-
-    @torch.no_grad()
-    def _copy_weights_to(self, plain: JointModel, part: str) -> None:
-        for name, parameter in self._module.named_parameters():
-            if name.startswith(part):
-                target = plain.get_parameter(name)
-                if target.data_ptr() != parameter.data_ptr():  # Shared weights are current.
-                    whole = safe_get_full_fp32_param(parameter)
-                    target.copy_(parameter if whole is None else whole)
+    def evaluate(self, work: Callable[[], T]) -> T:
+        """Call `work`, which uses the model, without dropout, gradients, autocast or compiling."""
+        results: list[T] = []  # ZeRO 3 would search a returned value for tensors.
+        eagerly = torch.compiler.set_stance("force_eager") if self._is_compiled else nullcontext()
+        self._model.eval()
+        try:
+            with torch.no_grad(), eagerly:
+                self._engine.module(lambda: results.append(work()))
+        finally:
+            self._model.train()
+        return results[0]
 
     def state(self) -> dict[str, Any]:
-        """What a checkpoint needs beside the fragments. It is the same on all ranks."""
+        """Return what a checkpoint needs beside the fragments. It is the same on all ranks."""
         updates = count_updates(inner_optimizer(self._engine))
         return {"updates": updates, "loss_scale": loss_scale(self._engine)}
 
     def save(self, path: Path) -> ParameterSlices:
-        copied = self._engine.zero_optimization_stage() == 0 and not self._group.is_main
-        fragments = [] if copied else own_fragments(self._engine)
-        return write_fragments(path, fragments, inner_optimizer(self._engine))
+        """Write this rank's slices of the weights that train, with their optimizer state."""
+        return write_fragments(path, self._written_fragments(), inner_optimizer(self._engine))
+
+    def save_weights(self, path: Path) -> ParameterSlices:
+        """Write this rank's slices of the weights that train, in fp32."""
+        return write_fragments(path, self._written_fragments(), None)
+
+    def _written_fragments(self) -> list[Fragment]:
+        is_copy = self._engine.zero_optimization_stage() == 0 and not self._group.is_main
+        return [] if is_copy else own_fragments(self._engine, self._weights)
 
     def load(self, files: Mapping[Path, ParameterSlices], state: dict[str, Any]) -> None:
-        fragments, optimizer = own_fragments(self._engine), inner_optimizer(self._engine)
+        fragments = own_fragments(self._engine, self._weights)
+        optimizer = inner_optimizer(self._engine)
         self._group.gather(lambda: read_fragments(files, fragments, optimizer, state["updates"]))
-        spread_masters(self._engine)
+        spread_masters(self._engine, self._weights)
         set_loss_scale(self._engine, state["loss_scale"])
 
     def close(self) -> None:

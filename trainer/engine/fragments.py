@@ -1,7 +1,7 @@
-"""Weights and optimizer state on disk, as runs of each parameter's elements.
+"""Weights and optimizer state on disk, as slices of each parameter's elements.
 
-Every rank writes the runs that it updates, and reads those that overlap them. So the files depend
-on no ZeRO stage and no number of ranks, and no rank ever holds the whole state.
+Every rank writes the slices that it updates, and reads those that overlap them. So the files
+depend on no ZeRO stage and no number of ranks, and no rank ever holds the whole state.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,16 +35,20 @@ class Fragment:
 
 
 def write_fragments(
-    path: Path, fragments: Sequence[Fragment], optimizer: torch.optim.Optimizer
+    path: Path, fragments: Sequence[Fragment], optimizer: torch.optim.Optimizer | None
 ) -> ParameterSlices:
+    """Write the weights, and their optimizer's moments if it is given."""
     tensors = {}
     for fragment in fragments:
-        state = optimizer.state.get(fragment.master, {})
+        state = optimizer.state.get(fragment.master, {}) if optimizer else {}
         kinds = {"weight": fragment.master, **{key: state[key] for key in MOMENTS if state}}
         for kind, values in kinds.items():
             tensors[f"{fragment.name}/{kind}"] = fragment.within(values).cpu()
+    path.touch()
+    mode = path.stat().st_mode  # safetensors would leave the file readable by its owner alone.
     try:
         safetensors.torch.save_file(tensors, path)
+        path.chmod(mode)
     except safetensors.SafetensorError as error:
         raise UserError(
             f"Cannot write {path} ({error}). Free some space, and run the same command again: it "
@@ -72,12 +76,12 @@ def read_fragments(
         for fragment in fragments:
             kinds = {"weight": fragment.master}
             if updates:
-                state = state_of(optimizer, fragment.master)
+                state = _state_of(optimizer, fragment.master)
                 state["step"].fill_(updates)
                 kinds |= {key: state[key] for key in MOMENTS}
             missing = fragment.length
-            for path, runs in files.items():
-                start, stop = runs.get(fragment.name, (0, 0))
+            for path, slices in files.items():
+                start, stop = slices.get(fragment.name, (0, 0))
                 first, end = max(start, fragment.start), min(stop, fragment.start + fragment.length)
                 if first >= end:
                     continue
@@ -93,8 +97,8 @@ def read_fragments(
                 )
 
 
-def state_of(optimizer: torch.optim.Optimizer, master: Tensor) -> dict[str, Tensor]:
-    """An optimizer would make it only within its first step."""
+def _state_of(optimizer: torch.optim.Optimizer, master: Tensor) -> dict[str, Tensor]:
+    """Return the optimizer's state of a tensor, which is made here if no step has made it yet."""
     state: dict[str, Tensor] = optimizer.state[master]
     if not state:
         state |= {key: torch.zeros_like(master) for key in MOMENTS}

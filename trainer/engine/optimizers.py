@@ -8,15 +8,22 @@ import torch
 from paracap.trainer.recipes.schema import OptimizerSettings, ScheduleSettings
 
 
+def whole_shape(weight: torch.Tensor) -> list[int]:
+    """Return a weight's shape, even once ZeRO 3 has partitioned it."""
+    return list(getattr(weight, "ds_shape", weight.shape))
+
+
 def build_optimizer(
     parameters: Iterable[torch.nn.Parameter], settings: OptimizerSettings
 ) -> torch.optim.Optimizer:
     weights = list(parameters)
     groups = [{"params": weights, "weight_decay": 0.0}]
     if settings.weight_decay:
+        matrices = [weight for weight in weights if len(whole_shape(weight)) > 1]
+        vectors = [weight for weight in weights if len(whole_shape(weight)) <= 1]
         groups = [
-            {"params": [p for p in weights if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in weights if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": matrices, "weight_decay": settings.weight_decay},
+            {"params": vectors, "weight_decay": 0.0},
         ]
     common = (groups, settings.learning_rate, (settings.beta1, settings.beta2), settings.epsilon)
     if settings.name == "radam":
@@ -25,8 +32,8 @@ def build_optimizer(
 
 
 def schedule_factor(schedule: ScheduleSettings, step: int, steps: int, epoch_steps: int) -> float:
-    """The share of the peak learning rate at `step`, which counts from 0, of `steps`."""
-    warmup = schedule.warmup_steps
+    """Return the share of the peak learning rate at `step`, which counts from 0, of `steps`."""
+    warmup = schedule.warmup_within(steps)
     if step < warmup:
         return (step + 1) / warmup
     if schedule.name == "noam":

@@ -26,7 +26,7 @@ class Precision:
 
 
 def fast_types(device: torch.device) -> tuple[tuple[str, ...], str]:
-    """The 16-bit types that this device multiplies faster than fp32, best first, and why."""
+    """List the 16-bit types that this device multiplies faster than fp32, and say why."""
     if device.type == "cuda":
         name, (major, _) = torch.cuda.get_device_name(device), torch.cuda.get_device_capability()
         if major >= 8:

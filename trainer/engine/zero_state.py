@@ -1,5 +1,6 @@
 """Where each of DeepSpeed's optimizers keeps its state. pyproject.toml pins its version for it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import deepspeed
@@ -14,8 +15,8 @@ def inner_optimizer(engine: Any) -> torch.optim.Optimizer:
     return getattr(engine.optimizer, "optimizer", engine.optimizer)
 
 
-def own_fragments(engine: Any) -> list[Fragment]:
-    """What this rank updates. Without ZeRO, that is everything."""
+def own_fragments(engine: Any, weights: Mapping[str, Any]) -> list[Fragment]:
+    """Find this rank's slices of the weights that train. Without ZeRO, it has all of each."""
     outer, groups = engine.optimizer, inner_optimizer(engine).param_groups
     copies = {
         id(weight): master
@@ -23,7 +24,7 @@ def own_fragments(engine: Any) -> list[Fragment]:
         for weight, master in zip(*pair, strict=True)
     }
     fragments = []
-    for name, weight in engine.module.named_parameters():
+    for name, weight in weights.items():
         if engine.zero_optimization_stage() == 0:
             fragments.append(Fragment(name, 0, weight.numel(), copies.get(id(weight), weight), 0))
         elif engine.zero_optimization_stage() == 3:
@@ -34,22 +35,22 @@ def own_fragments(engine: Any) -> list[Fragment]:
                 Fragment(name, start, min(size, weight.ds_numel - start), master, offset)
             )
         elif mapping := weight._hp_mapping:
-            run, (master,) = (
+            own, (master,) = (
                 mapping.lp_fragment_address,
                 groups[mapping.param_group_index]["params"],
             )
             offset = mapping.hp_fragment_address.start
-            fragments.append(Fragment(name, run.start, run.numel, master, offset))
+            fragments.append(Fragment(name, own.start, own.numel, master, offset))
     return [fragment for fragment in fragments if fragment.length > 0]
 
 
 @torch.no_grad()
-def spread_masters(engine: Any) -> None:
-    """Make the model's weights those of the optimizer, as a step's end does. For all ranks."""
+def spread_masters(engine: Any, weights: Mapping[str, Any]) -> None:
+    """Copy the optimizer's weights into the model, as a step's end does. All ranks call it."""
     outer = engine.optimizer
     if engine.zero_optimization_stage() == 0:
-        for fragment in own_fragments(engine):
-            engine.module.get_parameter(fragment.name).copy_(fragment.master)
+        for fragment in own_fragments(engine, weights):
+            weights[fragment.name].copy_(fragment.master)
     elif engine.zero_optimization_stage() == 3:
         outer._partition_all_parameters()
         for group in range(len(outer.fp16_groups)):
@@ -68,7 +69,7 @@ def _dynamic_scaler(engine: Any) -> Any:
 
 
 def loss_scale(engine: Any) -> dict[str, Any]:
-    """The state of fp16's dynamic loss scale, if there is one."""
+    """Return the state of fp16's dynamic loss scale, if there is one."""
     if plain := engine.torch_autocast_z0_gradscaler:
         return {"cur_scale": plain.get_scale(), "torch": plain.state_dict()}
     scaler = _dynamic_scaler(engine)
@@ -76,7 +77,7 @@ def loss_scale(engine: Any) -> dict[str, Any]:
 
 
 def set_loss_scale(engine: Any, state: dict[str, Any]) -> None:
-    """It may come from another kind of scaler, or from none."""
+    """Restore the loss scale. `state` may come from another kind of scaler, or from none."""
     if state and (plain := engine.torch_autocast_z0_gradscaler):
         scale = {"scale": state["cur_scale"]}
         plain.load_state_dict(plain.state_dict() | state.get("torch", scale))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,12 +14,11 @@ from paracap.data_shards.format.records import Identity, Regions
 from paracap.trainer.artifacts.locations import STAGE_MODELS, find_model, read_config
 from paracap.trainer.artifacts.model_folder import load_model
 from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.models.batches import to_device
+from paracap.trainer.models.protocols import Model
 from paracap.trainer.models.shared.alignment import align
-from paracap.trainer.models.shared.collator import pack_regions
 from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.packing import Targets, to_device
 from paracap.trainer.tasks.constraint import encode_targets
-from paracap.trainer.text.tokenizer import BOS, EOS
 
 Weights = NDArray[np.float32]
 
@@ -34,7 +34,7 @@ def require_boxes(extractor: Identity, place: object) -> None:
 @dataclass(frozen=True)
 class Aligner:
     model: TrainedModel
-    text_encoder: JointModel | None  # Without it, the decoder's attention is used.
+    text_encoder: Model | None  # Without it, the decoder's attention is used.
 
     @classmethod
     def load(cls, path: Path, device: str | None) -> "Aligner":
@@ -44,7 +44,7 @@ class Aligner:
 
     @classmethod
     def within(cls, run: Path, model: TrainedModel) -> "Aligner":
-        """With the text encoder that the model was trained against, if `run` has it."""
+        """Use the text encoder that the model was trained against, if `run` has it."""
         if model.constraint is not None:
             stage = run / STAGE_MODELS / Path(model.constraint["text_encoder"]).name
             if stage.is_dir():
@@ -55,12 +55,14 @@ class Aligner:
     def method(self) -> str:
         return "the constraint's alignment" if self.text_encoder else "the decoder's attention"
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def by_token(self, regions: Regions, sentences: Sequence[Sequence[int]]) -> list[Weights]:
-        """For each sentence, [tokens, heads, regions]."""
-        network, device = self.model.network, self.model.device
-        memory = network.encode(to_device(pack_regions([regions]), device))
-        targets = to_device(Targets.of([sentences], BOS, EOS), device)
+        """Return each sentence's weights, [tokens, heads, regions]."""
+        network, device = cast(JointModel, self.model.network), self.model.device
+        collator = network.spec.collator
+        source = collator.pictures([regions])
+        memory = network.encode(to_device(source, device))
+        targets = to_device(collator.targets(source, [sentences]), device)
         if self.text_encoder is None or self.model.constraint is None:
             weights = network.decoder.attention(memory, targets)
         else:
@@ -68,11 +70,13 @@ class Aligner:
                 encode_targets(self.text_encoder, targets),
                 self.model.constraint["scale"],
             )
-            weights = align(words, targets.by_source, memory, network.shape.heads, scale).weights
+            weights = align(
+                words, targets.by_source, memory, network.spec.config.heads, scale
+            ).weights
         return [part[:-1].numpy() for part in weights.float().cpu().split(targets.lengths)]
 
     def by_word(self, regions: Regions, caption: str) -> tuple[list[str], Weights]:
-        """The words, and the first head's weights [words, regions], as in the paper's Figure 5."""
+        """Return the words, and the first head's weights [words, regions] (Wen's Figure 5)."""
         words, ids, owners = self.model.tokenizer.encode_words(caption)
         if not ids:
             raise UserError(f"The caption '{caption}' has no words. Give it some.")

@@ -1,13 +1,14 @@
 """Captioning a split from its stored features, and scoring it as one corpus."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from paracap.data_shards.common.files import write_text
 from paracap.data_shards.common.progress import Progress
-from paracap.data_shards.format.records import ImageId
+from paracap.data_shards.format.records import ImageId, Regions, Sample
 from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.decoding.options import Decoding
@@ -26,17 +27,29 @@ class Captioned:
     references: list[str]
 
 
+def caption_samples(
+    models: Sequence[TrainedModel], samples: Iterable[Sample], decoding: Decoding
+) -> Iterator[Captioned]:
+    waiting: deque[Sample] = deque()  # Read, but not yet captioned.
+
+    def pictures() -> Iterator[list[Regions]]:
+        for sample in samples:
+            assert sample.regions is not None
+            waiting.append(replace(sample, regions=None))
+            yield [sample.regions] * len(models)
+
+    for found in from_regions(models, pictures(), decoding):
+        sample = waiting.popleft()
+        yield Captioned(sample.id, sample.file, found[0].text, sample.captions)
+
+
 def caption_split(
     models: Sequence[TrainedModel], split: Split, positions: Sequence[int], decoding: Decoding
 ) -> Iterator[Captioned]:
-    images = (
-        [sample.regions] * len(models) for sample in split.stored(positions, True) if sample.regions
-    )
-    generated = from_regions(models, images, decoding)
     with Progress("Captioning", len(positions), "images") as progress:
-        for sample, found in zip(split.stored(positions, False), generated, strict=True):
+        for image in caption_samples(models, split.stored(positions, True), decoding):
             progress.advance()
-            yield Captioned(sample.id, sample.file, found[0].text, sample.captions)
+            yield image
 
 
 def score_captioned(

@@ -56,7 +56,7 @@ class Captioner:
     def caption(self, photos: Iterable[Photo], **options: Any) -> list[str]: ...
 
     def caption(self, photos: Photo | Iterable[Photo], **options: Any) -> str | list[str]:
-        """A caption for each photo, or one caption for one photo."""
+        """Return a caption for each photo, or one caption for one photo."""
         captions = [found[0].text for found in self._candidates(photos, options)]
         return captions[0] if _is_one(photos) else captions
 
@@ -69,7 +69,7 @@ class Captioner:
     def candidates(
         self, photos: Photo | Iterable[Photo], **options: Any
     ) -> list[Candidate] | list[list[Candidate]]:
-        """As `caption`, but each photo has its `n_best` captions with their log-probabilities."""
+        """Work as `caption` does, but give each photo its `n_best` candidates."""
         found = self._candidates(photos, options)
         return found[0] if _is_one(photos) else found
 

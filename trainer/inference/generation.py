@@ -1,7 +1,8 @@
 """From regions or sentences to text, a batch at a time, by one model or an ensemble."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -12,16 +13,15 @@ from paracap.data_shards.format.records import Regions
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.decoding.beam import beam_search
 from paracap.trainer.decoding.ensemble import EnsembleState
+from paracap.trainer.decoding.lockstep import map_in_step, search_in_step
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.decoding.rules import Hypothesis, Rules
 from paracap.trainer.decoding.sampling import greedy, sample
-from paracap.trainer.models.protocols import DecodingState
-from paracap.trainer.models.shared.collator import pack_regions, pack_sentences
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.packing import Sentences, Vectors, to_device
+from paracap.trainer.models.batches import to_device
+from paracap.trainer.models.protocols import DecodingState, Model, Sources
 
 T = TypeVar("T")
-Sources = Sequence[Sentences | Vectors]  # The same inputs, as each model reads them.
+Found = list[list[Hypothesis]]  # For each source, its sentences.
 
 ROWS_IN_A_BATCH = 400  # Sources times beams.
 SAMPLES_AT_ONCE = 20  # Of a source. Attention's cost grows with the square of its rows.
@@ -39,42 +39,53 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-@torch.inference_mode()
 def search(
-    networks: Sequence[JointModel],
-    sources: Sources,
+    networks: Sequence[Model],
+    sources: Sequence[Sources],
     decoding: Decoding,
     generator: torch.Generator | None = None,
     allow_unknown: bool = False,
-) -> list[list[Hypothesis]]:
-    rules = Rules(decoding.max_length, allow_unknown)
-    memories = [network.encode(source) for network, source in zip(networks, sources, strict=True)]
+) -> Found:
+    """Decode one batch. `sources` holds the same inputs as each network reads them."""
+    rules = Rules.of(networks[0].spec.collator.tokenizer, decoding.max_length, allow_unknown)
+    any_rank = networks[0].any_rank
 
-    def start() -> DecodingState:
-        pairs = zip(networks, memories, strict=True)
-        states = [network.decoder.start(memory, rules.max_length + 1) for network, memory in pairs]
-        return states[0] if len(states) == 1 else EnsembleState(states)
+    def run(method: Callable[[DecodingState], Found]) -> Found:
+        pairs = zip(networks, encoded, strict=True)
+        states = [network.start(one, rules.max_length + 1) for network, one in pairs]
+        state = states[0] if len(states) == 1 else EnsembleState(states)
+        return search_in_step(method, state, any_rank)
 
-    if decoding.sample:
-        rounds = [
-            sample(start(), rules, len(some), decoding.temperature, generator)
-            for some in batched(range(decoding.n_best), SAMPLES_AT_ONCE)
-        ]
-        return [list(chain.from_iterable(found)) for found in zip(*rounds, strict=True)]
-    if decoding.beam == 1:
-        return greedy(start(), rules)
-    return beam_search(start(), rules, decoding.beam, decoding.length_penalty, decoding.n_best)
+    # Weights that ZeRO 3 gathers in inference mode could not be trained afterwards.
+    with torch.no_grad() if any_rank else torch.inference_mode():
+        encoded = [network.encode(one) for network, one in zip(networks, sources, strict=True)]
+        if decoding.sample:
+            draw = partial(
+                sample, rules=rules, temperature=decoding.temperature, generator=generator
+            )
+            rounds = [
+                run(partial(draw, count=len(some)))
+                for some in batched(range(decoding.n_best), SAMPLES_AT_ONCE)
+            ]
+            return [list(chain.from_iterable(found)) for found in zip(*rounds, strict=True)]
+        if decoding.beam == 1:
+            return run(lambda state: greedy(state, rules))
+        ranking = decoding.beam, decoding.length_penalty, decoding.n_best
+        return run(lambda state: beam_search(state, rules, *ranking))
 
 
 def from_regions(
     models: Sequence[TrainedModel], images: Iterable[Sequence[Regions]], decoding: Decoding
 ) -> Iterator[list[Candidate]]:
-    """An image comes as its regions for each model."""
-    sources = (
-        [pack_regions(regions) for regions in zip(*batch, strict=True)]
-        for batch in batched(images, _batch_size(decoding))
-    )
-    return _generate(models, sources, decoding, allow_unknown=False)
+    """Caption images, each of which comes as its regions for every model."""
+
+    def collate(batch: list[Sequence[Regions]]) -> list[Sources]:
+        return [
+            model.spec.collator.pictures([image[number] for image in batch])
+            for number, model in enumerate(models)
+        ]
+
+    return _generate(models, images, collate, decoding, allow_unknown=False)
 
 
 def from_sentences(
@@ -83,18 +94,16 @@ def from_sentences(
     decoding: Decoding,
     allow_unknown: bool = False,
 ) -> Iterator[list[Candidate]]:
-    sources = ([pack_sentences(batch)] for batch in batched(sentences, _batch_size(decoding)))
-    return _generate([model], sources, decoding, allow_unknown)
+    def collate(batch: list[list[int]]) -> list[Sources]:
+        return [model.spec.collator.sentences(batch)]
 
-
-def _batch_size(decoding: Decoding) -> int:
-    rows = min(decoding.n_best, SAMPLES_AT_ONCE) if decoding.sample else decoding.beam
-    return max(ROWS_IN_A_BATCH // rows, 1)
+    return _generate([model], sentences, collate, decoding, allow_unknown)
 
 
 def _generate(
     models: Sequence[TrainedModel],
-    batches: Iterable[Sources],
+    inputs: Iterable[T],
+    collate: Callable[[list[T]], list[Sources]],
     decoding: Decoding,
     allow_unknown: bool,
 ) -> Iterator[list[Candidate]]:
@@ -104,12 +113,17 @@ def _generate(
         generator.seed()
     else:
         generator.manual_seed(decoding.seed)
-    for batch in batches:
-        sources = [to_device(source, device) for source in batch]
-        for found in search(networks, sources, decoding, generator, allow_unknown):
-            if not found:
-                raise UserError(
-                    "The model's probabilities are not finite: its training has diverged. Train "
-                    "with a lower learning rate."
-                )
-            yield [Candidate(tokenizer.decode(h.tokens), h.log_probability) for h in found]
+
+    def decode(batch: list[T]) -> Found:
+        sources = [to_device(source, device) for source in collate(batch)]
+        return search(networks, sources, decoding, generator, allow_unknown)
+
+    rows = min(decoding.n_best, SAMPLES_AT_ONCE) if decoding.sample else decoding.beam
+    batches = batched(inputs, max(ROWS_IN_A_BATCH // rows, 1))
+    for found in chain.from_iterable(map_in_step(decode, batches, networks[0].any_rank)):
+        if not found:
+            raise UserError(
+                "The model's probabilities are not finite: its training has diverged. Train "
+                "with a lower learning rate."
+            )
+        yield [Candidate(tokenizer.decode(h.tokens), h.log_probability) for h in found]

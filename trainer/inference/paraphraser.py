@@ -8,7 +8,6 @@ from paracap.data_shards.common.errors import UserError
 from paracap.trainer.artifacts.locations import find_model
 from paracap.trainer.artifacts.model_folder import load_model
 from paracap.trainer.inference.generation import Candidate, from_sentences
-from paracap.trainer.text.tokenizer import UNK
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +19,8 @@ def paraphrase(
     for number, sentence in enumerate(sentences, 1):
         if not model.tokenizer.encode(sentence):
             raise UserError(f"Sentence {number} ('{sentence}') has no words. Give it some.")
-        if unknown := [word for word in sentence.split() if UNK in model.tokenizer.encode(word)]:
+        encode, unknown_id = model.tokenizer.encode, model.tokenizer.unknown_id
+        if unknown := [word for word in sentence.split() if unknown_id in encode(word)]:
             log.warning(f"The model does not know these words: {' '.join(unknown)}")
     encoded = map(model.tokenizer.encode, sentences)
     return list(from_sentences(model, encoded, model.decoding.changed(**options)))

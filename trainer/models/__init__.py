@@ -1,1 +1,1 @@
-"""The networks. They know nothing of data, recipes or ranks."""
+"""The model protocol and the networks behind it. They know nothing of recipes or tasks."""

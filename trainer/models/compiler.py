@@ -7,7 +7,7 @@ from paracap.data_shards.common.errors import UserError
 
 
 def require_compiler(device_type: str, option: str) -> None:
-    """C++ for a CPU's kernels, and C for Triton's launchers."""
+    """Check for a C++ compiler on a CPU, or on a GPU for the C compiler that Triton needs."""
     variable, usual = ("CXX", "g++") if device_type == "cpu" else ("CC", "gcc")
     if not shutil.which(name := os.environ.get(variable, usual)):
         raise UserError(

@@ -12,7 +12,8 @@ from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.common.files import check_version
 from paracap.data_shards.readers.text import read_text
 from paracap.trainer.recipes.documents import Location, assign, flatten, line_of, parse
-from paracap.trainer.recipes.schema import VERSION, Recipe, Section, Stage
+from paracap.trainer.recipes.schema import VERSION, Recipe, Stage
+from paracap.trainer.settings import Section
 
 _FOLDER = Path(__file__).parent
 
@@ -22,7 +23,7 @@ def shipped_recipes() -> list[str]:
 
 
 def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
-    """A shipped recipe or a file, with the KEY=VALUE `settings` of --set applied."""
+    """Load a shipped recipe or a file, with the KEY=VALUE `settings` of --set applied."""
     path = _FOLDER / f"{name}.yaml" if name in shipped_recipes() else Path(name)
     if not path.is_file():
         raise UserError(f"'{name}' is no file and no recipe. {suggest(name, shipped_recipes())}")
@@ -52,7 +53,7 @@ def recipe_text(recipe: Recipe) -> str:
 
 
 def _origin(location: Location, changed: Mapping[tuple[str | int, ...], str]) -> str | None:
-    """The --set that touched this location, if any."""
+    """Name the --set that touched this location, if any."""
     for path, setting in reversed(list(changed.items())):
         if location and path[: len(location)] == tuple(location[: len(path)]):
             return f"--set {setting}"
@@ -60,7 +61,7 @@ def _origin(location: Location, changed: Mapping[tuple[str | int, ...], str]) ->
 
 
 def section_of(annotation: Any) -> type[Section] | None:
-    """The section that a field holds, be it optional or in a list."""
+    """Return the section that a field holds, be it optional or in a list."""
     for kind in (annotation, *get_args(annotation)):
         if isinstance(kind, type) and issubclass(kind, Section):
             return kind
@@ -68,7 +69,7 @@ def section_of(annotation: Any) -> type[Section] | None:
 
 
 def keys_of(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
-    """The dotted keys of all values below a section. A stage's begin with stages.NAME."""
+    """Return the dotted keys of all values below a section. A stage's begin with stages.NAME."""
     keys: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         inner = section_of(field.annotation)
@@ -100,7 +101,7 @@ def _explain(fault: Mapping[str, Any], document: Mapping[str, Any]) -> str:
 
 
 def explain_value(fault: Mapping[str, Any], key: str, name_rule: str) -> str:
-    """Any of pydantic's faults but an unknown key."""
+    """Explain any of pydantic's faults but an unknown key."""
     if fault["type"] == "missing":
         return f"'{key}' is missing. Add it."
     if fault["type"] == "value_error":

@@ -40,7 +40,7 @@ def parse(text: str, source: str) -> Any:
 
 
 def line_of(text: str, location: Location) -> int:
-    """The line of a key, or of its nearest parent that the text has."""
+    """Find the line of a key, or of its nearest parent that the text has."""
     node, line = yaml.compose(text, _Loader), 0
     for step in location:
         if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
@@ -85,7 +85,7 @@ def _entry(entries: list[Any], name: str, setting: str) -> int:
 
 
 def flatten(document: Any, prefix: str = "") -> dict[str, Any]:
-    """All values under the dotted keys that `assign` takes."""
+    """Return all values under the dotted keys that `assign` takes."""
     if isinstance(document, list) and all(isinstance(entry, dict) for entry in document):
         document = {entry.get("name", number): entry for number, entry in enumerate(document)}
     if not isinstance(document, dict):

@@ -17,7 +17,7 @@ stages:
       paraphrase: {batch: 8, label_smoothing: 0.0, corpus: text, only_with_text: true}
     epochs: 1
     optimizer: {name: adamw, learning_rate: 1e-3, beta2: 0.98, weight_decay: 0.1}
-    schedule: {name: cosine, warmup_steps: 75}
+    schedule: {name: cosine, warmup_steps: 75, warmup_share: 0.2}
     validation: {images: 300}
   - name: caption
     transfer: both
@@ -34,5 +34,5 @@ stages:
       self_critical: {batch: 32, samples: 5, baseline: leave_one_out}
     epochs: 10
     optimizer: {name: adam, learning_rate: 1.5e-4, beta2: 0.98}
-    schedule: {name: cosine, warmup_steps: 20}
+    schedule: {name: cosine, warmup_steps: 20, warmup_share: 0.2}
     validation: {monitor: CIDEr, beam: 3}

@@ -4,7 +4,8 @@ import json
 from typing import Literal, get_args, get_origin
 
 from paracap.trainer.recipes import keys_of
-from paracap.trainer.recipes.schema import LikelihoodSettings, Recipe, Tasks, TaskSettings
+from paracap.trainer.recipes.schema import Recipe, Tasks
+from paracap.trainer.tasks.settings import TaskSettings, TextSettings
 
 
 def _tasks_with(name: str) -> str:
@@ -16,10 +17,7 @@ def key_table() -> str:
     rows: dict[str, str] = {}
     for key, field in keys_of(Recipe).items():
         parent, _, name = key.rpartition(".")
-        if (
-            parent.rpartition(".")[2] in Tasks.model_fields
-            and name in LikelihoodSettings.model_fields
-        ):
+        if parent.rpartition(".")[2] in Tasks.model_fields and name in TextSettings.model_fields:
             tasks = "TASK" if name in TaskSettings.model_fields else _tasks_with(name)
             key = f"stages.NAME.tasks.{tasks}.{name}"
         default = "required" if field.is_required() else json.dumps(field.default).strip('"')

@@ -1,21 +1,33 @@
-"""The keys of a recipe. docs/recipes.md lists them, and a test holds it to this file."""
+"""The keys of a recipe. The manual lists them, and a test holds it to this file.
 
-from typing import Annotated, Literal, Self
+Each task and the model define their own keys, and this file puts them together.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+import math
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from paracap.trainer.settings import MOST_BEAMS, MOST_LENGTH, MOST_LENGTH_PENALTY
+from pydantic import Field, create_model, model_serializer, model_validator
+
+from paracap.data_shards.format.records import Identity
+from paracap.trainer.models.protocols import ModelSpec
+from paracap.trainer.models.shared.joint import DECODERS, JointSpec
+from paracap.trainer.models.shared.settings import ModelSettings
+from paracap.trainer.settings import (
+    MOST_BEAMS,
+    MOST_LENGTH,
+    MOST_LENGTH_PENALTY,
+    Count,
+    Fraction,
+    NotNegative,
+    Positive,
+    Section,
+)
+from paracap.trainer.tasks import TASKS
+from paracap.trainer.tasks.base import Task
+from paracap.trainer.tasks.settings import TaskSettings
+from paracap.trainer.text.tokenizer import Tokenizer
 
 VERSION = 1
-
-Count = Annotated[int, Field(gt=0)]
-Positive = Annotated[float, Field(gt=0)]
-NotNegative = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
 class TokenizerSettings(Section):
@@ -28,36 +40,6 @@ class TokenizerSettings(Section):
     )
     lowercase: bool = Field(default=False, description="Lower-case all text.")
     strip_punctuation: bool = Field(default=False, description="Drop punctuation outside words.")
-
-
-class ModelSettings(Section):
-    width: Count = Field(default=256, description="Size of the hidden vectors.")
-    heads: Count = Field(default=4, description="Attention heads; they must divide the width.")
-    feed_forward: Count = Field(default=1024, description="Inner size of the feed-forward layers.")
-    encoder_layers: Count = Field(default=2, description="Blocks of the shared encoder.")
-    decoder_layers: Count = Field(default=2, description="Blocks of the `transformer` decoder.")
-    activation: Literal["gelu", "relu"] = Field(
-        default="gelu", description="In the feed-forward layers."
-    )
-    dropout: Fraction = Field(
-        default=0.1, description="Wherever `nn.Transformer` has it, and on inputs."
-    )
-    decoder: Literal["transformer", "att2in", "updown"] = Field(
-        default="transformer", description="The kind of decoder."
-    )
-    lstm_size: Count = Field(default=512, description="`att2in`, `updown`: units of each LSTM.")
-    attention_size: Count = Field(
-        default=512, description="`att2in`, `updown`: inner size of the attention."
-    )
-    lstm_dropout: Fraction = Field(
-        default=0.5, description="`att2in`, `updown`: on the words and the output."
-    )
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width {self.width} must be a multiple of heads ({self.heads})")
-        return self
 
 
 class DataSettings(Section):
@@ -90,110 +72,42 @@ class DecodingSettings(Section):
     )
     max_length: Annotated[int, Field(gt=0, le=MOST_LENGTH)] | None = Field(
         default=None,
-        description="In tokens. By default, enough for 99.5% of the training sentences.",
+        description="In tokens. By default, enough for 99.5% of the training captions.",
     )
 
 
-class TaskSettings(Section):
-    batch: Count = Field(
-        default=32, description="Images or sets of sentences in a step, over all ranks."
-    )
-    weight: Positive = Field(default=1.0, description="The task's factor in the stage's loss.")
-    from_epoch: NotNegative = Field(
-        default=0.0, description="Its loss is only logged until this many epochs have passed."
-    )
-
-    def weight_at(self, epoch: float) -> float:
-        return self.weight if epoch >= self.from_epoch else 0.0
-
-
-class LikelihoodSettings(TaskSettings):
-    label_smoothing: Fraction = Field(
-        default=0.1, description="Share of each target spread over all words."
-    )
-    average: Literal["token", "source"] = Field(
-        default="token",
-        description="A mean over tokens, or over sources as in Masumura's eq. 16 and 17.",
-    )
-
-
-class TextSettings(LikelihoodSettings):
-    corpus: Literal["both", "captions", "text"] = Field(
-        default="both", description="The captions of `--data`, the corpora of `--text`, or both."
-    )
-    only_with_text: bool = Field(
-        default=False, description="Leave the task out unless `--text` is given."
-    )
-
-
-class ConstraintSettings(Section):
-    text_encoder: str | None = Field(
-        default=None,
-        description="The stage whose encoder is frozen. By default, the last with a text task.",
-    )
-    alpha: Positive = Field(default=1.0, description="The factor of both losses.")
-    scale: Literal["head", "width"] = Field(
-        default="head", description="Similarities are divided by the square root of this size."
-    )
-    distance: bool = Field(
-        default=True, description="Train on the distance loss. Off, it is only logged."
-    )
-    distance_from_epoch: NotNegative = Field(
-        default=0.0, description="Switch it on after this many epochs."
-    )
-    partial_order: bool = Field(default=True, description="The same for the partial-order loss.")
-    partial_order_from_epoch: NotNegative = Field(
-        default=0.0, description="Switch it on after this many epochs."
-    )
-    penalty: Literal["hinge", "printed"] = Field(
-        default="hinge",
-        description="The form of Wen's eq. 10: `max(0, …)`, or `min(0, …)` as printed.",
-    )
-    margin: float = Field(default=0.0, description="The margin in that equation.")
-    subsets: Count = Field(default=5, description="Random sets of words for each caption.")
-    largest_subset: Annotated[int, Field(ge=2)] = Field(
-        default=4, description="A set has from two to this many tokens."
-    )
-
-    def factor(self, width: int, heads: int) -> float:
-        return (width // heads if self.scale == "head" else width) ** -0.5
-
-
-class CaptionSettings(LikelihoodSettings):
-    constraint: ConstraintSettings | None = None
-
-
-class SelfCriticalSettings(TaskSettings):
-    samples: Count = Field(default=5, description="Captions sampled for each image.")
-    baseline: Literal["leave_one_out", "greedy"] = Field(
-        default="leave_one_out",
-        description="The mean reward of the image's other samples, or the greedy caption's.",
-    )
-    bleu_weight: NotNegative = Field(
-        default=0.0, description="The reward is CIDEr-D plus this times BLEU-4."
-    )
-
-    @model_validator(mode="after")
-    def _has_others(self) -> Self:
-        if self.baseline == "leave_one_out" and self.samples < 2:
-            raise ValueError(
-                "leave_one_out needs 2 samples or more; raise samples, or take baseline greedy"
-            )
-        return self
-
-
-class Tasks(Section):
-    caption: CaptionSettings | None = None
-    self_critical: SelfCriticalSettings | None = None
-    paraphrase: TextSettings | None = None
-    reconstruction: TextSettings | None = None
-
+class _Tasks(Section):
     def chosen(self) -> dict[str, TaskSettings]:
         return {name: settings for name, settings in self if settings is not None}
 
-    @property
-    def constraint(self) -> ConstraintSettings | None:
-        return self.caption.constraint if self.caption else None
+    def classes(self) -> list[type[Task]]:
+        return [TASKS.load(name) for name in self.chosen()]
+
+    @model_serializer(mode="wrap")
+    def _without_unused_plugins(self, serialize: Any) -> dict[str, Any]:
+        """A stored recipe must still load once a plug-in that it never used is uninstalled."""
+        kept = TASKS.built_in.keys() | self.chosen().keys()
+        return {name: keys for name, keys in serialize(self).items() if name in kept}
+
+
+# These depend on which plug-ins are installed, so a type checker gets their general form.
+if TYPE_CHECKING:
+    Tasks = _Tasks
+    Monitor = str
+    DecoderName = str
+else:
+    Tasks = create_model(
+        "Tasks",
+        __base__=_Tasks,
+        __module__=__name__,
+        **{name: (task.settings_class | None, None) for name, task in TASKS.usable.items()},
+    )
+    Monitor = Literal["loss", *(score for task in TASKS.usable.values() for score in task.scores)]
+    DecoderName = Literal[*DECODERS.names()]
+
+
+class ModelSection(ModelSettings):
+    decoder: DecoderName = Field(default="transformer", description="The kind of decoder.")
 
 
 class OptimizerSettings(Section):
@@ -218,10 +132,20 @@ class ScheduleSettings(Section):
     warmup_steps: Annotated[int, Field(ge=0)] = Field(
         default=0, description="A linear rise comes first."
     )
+    warmup_share: Annotated[float, Field(gt=0, le=1)] | None = Field(
+        default=None,
+        description="On small data, the warm-up takes at most this share of the steps.",
+    )
     decay: Annotated[float, Field(gt=0, le=1)] = Field(
         default=0.8, description="`step`: the factor."
     )
     decay_epochs: Count = Field(default=3, description="`step`: epochs between two decays.")
+
+    def warmup_within(self, steps: int) -> int:
+        """Return the length of the warm-up in a stage of so many steps."""
+        if self.warmup_share is None:
+            return self.warmup_steps
+        return min(self.warmup_steps, math.ceil(self.warmup_share * steps))
 
     @model_validator(mode="after")
     def _noam_warms_up(self) -> Self:
@@ -231,7 +155,7 @@ class ScheduleSettings(Section):
 
 
 class ValidationSettings(Section):
-    monitor: Literal["loss", "CIDEr", "Bleu_4", "ROUGE_L", "reconstruction"] = Field(
+    monitor: Monitor = Field(
         default="loss",
         description="Chooses the stage's best weights. `reconstruction` is that task's BLEU-4.",
     )
@@ -266,19 +190,23 @@ class Stage(Section):
     schedule: ScheduleSettings = ScheduleSettings()
     validation: ValidationSettings = ValidationSettings()
 
+    @property
+    def text_encoder(self) -> str | bool:
+        """The stage whose frozen encoder a task needs: a name, True for the latest, or False."""
+        wishes = (task.text_encoder for task in self.tasks.chosen().values())
+        return next(filter(None, wishes), False)
+
     @model_validator(mode="after")
     def _can_be_monitored(self) -> Self:
         if not self.tasks.chosen():
             raise ValueError("give the stage a task, such as tasks: {caption: {}}")
-        monitor, tasks = self.validation.monitor, self.tasks
-        if monitor == "loss" and list(tasks.chosen()) == ["self_critical"]:
-            raise ValueError(
-                "self_critical has no validation loss; set validation.monitor to CIDEr"
-            )
-        if monitor == "reconstruction" and not tasks.reconstruction:
-            raise ValueError("to monitor reconstruction, add that task")
-        if monitor not in ("loss", "reconstruction") and not (tasks.caption or tasks.self_critical):
-            raise ValueError(f"to monitor {monitor}, add the caption task")
+        monitor, tasks = self.validation.monitor, self.tasks.classes()
+        if monitor == "loss" and all(task.generates for task in tasks):
+            instead = "".join(f"; set validation.monitor to {name}" for name in tasks[0].scores[:1])
+            raise ValueError(f"{tasks[0].name} has no validation loss{instead}")
+        if monitor != "loss" and not any(monitor in task.scores for task in tasks):
+            needed = next(name for name, task in TASKS.usable.items() if monitor in task.scores)
+            raise ValueError(f"to monitor {monitor}, add the {needed} task")
         return self
 
 
@@ -286,7 +214,7 @@ class RunningSettings(Section):
     """What is no part of the method, and so may change when a run resumes."""
 
     log_every_steps: Count = Field(default=20, description="Steps to a line of `metrics.jsonl`.")
-    save_every_minutes: Positive = Field(default=10.0, description="Also after every validation.")
+    save_every_minutes: Positive = Field(default=10.0, description="Also before every validation.")
     keep_checkpoints: Annotated[int, Field(ge=2)] = Field(
         default=2, description="The newest ones; at least two, in case one is damaged."
     )
@@ -301,6 +229,11 @@ class RunningSettings(Section):
     )
     compile: bool = Field(
         default=False, description="Run the steps and their sampling through `torch.compile`."
+    )
+    track_samples: bool | None = Field(
+        default=None,
+        description="Send validation's example photos and captions to mlflow. By default, only "
+        "to a store on this machine.",
     )
     report_split: str = Field(
         default="val", description="The split that is scored when training ends."
@@ -320,7 +253,7 @@ class Recipe(Section):
         default=0, description="Fixes the weights, the order of samples and the dropout."
     )
     tokenizer: TokenizerSettings = TokenizerSettings()
-    model: ModelSettings = ModelSettings()
+    model: ModelSection = ModelSection()
     data: DataSettings = DataSettings()
     decoding: DecodingSettings = DecodingSettings()
     running: RunningSettings = RunningSettings()
@@ -336,21 +269,29 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _constraints_have_text_encoders(self) -> Self:
         for number, stage in enumerate(self.stages):
-            if stage.tasks.constraint and not self.text_stages(number):
-                named = stage.tasks.constraint.text_encoder
+            wanted = stage.text_encoder
+            if wanted and not self.text_stages(number):
+                named = "" if wanted is True else f"named {wanted} "
                 raise ValueError(
                     f"the constraint of stage '{stage.name}' has no text encoder; put a stage "
-                    f"{f'named {named} ' if named else ''}that reconstructs or paraphrases first"
+                    f"{named}that reconstructs or paraphrases first"
                 )
         return self
 
+    def model_spec(self, tokenizer: Tokenizer, extractor: Identity) -> ModelSpec:
+        """Describe the model that this recipe trains on an extractor's features."""
+        return JointSpec(self.model, tokenizer, extractor["feature_size"])
+
+    @property
+    def teaches_words(self) -> bool:
+        """Whether any task learns from the data's own sentences."""
+        return not all(task.generates for stage in self.stages for task in stage.tasks.classes())
+
     def text_stages(self, number: int) -> list[str]:
-        """The earlier stages that could give this stage's constraint its text encoder."""
-        constraint = self.stages[number].tasks.constraint
-        named = constraint.text_encoder if constraint else None
+        """Name the earlier stages that could give a stage the text encoder that it needs."""
         return [
             stage.name
             for stage in self.stages[:number]
-            if (stage.tasks.reconstruction or stage.tasks.paraphrase)
-            and named in (None, stage.name)
+            if not all(task.reads_pictures for task in stage.tasks.classes())
+            and self.stages[number].text_encoder in (True, stage.name)
         ]

@@ -12,8 +12,9 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import PARTIAL, write_text
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
-from paracap.trainer.artifacts.locations import RUN_RECORD, can_do, stage_folder
+from paracap.trainer.artifacts.locations import RUN_RECORD, stage_folder
 from paracap.trainer.artifacts.model_folder import load_model
+from paracap.trainer.artifacts.trained_pictures import held_out_split
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.signals import StopRequest
 from paracap.trainer.evaluation.aligner import Aligner, require_boxes
@@ -37,7 +38,7 @@ class Runner:
     out: Path
     scores: ScoreFolder
     data: Mapping[str | None, Place]
-    config: str
+    config: str | None
     scoring: Mapping[str, bool]
     entities: Path | None
     group: ProcessGroup
@@ -55,7 +56,7 @@ class Runner:
         return RunFolder(self.out / "runs" / trial.name)
 
     def _waits(self, trial: Trial) -> bool:
-        """It also finds faults of the inputs, before any trial has taken its time."""
+        """Say whether a trial is still to train, and check its inputs before any trial starts."""
         dataset = Dataset(self.data[trial.data])
         if self.scores.read(trial, dataset):
             return False
@@ -93,7 +94,7 @@ class Runner:
         log.info(f"It takes {' and '.join(names)} from {donor.name}.")
 
     def _shared(self, trial: Trial, other: Trial) -> int:
-        """How many first stages are the same in both, and finished in the other's folder."""
+        """Count the first stages that are the same in both, and finished in the other's folder."""
         run = self._folder(other)
         if not (run.path / RUN_RECORD).exists() or not (finished := run.record()["stages"]):
             return 0
@@ -109,8 +110,9 @@ class Runner:
         model = group.locally(lambda: load_model(run.model, group.device))
         dataset = group.locally(lambda: Dataset(data))
         made = []
-        if can_do(model.tasks, "caption"):
-            made = caption_on_all_ranks(model, dataset.split("test"), model.decoding, group)
+        if "caption" in model.abilities:
+            test = group.locally(lambda: held_out_split(dataset, "test", [run.path]))
+            made = caption_on_all_ranks(model, test, group)
 
         def keep() -> None:
             test, by_image = self._test(run, dataset, made) if made else ({}, [])

@@ -1,25 +1,19 @@
 """The tasks that a stage can mix."""
 
-from paracap.trainer.recipes.schema import (
-    CaptionSettings,
-    LikelihoodSettings,
-    SelfCriticalSettings,
-    TaskSettings,
-)
-from paracap.trainer.tasks.base import Task, TaskContext
+from paracap.data_shards.common.plugins import Registry
+from paracap.trainer.tasks.base import Task
 from paracap.trainer.tasks.caption import CaptionTask
-from paracap.trainer.tasks.constraint import ConstrainedCaptionTask
 from paracap.trainer.tasks.paraphrase import ParaphraseTask
 from paracap.trainer.tasks.reconstruction import ReconstructionTask
 from paracap.trainer.tasks.self_critical import SelfCriticalTask
 
-_BY_LIKELIHOOD = {task.name: task for task in (CaptionTask, ParaphraseTask, ReconstructionTask)}
-
-
-def build_task(name: str, settings: TaskSettings, material: TaskContext) -> Task:
-    if isinstance(settings, SelfCriticalSettings):
-        return SelfCriticalTask(settings, material)
-    if isinstance(settings, CaptionSettings) and settings.constraint:
-        return ConstrainedCaptionTask(settings, material)
-    assert isinstance(settings, LikelihoodSettings)
-    return _BY_LIKELIHOOD[name](settings, material)
+# A stage runs its tasks in this order, and counts its epochs by the first.
+TASKS: Registry[type[Task]] = Registry(
+    "task",
+    {
+        "caption": CaptionTask,
+        "self_critical": SelfCriticalTask,
+        "paraphrase": ParaphraseTask,
+        "reconstruction": ReconstructionTask,
+    },
+)

@@ -1,21 +1,19 @@
 """A task turns samples into named loss sums and their counts. It knows nothing of ranks."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
 from paracap.data_shards.format.records import Sample
-from paracap.trainer.models.shared.collator import pack_regions
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.packing import Layout, Vectors
-from paracap.trainer.text.tokenizer import Tokenizer
+from paracap.trainer.models.protocols import Model, ModelSpec, Sources
+from paracap.trainer.tasks.settings import TaskSettings
 
-TEXT_PARTS: tuple[str, ...] = ("text_embedding", "encoder", "decoder")
-IMAGE_PARTS: tuple[str, ...] = ("image_embedding", "encoder", "decoder")
+EXAMPLES_SHOWN = 8
+CAPTION_SCORES = ("CIDEr", "Bleu_4", "ROUGE_L")
 
 
 @dataclass(frozen=True)
@@ -26,42 +24,87 @@ class Batch:
 
 @dataclass(frozen=True)
 class TaskContext:
-    """What tasks are made from, beside their settings."""
+    """What a task is made from, beside its settings."""
 
-    tokenizer: Tokenizer
-    feature_size: int
+    spec: ModelSpec
     max_tokens: int | None  # Of a training sentence.
     max_length: int  # Of a generated one.
     captions: Callable[[], Iterable[Sequence[str]]]  # Of each training image.
-    text_encoder: Callable[[], JointModel] | None = None  # To be called once it is trained.
+    text_encoder: Callable[[], Model] | None = None  # To be called once its stage has ended.
 
 
-class Task(Protocol):
-    name: str
-    terms: tuple[str, ...]  # The sums that it returns: losses, and measures that are only logged.
-    parts: tuple[str, ...]  # The parts of the model that it trains.
-    reads_pictures: bool
-    generates: bool  # Then it needs whole weights, and has no validation loss.
+class Example(NamedTuple):
+    source: str
+    output: str
+    reference: str
+
+
+@dataclass(frozen=True)
+class Validation:
+    scores: dict[str, float] = field(default_factory=dict)
+    examples: list[Example] = field(default_factory=list)
+
+
+class Validator(Protocol):
+    """Runs the model on a task's validation split. Every rank gets the same results."""
+
+    def score_captions(self) -> Validation:
+        """Caption the pictures, and score the captions against their references."""
+
+    def samples(self, most: int | None = None) -> list[Sample]:
+        """Return the first samples, without their pictures."""
+
+    def rewrite(self, sentences: Sequence[list[int]], allow_unknown: bool = False) -> list[str]:
+        """Return what the model writes when it reads each of the sentences."""
+
+
+class Task(ABC):
+    name: ClassVar[str]  # Its key in a recipe, and the name of its main loss.
+    settings_class: ClassVar[type[TaskSettings]]
+    reads_pictures: ClassVar[bool] = False
+    needs_pairs: ClassVar[bool] = False  # Whether a sample needs two sentences to be of use.
+    # Whether it learns from the model's own output. Such a task has no validation loss, teaches
+    # no new words, and can only improve an ability that the model already has.
+    generates: ClassVar[bool] = False
+    ability: ClassVar[str]  # What the model can do after it, such as "caption".
+    scores: ClassVar[tuple[str, ...]] = ()  # Those of `validate` that a stage may monitor.
+    headline: ClassVar[tuple[str, ...]] = ()  # The measures and scores that progress lines show.
+    # If later stages undo the ability, the export keeps the last able model in this subfolder.
+    export_folder: ClassVar[str | None] = None
+
+    def __init__(self, settings: Any, context: TaskContext) -> None:
+        self.settings, self.context = settings, context
+        self.collator, self.tokenizer = context.spec.collator, context.spec.collator.tokenizer
+        # The sums that `losses` returns: losses, and measures that are only logged.
+        self.terms: tuple[str, ...] = (self.name,)
+        # Exactly the parts of the model that get a gradient.
+        self.parts = context.spec.trained_parts(self.reads_pictures)
 
     def factors(self, epoch: float) -> dict[str, float]:
-        """What each loss counts for at this point of the stage. A measure has no factor."""
+        """Return the factor of each loss at this point of the stage. A measure has no factor."""
+        return {self.name: self.settings.weight_at(epoch)}
 
+    @abstractmethod
     def prepare(self, samples: Sequence[Sample], seed: int) -> Batch:
-        """Work on the host. With no samples the batch weighs nothing, but runs the same parts."""
+        """Make a batch on the host. With no samples it weighs nothing, but runs the same parts."""
 
-    def losses(self, model: JointModel, batch: Any, whole: JointModel) -> dict[str, Tensor]:
-        """`whole` has the same weights, but never split by ZeRO, and so can generate."""
+    @abstractmethod
+    def losses(self, model: Model, batch: Any) -> dict[str, Tensor]:
+        """Return the sum over the batch of each term."""
 
+    def validate(self, validator: Validator) -> Validation:
+        """Return the scores and examples that the task adds to its validation loss."""
+        return validator.score_captions() if self.reads_pictures else Validation()
 
-def release(task: Task) -> None:
-    """Forget what it has loaded at its first use, such as a frozen encoder on the GPU."""
-    for name in list(vars(task)):
-        if isinstance(getattr(type(task), name, None), cached_property):
-            delattr(task, name)
+    def alignment_scale(self) -> float | None:
+        """Return the scale by which the task aligns regions with a text encoder, if it does."""
+        return None
 
+    def release(self) -> None:
+        """Forget what was loaded at its first use, such as a frozen encoder on the GPU."""
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(self, name)
 
-def pack_pictures(samples: Sequence[Sample], feature_size: int) -> Vectors:
-    """With no samples, one blank region."""
-    if not samples:
-        return Vectors(torch.zeros(1, feature_size), Layout(1, 1))
-    return pack_regions([sample.regions for sample in samples if sample.regions])
+    def pictures_of(self, samples: Sequence[Sample]) -> Sources:
+        return self.collator.pictures([sample.regions for sample in samples if sample.regions])

@@ -1,103 +1,125 @@
-"""Captioning with the image-to-text constraint (Wen et al., eq. 13)."""
+"""The image-to-text constraint (Wen et al., eq. 13), which the caption task can add."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Literal, cast
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.format.records import Sample
+from paracap.trainer.models.protocols import Model
 from paracap.trainer.models.shared.alignment import (
     Subsets,
     align,
     distance_loss,
     partial_order_loss,
 )
-from paracap.trainer.models.shared.joint import JointModel
+from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.models.shared.packing import Targets, Vectors
-from paracap.trainer.recipes.schema import CaptionSettings
+from paracap.trainer.settings import Count, NotNegative, Positive, Section
 from paracap.trainer.tasks.base import TaskContext
-from paracap.trainer.tasks.caption import CaptionTask
 from paracap.trainer.tasks.likelihood import LikelihoodBatch
 from paracap.trainer.tasks.subsets import draw_subsets
 from paracap.trainer.tasks.tf_idf import TfIdf
 
 
+class ConstraintSettings(Section):
+    text_encoder: str | None = Field(
+        default=None,
+        description="The stage whose encoder is frozen. By default, the last with a text task.",
+    )
+    alpha: Positive = Field(default=1.0, description="The factor of both losses.")
+    scale: Literal["head", "width"] = Field(
+        default="head", description="Similarities are divided by the square root of this size."
+    )
+    distance: bool = Field(
+        default=True, description="Train on the distance loss. Off, it is only logged."
+    )
+    distance_from_epoch: NotNegative = Field(
+        default=0.0, description="Switch it on after this many epochs."
+    )
+    partial_order: bool = Field(default=True, description="The same for the partial-order loss.")
+    partial_order_from_epoch: NotNegative = Field(
+        default=0.0, description="Switch it on after this many epochs."
+    )
+    penalty: Literal["hinge", "printed"] = Field(
+        default="hinge",
+        description="The form of Wen's eq. 10: `max(0, …)`, or `min(0, …)` as printed.",
+    )
+    margin: float = Field(default=0.0, description="The margin in that equation.")
+    subsets: Count = Field(default=5, description="Random sets of words for each caption.")
+    largest_subset: Annotated[int, Field(ge=2)] = Field(
+        default=4, description="A set has from two to this many tokens."
+    )
+
+
 @dataclass(frozen=True)
 class ConstraintBatch(LikelihoodBatch):
+    targets: Targets
     word_weights: Tensor  # [target tokens]: TF-IDF times the sentence's weight; 0 at the end mark.
     subsets: Subsets
 
 
 @torch.no_grad()
-def encode_targets(text_encoder: JointModel, targets: Targets) -> Tensor:
-    """[target tokens, width]. The targets end with EOS, just as the encoder's sentences do."""
+def encode_targets(text_encoder: Model, targets: Targets) -> Tensor:
+    """Return [target tokens, width]. Targets have the end mark, as the encoder's sentences do."""
     return text_encoder.encode(replace(targets.inputs, tokens=targets.outputs)).values
 
 
-class ConstrainedCaptionTask(CaptionTask):
+class Constraint:
     """Both losses are sums over a sentence, with the cross-entropy's weights and count."""
 
-    def __init__(self, settings: CaptionSettings, material: TaskContext) -> None:
-        super().__init__(settings, material)
-        assert settings.constraint is not None
-        self.constraint = settings.constraint
-        self.terms = (self.name, "distance", "partial_order")
+    terms = ("distance", "partial_order")
+
+    def __init__(self, settings: ConstraintSettings, context: TaskContext) -> None:
+        self.settings, self._context = settings, context
+        config = cast(JointSpec, context.spec).config
+        self._heads = config.heads
+        self.scale = (config.width // (config.heads if settings.scale == "head" else 1)) ** -0.5
 
     @cached_property
-    def text_encoder(self) -> JointModel:
-        assert self.material.text_encoder is not None
-        return self.material.text_encoder().eval().requires_grad_(False)
+    def text_encoder(self) -> Model:
+        assert self._context.text_encoder is not None
+        return self._context.text_encoder().eval().requires_grad_(False)
 
     @cached_property
     def _tf_idf(self) -> TfIdf:
-        return TfIdf(self.material.captions(), self.material.tokenizer)
+        return TfIdf(self._context.captions(), self._context.spec.collator.tokenizer)
 
-    def factors(self, epoch: float) -> dict[str, float]:
-        wanted, weight = self.constraint, self.settings.weight_at(epoch)
-        alpha = wanted.alpha * weight
-        return {
-            self.name: weight,
-            "distance": alpha * (wanted.distance and epoch >= wanted.distance_from_epoch),
-            "partial_order": alpha
-            * (wanted.partial_order and epoch >= wanted.partial_order_from_epoch),
+    def factors(self, epoch: float, task_weight: float) -> dict[str, float]:
+        wanted = self.settings
+        switches = {
+            "distance": wanted.distance and epoch >= wanted.distance_from_epoch,
+            "partial_order": wanted.partial_order and epoch >= wanted.partial_order_from_epoch,
         }
+        return {term: wanted.alpha * task_weight * is_on for term, is_on in switches.items()}
 
-    def prepare(self, samples: Sequence[Sample], seed: int) -> ConstraintBatch:
-        return self.add_constraint(super().prepare(samples, seed), samples, seed)
-
-    def add_constraint(
+    def extend(
         self, batch: LikelihoodBatch, samples: Sequence[Sample], seed: int
     ) -> ConstraintBatch:
+        """Add the words' weights and the random sets of words to a batch of captions."""
         tf_idf, seeds = [], []
         for sample in samples:
             for number, text in enumerate(sample.captions):
-                tf_idf += [*self._tf_idf.weights(text, self.material.max_tokens), 0.0]
+                tf_idf += [*self._tf_idf.weights(text, self._context.max_tokens), 0.0]
                 seeds.append(derive_seed(seed, sample.id, number))
-        sizes = (self.constraint.subsets, self.constraint.largest_subset)
+        sizes = (self.settings.subsets, self.settings.largest_subset)
         subsets = draw_subsets(batch.targets.lengths, seeds or [0], batch.token_weights, *sizes)
         word_weights = torch.tensor(tf_idf or [0.0]) * batch.token_weights
         return ConstraintBatch(**vars(batch), word_weights=word_weights, subsets=subsets)
 
-    def losses(self, model: JointModel, batch: Any, whole: JointModel) -> dict[str, Tensor]:
-        memory, words = model.encode(batch.source), encode_targets(self.text_encoder, batch.targets)
-        return {
-            self.name: self.cross_entropy(model, memory, batch),
-            **self.constraint_losses(words, memory, batch),
-        }
+    def encode_words(self, targets: Targets) -> Tensor:
+        return encode_targets(self.text_encoder, targets)
 
-    def constraint_losses(
-        self, words: Tensor, memory: Vectors, batch: ConstraintBatch
-    ) -> dict[str, Tensor]:
-        wanted, shape = self.constraint, self.text_encoder.shape
-        scale = wanted.factor(shape.width, shape.heads)
+    def losses(self, words: Tensor, memory: Vectors, batch: ConstraintBatch) -> dict[str, Tensor]:
+        margin, hinge = self.settings.margin, self.settings.penalty == "hinge"
         with torch.autocast("cuda" if words.is_cuda else "cpu", enabled=False):
-            alignment = align(words, batch.targets.by_source, memory, shape.heads, scale)
-            hinge = wanted.penalty == "hinge"
+            alignment = align(words, batch.targets.by_source, memory, self._heads, self.scale)
             return {
                 "distance": distance_loss(words, alignment, batch.word_weights),
-                "partial_order": partial_order_loss(alignment, batch.subsets, wanted.margin, hinge),
+                "partial_order": partial_order_loss(alignment, batch.subsets, margin, hinge),
             }

@@ -2,50 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from paracap.data_shards.format.records import Sample
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.packing import Sentences, Targets, Vectors
-from paracap.trainer.recipes.schema import LikelihoodSettings
-from paracap.trainer.tasks.base import TEXT_PARTS, Batch, TaskContext
-from paracap.trainer.text.tokenizer import BOS, EOS
+from paracap.trainer.models.protocols import Encoded, Groups, Model, Sources, Targets
+from paracap.trainer.tasks.base import Batch, Task
+from paracap.trainer.tasks.settings import LikelihoodSettings, TaskSettings, TextSettings
 
 
 @dataclass(frozen=True)
 class LikelihoodBatch(Batch):
-    source: Sentences | Vectors
+    source: Sources
     targets: Targets
     token_weights: Tensor  # [target tokens]
 
 
-class LikelihoodTask:
-    name: str
-    parts = TEXT_PARTS
-    reads_pictures = False
-    generates = False
-
-    def __init__(self, settings: LikelihoodSettings, material: TaskContext) -> None:
-        self.settings, self.material = settings, material
-        self.terms: tuple[str, ...] = (self.name,)
-
-    def factors(self, epoch: float) -> dict[str, float]:
-        return {self.name: self.settings.weight_at(epoch)}
+class LikelihoodTask(Task):
+    settings_class: ClassVar[type[TaskSettings]] = TextSettings
+    settings: LikelihoodSettings
 
     def sentences_of(self, sample: Sample) -> list[list[int]]:
-        encode, limit = self.material.tokenizer.encode, self.material.max_tokens
-        return [encode(text)[:limit] for text in sample.captions]
+        return [self.tokenizer.encode(text)[: self.context.max_tokens] for text in sample.captions]
 
     def batch(
-        self,
-        source: Sentences | Vectors,
-        groups: Sequence[Sequence[Sequence[int]]],
-        pairs: Sequence[int],
-        samples: int,
+        self, source: Sources, groups: Groups, pairs: Sequence[int], samples: int
     ) -> LikelihoodBatch:
         """`groups[i]` are source i's targets, and `pairs[i]` counts all pairs of its sample."""
         if not samples:
@@ -56,11 +40,12 @@ class LikelihoodTask:
         token_weights = torch.from_numpy(weights.repeat(lengths) * bool(samples))
         tokens = sum(lengths) if samples else 0
         counts = dict.fromkeys(self.terms, float(samples if by_source else tokens))
-        return LikelihoodBatch(counts, tokens, source, Targets.of(groups, BOS, EOS), token_weights)
+        targets = self.collator.targets(source, groups)
+        return LikelihoodBatch(counts, tokens, source, targets, token_weights)
 
-    def cross_entropy(self, model: JointModel, memory: Vectors, batch: LikelihoodBatch) -> Tensor:
+    def cross_entropy(self, model: Model, encoded: Encoded, batch: LikelihoodBatch) -> Tensor:
         smoothing = self.settings.label_smoothing
-        return model.decoder(memory, batch.targets, batch.token_weights, smoothing)
+        return model.loss(encoded, batch.targets, batch.token_weights, smoothing)
 
-    def losses(self, model: JointModel, batch: Any, whole: JointModel) -> dict[str, Tensor]:
+    def losses(self, model: Model, batch: Any) -> dict[str, Tensor]:
         return {self.name: self.cross_entropy(model, model.encode(batch.source), batch)}

@@ -1,78 +1,91 @@
 """Self-critical training: sample without gradient, then score the samples in one pass."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from paracap.data_shards.format.records import Sample
+from paracap.trainer.decoding.lockstep import search_in_step
 from paracap.trainer.decoding.rules import Rules
 from paracap.trainer.decoding.sampling import greedy, sample
 from paracap.trainer.metrics.reward import Frequencies, hashed_words, reward
-from paracap.trainer.models.kernels.softmax import Bans
-from paracap.trainer.models.protocols import Decoder
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.packing import Targets, Vectors, to_device
-from paracap.trainer.recipes.schema import SelfCriticalSettings
-from paracap.trainer.tasks.base import IMAGE_PARTS, Batch, TaskContext, pack_pictures
-from paracap.trainer.text.tokenizer import BOS, EOS
+from paracap.trainer.models.batches import to_device
+from paracap.trainer.models.protocols import Bans, Encoded, Model, Sources
+from paracap.trainer.settings import Count, NotNegative
+from paracap.trainer.tasks.base import CAPTION_SCORES, Batch, Task, TaskContext
+from paracap.trainer.tasks.settings import TaskSettings
 
 Drafts = list[list[list[int]]]  # For each image, its captions' tokens.
 
 
+class SelfCriticalSettings(TaskSettings):
+    samples: Count = Field(default=5, description="Captions sampled for each image.")
+    baseline: Literal["leave_one_out", "greedy"] = Field(
+        default="leave_one_out",
+        description="The mean reward of the image's other samples, or the greedy caption's.",
+    )
+    bleu_weight: NotNegative = Field(
+        default=0.0, description="The reward is CIDEr-D plus this times BLEU-4."
+    )
+
+    @model_validator(mode="after")
+    def _has_others(self) -> Self:
+        if self.baseline == "leave_one_out" and self.samples < 2:
+            raise ValueError(
+                "leave_one_out needs 2 samples or more; raise samples, or take baseline greedy"
+            )
+        return self
+
+    @property
+    def counts_words(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True)
 class SelfCriticalBatch(Batch):
-    source: Vectors
+    source: Sources
     references: list[list[str]]
 
 
-@contextmanager
-def _without_dropout(decoder: Decoder) -> Iterator[None]:
-    was_training = decoder.training
-    decoder.train(False)
-    try:
-        yield
-    finally:
-        decoder.train(was_training)
-
-
-class SelfCriticalTask:
+class SelfCriticalTask(Task):
     name = "self_critical"
-    terms: tuple[str, ...] = (name, "reward", "sample_length")
-    parts = IMAGE_PARTS
-    reads_pictures = True
-    generates = True
+    settings_class = SelfCriticalSettings
+    reads_pictures = generates = True
+    ability = "caption"
+    scores = CAPTION_SCORES
+    headline = ("reward", "Bleu_4", "CIDEr")
+    settings: SelfCriticalSettings
 
-    def __init__(self, settings: SelfCriticalSettings, material: TaskContext) -> None:
-        self.settings, self.material = settings, material
-        self.rules = Rules(material.max_length)
+    def __init__(self, settings: SelfCriticalSettings, context: TaskContext) -> None:
+        super().__init__(settings, context)
+        self.terms += ("reward", "sample_length")
+        self.rules = Rules.of(self.tokenizer, context.max_length)
 
     @cached_property
     def frequencies(self) -> Frequencies:
-        return Frequencies.of(self.material.captions())
-
-    def factors(self, epoch: float) -> dict[str, float]:
-        return {self.name: self.settings.weight_at(epoch)}
+        return Frequencies.of(self.context.captions())
 
     def prepare(self, samples: Sequence[Sample], seed: int) -> SelfCriticalBatch:
         counts = dict.fromkeys(self.terms, float(len(samples) * self.settings.samples))
-        source = pack_pictures(samples, self.material.feature_size)
-        return SelfCriticalBatch(counts, 0, source, [image.captions for image in samples])
+        references = [image.captions for image in samples]
+        return SelfCriticalBatch(counts, 0, self.pictures_of(samples), references)
 
-    def losses(self, model: JointModel, batch: Any, whole: JointModel) -> dict[str, Tensor]:
+    def losses(self, model: Model, batch: Any) -> dict[str, Tensor]:
         # Samples must come from the distribution that is differentiated: one encoding for both
         # passes, no dropout in the decoder, and the same bans.
-        memory = model.encode(batch.source)
-        with _without_dropout(whole.decoder), _without_dropout(model.decoder):
-            drafts = self.draft(whole.decoder, memory)
+        encoded = model.encode(batch.source)
+        with model.decoding_without_dropout():
+            drafts = self.draft(model, encoded)
             rewards = self.rewards(drafts, batch.references)
             samples = [captions[: self.settings.samples] for captions in drafts]
-            loss = self.policy_loss(model.decoder, memory, samples, self.advantages(rewards))
+            loss = self.policy_loss(model, batch.source, encoded, samples, self.advantages(rewards))
         length = sum(map(len, chain(*samples))) if batch.references else 0
         return {
             self.name: loss,
@@ -81,20 +94,23 @@ class SelfCriticalTask:
         }
 
     @torch.no_grad()
-    def draft(self, decoder: Decoder, memory: Vectors) -> Drafts:
-        """Each image's samples, and after them its greedy caption if that is the baseline."""
-        steps = self.rules.max_length + 1
-        found = sample(decoder.start(memory, steps), self.rules, self.settings.samples, 1.0, None)
+    def draft(self, model: Model, encoded: Encoded) -> Drafts:
+        """Sample each image's captions, and add its greedy caption if that is the baseline."""
+        rules, count = self.rules, self.settings.samples
+        searches = [partial(sample, rules=rules, count=count, temperature=1.0, generator=None)]
         if self.settings.baseline == "greedy":
-            likeliest = greedy(decoder.start(memory, steps), self.rules)
-            found = [samples + best for samples, best in zip(found, likeliest, strict=True)]
-        return [[hypothesis.tokens for hypothesis in captions] for captions in found]
+            searches.append(partial(greedy, rules=rules))
+        found = [
+            search_in_step(search, model.start(encoded, rules.max_length + 1), model.any_rank)
+            for search in searches
+        ]
+        return [[one.tokens for one in chain(*image)] for image in zip(*found, strict=True)]
 
     def rewards(self, drafts: Drafts, references: Sequence[Sequence[str]]) -> Tensor:
-        """[images, drafts], on the host. Words count, not tokens; references are raw and whole."""
+        """Return [images, drafts], on the host. The reward is on decoded words, not on tokens."""
         if not references:
             return torch.zeros(len(drafts), len(drafts[0]))
-        decode, limit = self.material.tokenizer.decode, self.rules.max_length
+        decode, limit = self.tokenizer.decode, self.rules.max_length
         made = [[hashed_words(decode(ids), len(ids) < limit) for ids in some] for some in drafts]
         true = [[hashed_words(text) for text in texts] for texts in references]
         return torch.from_numpy(
@@ -107,12 +123,12 @@ class SelfCriticalTask:
         return rewards - (rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)
 
     def policy_loss(
-        self, decoder: Decoder, memory: Vectors, samples: Drafts, advantages: Tensor
+        self, model: Model, sources: Sources, encoded: Encoded, samples: Drafts, advantages: Tensor
     ) -> Tensor:
-        """The sum of -advantage * log-probability. An end that the limit forced was no choice."""
-        device, targets = memory.values.device, Targets.of(samples, BOS, EOS)
-        positions = targets.inputs.positions
+        """Sum -advantage * log-probability. An end that the length limit forced does not count."""
+        device, targets = model.device, self.collator.targets(sources, samples)
+        positions = torch.from_numpy(np.concatenate(list(map(np.arange, targets.lengths))))
         weights = advantages.flatten().repeat_interleave(torch.tensor(targets.lengths))
         weights = to_device(weights * (positions < self.rules.max_length), device)
-        bans = to_device(Bans(self.rules.banned, EOS, positions == 0), device)
-        return decoder(memory, to_device(targets, device), weights, 0.0, bans)
+        bans = to_device(Bans(self.rules.banned, self.rules.end_id, positions == 0), device)
+        return model.loss(encoded, to_device(targets, device), weights, 0.0, bans)

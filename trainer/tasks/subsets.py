@@ -11,7 +11,7 @@ from paracap.trainer.models.shared.alignment import Subsets
 
 
 def _uniform(seeds: Sequence[int], count: int) -> NDArray[np.float64]:
-    """`count` numbers from each seed, by SplitMix64, which needs no state and so no loop."""
+    """Draw `count` numbers from each seed by SplitMix64, which needs no state and so no loop."""
     steps = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     bits = np.array(seeds, np.uint64)[:, None] + steps
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -22,7 +22,7 @@ def _uniform(seeds: Sequence[int], count: int) -> NDArray[np.float64]:
 def draw_subsets(
     lengths: Sequence[int], seeds: Sequence[int], token_weights: Tensor, count: int, largest: int
 ) -> Subsets:
-    """`count` sets of 2 to `largest` words for each sentence. `lengths` include the end marks.
+    """Draw `count` sets of 2 to `largest` words from each sentence. `lengths` count end marks.
 
     A sentence's sets depend on its seed alone, and so not on the batch or the ranks.
     """

@@ -20,7 +20,7 @@ class TfIdf:
         self._idf = {word: math.log(images / count) for word, count in having.items()}
 
     def weights(self, text: str, limit: int | None) -> list[float]:
-        """For the first `limit` tokens. A word's pieces share its weight."""
+        """Weigh the first `limit` tokens. A word's pieces share its weight."""
         encoded = self._tokenizer.encode_words(text)
         owners = encoded.owners[:limit]
         words = encoded.words[: owners[-1] + 1] if owners else []

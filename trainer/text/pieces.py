@@ -11,13 +11,13 @@ import sentencepiece
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.normalization import Normalizer, split_words
-from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK, EncodedWords
+from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK, EncodedWords, OwnSpecialIds
 
 MOST_TRAINING_SENTENCES = 2_000_000
 _SPACE_MARK = "\u2581"  # sentencepiece's stand-in for a space
 
 
-class PieceTokenizer:
+class PieceTokenizer(OwnSpecialIds):
     def __init__(self, kind: str, model: bytes, normalize: Normalizer) -> None:
         self.kind, self.normalize, self._model = kind, normalize, model
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)

@@ -9,6 +9,15 @@ PAD, BOS, EOS, UNK = SPECIAL_IDS = range(4)
 SPECIAL_TOKENS = ("<pad>", "<s>", "</s>", "<unk>")
 
 
+class OwnSpecialIds:
+    """The special ids of the tokenizers that Paracap trains itself."""
+
+    start_id: int = BOS
+    end_id: int = EOS
+    unknown_id: int | None = UNK
+    banned_ids: tuple[int, ...] = (PAD, BOS, UNK)
+
+
 class EncodedWords(NamedTuple):
     words: list[str]
     ids: list[int]
@@ -20,14 +29,18 @@ class Tokenizer(Protocol):
 
     kind: str
     normalize: Normalizer
+    start_id: int  # The decoder's first input.
+    end_id: int
+    unknown_id: int | None  # None if it can spell any text.
+    banned_ids: tuple[int, ...]  # No generated sentence holds these.
 
     def __len__(self) -> int: ...
 
     def encode(self, text: str) -> list[int]:
-        """Ids without BOS or EOS."""
+        """Return the ids of a text, without the start and end marks."""
 
     def encode_words(self, text: str) -> EncodedWords:
-        """The same ids, with the words that they spell."""
+        """Return the same ids as `encode`, with the words that they spell."""
 
     def decode(self, ids: Sequence[int]) -> str: ...
 

@@ -1,4 +1,4 @@
-"""Whole words, as in the papers."""
+"""A tokenizer of whole words, as the papers use."""
 
 import json
 from collections import Counter
@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from itertools import repeat
 
 from paracap.data_shards.common.normalization import Normalizer, split_words
-from paracap.trainer.text.tokenizer import SPECIAL_TOKENS, UNK, EncodedWords
+from paracap.trainer.text.tokenizer import SPECIAL_TOKENS, UNK, EncodedWords, OwnSpecialIds
 
 
-class WordTokenizer:
+class WordTokenizer(OwnSpecialIds):
     kind = "word"
 
     def __init__(self, words: Sequence[str], normalize: Normalizer) -> None:
@@ -29,7 +29,7 @@ class WordTokenizer:
         return cls(sorted(kept, key=lambda word: (-counts[word], word)), normalize)
 
     def extended(self, sentences: Iterable[str], min_count: int) -> "WordTokenizer":
-        """With the sentences' other words after its own, whose ids stay."""
+        """Return a tokenizer that also knows the words of `sentences`. Existing ids stay."""
         found = self.train(sentences, self.normalize, min_count)
         return WordTokenizer(list(self._ids | found._ids), self.normalize)
 

@@ -1,1 +1,1 @@
-"""The training loop and all around it. Only this package imports DeepSpeed and mlflow."""
+"""A training from its recipe to its exported model: the plan, the stages and the loop."""

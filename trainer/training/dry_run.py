@@ -1,6 +1,5 @@
 """What a training would take, worked out without training: stages, steps, parameters, memory."""
 
-import logging
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,73 +8,79 @@ import torch
 from torch import Tensor
 
 from paracap.data_shards.common.devices import choose_device
-from paracap.trainer.engine.config import DeepSpeedSettings, check_compiling, load_settings
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.recomputation import recompute_blocks
+from paracap.data_shards.format.records import Sample
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.artifacts.model_folder import load_info
+from paracap.trainer.engine.config import (
+    DeepSpeedSettings,
+    check_compiling,
+    default_config,
+    load_settings,
+)
+from paracap.trainer.engine.engine import trained_weights
+from paracap.trainer.models.protocols import Model
 from paracap.trainer.recipes.schema import Recipe
-from paracap.trainer.training.data.corpus import unpacking
+from paracap.trainer.tasks.base import Task
+from paracap.trainer.training.data.corpus import Corpus, unpacking
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.leaks import Leaks, leaking_sets, report_leaking_sets
 from paracap.trainer.training.data.scene_shards import scene_shards
-from paracap.trainer.training.data.text_stats import Text, measure_text
+from paracap.trainer.training.data.text_stats import TrainingText, measure_text
 from paracap.trainer.training.data.vocabulary import choose_tokenizer
-from paracap.trainer.training.plan import StagePlan, architecture, plan_stages
+from paracap.trainer.training.plan import StagePlan, plan_stages
 from paracap.trainer.training.warm_start import check_features, fit_recipe
-
-log = logging.getLogger(__name__)
 
 PROBED_SAMPLES = 4
 
 
-def forecast(recipe: Recipe, inputs: Inputs, config: str, ranks: int) -> dict[str, Any]:
+def dry_run(recipe: Recipe, inputs: Inputs, config: str | None, ranks: int) -> dict[str, Any]:
     device = choose_device(None)
-    settings = load_settings(config, device)
-    check_compiling(recipe, settings, device)
+    settings = load_settings(config or default_config(ranks), device)
+    check_compiling(recipe.running, settings, device)
     inputs.check(recipe.running.report_split)
-    first = inputs.first_model()
+    first = load_info(start) if (start := inputs.first_model()) else None
     recipe = fit_recipe(recipe, first)
     with TemporaryDirectory() as scratch:
-        corpus = inputs.corpus(recipe, inputs.data or scene_shards(Path(scratch)))
-        check_features(first, recipe, corpus.dataset)
+        dataset, corpora = Dataset(inputs.data or scene_shards(Path(scratch))), inputs.corpora()
+        check_features(first, recipe, dataset)
+        leaks = Leaks({}, leaking_sets(dataset, corpora))
+        report_leaking_sets(corpora, leaks.sets)
+        corpus = Corpus(dataset, recipe.data, corpora, leaks)
         tokenizer = choose_tokenizer(first, recipe, corpus)
-        text = Text(corpus, tokenizer, measure_text(corpus, tokenizer))
-        text.survey.report(tokenizer)
-        shape = architecture(recipe, text)
+        text = TrainingText(corpus, tokenizer, measure_text(corpus, tokenizer))
+        text.stats.report(tokenizer)
+        spec = recipe.model_spec(tokenizer, dataset.extractor)
         # Sizes do not depend on the frequency tables, so one made-up image will do for them.
         captions = unpacking(b'["a"]')
-        plans = plan_stages(recipe, text, Path(scratch), captions, lambda _: JointModel(shape))
-        model = JointModel(shape)
+        plans = plan_stages(recipe, spec, text, Path(scratch), captions, lambda _: spec.build())
+        model = spec.build()
         if recipe.running.activation_checkpointing:
-            recompute_blocks(model)
+            model.enable_recomputation()
         stages = [_stage(plan, model, settings, ranks) for plan in plans]
     setup = {"ranks": ranks, "zero": settings.zero_stage, "precision": settings.precision.name}
     return {**setup, "stages": stages}
 
 
 def _stage(
-    plan: StagePlan, model: JointModel, settings: DeepSpeedSettings, ranks: int
+    plan: StagePlan, model: Model, settings: DeepSpeedSettings, ranks: int
 ) -> dict[str, Any]:
-    def size(*parts: str) -> int:
-        return sum(p.numel() for part in parts for p in model.get_submodule(part).parameters())
-
-    tasks = [stream.task for stream in plan.streams]
-    trained = size(*{part for task in tasks for part in task.parts})
+    total = sum(weight.numel() for weight in model.parameters())
+    trained = sum(weight.numel() for weight in trained_weights(model, plan.tasks).values())
     passes = settings.micro_batches(plan.largest_batch, ranks)
     zero, precision = settings.zero_stage, settings.precision
     width = 4 if precision.name == "fp32" or precision.autocast else 2
-    # ZeRO keeps master weights beside Adam's two moments; at fp32, 1 and 2 use the weights.
     written = settings.written.get("zero_optimization", {})
     offloaded = {
         name: (written.get(f"offload_{key}") or {}).get("device") == "cpu"
         for name, key in (("weights", "param"), ("optimizer", "optimizer"))
     }
-    masters = width == 2 or zero == 3 or offloaded["optimizer"]
+    masters = width == 2 or zero > 0  # In fp32, beside Adam's two moments.
     memory = {
-        "weights": width * trained // (ranks if zero == 3 else 1),
+        "weights": width * total // (ranks if zero == 3 else 1),
         "gradients": width * trained // (ranks if zero >= 2 else 1),
         "optimizer": (12 if masters else 8) * trained // (ranks if zero else 1),
         "activations": _activations(plan, model, ranks * passes),
-        "copies": 4 * size("") * (2 if plan.text_encoder else 1)
-        + width * size("decoder") * (zero == 3 and any(task.generates for task in tasks)),
+        "copies": 4 * total * bool(plan.text_encoder),  # A frozen text encoder is never split.
     }
     return {
         "name": plan.stage.name,
@@ -89,8 +94,8 @@ def _stage(
     }
 
 
-def _activations(plan: StagePlan, model: JointModel, shares: int) -> int:
-    """What a pass keeps for its backward pass, in fp32: measured on a few samples, and scaled."""
+def _activations(plan: StagePlan, model: Model, shares: int) -> int:
+    """Measure what a pass keeps for its backward pass on a few samples, in fp32, and scale it."""
     total = 0.0
     for stream in plan.streams:
         task, wanted = stream.task, -(-min(stream.batch, len(stream.split)) // shares)
@@ -101,13 +106,13 @@ def _activations(plan: StagePlan, model: JointModel, shares: int) -> int:
     return round(total)
 
 
-def _kept_bytes(model: JointModel, task: Any, samples: list[Any]) -> int:
+def _kept_bytes(model: Model, task: Task, samples: list[Sample]) -> int:
     kept: dict[int, Tensor] = {}
 
     def note(tensor: Tensor) -> None:
         kept[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)):
-        task.losses(model, task.prepare(samples, 0), model)
+        task.losses(model, task.prepare(samples, 0))
     weights = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
     return sum(kept[address].untyped_storage().nbytes() for address in kept.keys() - weights)

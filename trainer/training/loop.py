@@ -8,45 +8,26 @@ from typing import Any
 
 import torch
 
-from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.errors import SharedError, UserError
 from paracap.data_shards.common.progress import Progress
 from paracap.data_shards.common.seeds import derive_seed
-from paracap.data_shards.load.dataset import Dataset
-from paracap.trainer.artifacts.locations import can_do
-from paracap.trainer.artifacts.model_folder import save_model
-from paracap.trainer.artifacts.trained_model import TrainedModel
-from paracap.trainer.distributed.process_group import ProcessGroup
-from paracap.trainer.distributed.signals import StoppedError, StopRequest
-from paracap.trainer.engine.checkpoints import Checkpoints
-from paracap.trainer.engine.config import DeepSpeedSettings
-from paracap.trainer.engine.engine import Engine
+from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
+from paracap.trainer.distributed.signals import StoppedError
+from paracap.trainer.engine.engine import Engine, trained_weights
 from paracap.trainer.engine.optimizers import schedule_factor
-from paracap.trainer.recipes.schema import Recipe
+from paracap.trainer.tasks.base import Validation
+from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.feed import Feed, Passes
 from paracap.trainer.training.plan import StagePlan
+from paracap.trainer.training.records.best_weights import BestWeights
 from paracap.trainer.training.records.meter import Speedometer, Tally
 from paracap.trainer.training.records.previews import draw_previews
-from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.stopping import EarlyStopping
 from paracap.trainer.training.validation import diverged, validate
 
 log = logging.getLogger(__name__)
 
-SHOWN = ("loss", "reward", "reconstruction", "Bleu_4", "CIDEr")
 MOST_SKIPPED_IN_A_ROW = 10
-
-
-@dataclass(frozen=True)
-class RunContext:
-    """What all stages of a run share."""
-
-    recipe: Recipe
-    dataset: Dataset
-    run: RunFolder
-    deepspeed: DeepSpeedSettings
-    checkpoints: Checkpoints
-    group: ProcessGroup
-    stop: StopRequest
 
 
 @dataclass(frozen=True)
@@ -59,42 +40,59 @@ class _Agreement:
     save: bool
 
 
-def _shown(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key} {values[key]:.3f}" for key in SHOWN if key in values)
-
-
 class StageLoop:
     def __init__(
         self,
         plan: StagePlan,
         model: TrainedModel,
+        inherited: ModelInfo | None,
         steps_before: int,
         context: RunContext,
     ) -> None:
-        """`model` has the first weights. It stays a plain copy on the host, for validation."""
-        self._plan, self._model, self._context = plan, model, context
+        """`inherited` describes the first weights, if training must beat them to be kept."""
+        self._plan, self._model, self._inherited, self._context = plan, model, inherited, context
         self._steps_before, self._group = steps_before, context.group
         self._passes = context.deepspeed.micro_batches(plan.largest_batch, self._group.size)
-        self._engine = Engine(
-            model.network,
-            [stream.task for stream in plan.streams],
-            plan.stage.optimizer,
-            context.deepspeed,
-            self._passes,
-            self._group,
-            context.recipe.running,
-        )
+        with context.watchdog.long_call():
+            trained = trained_weights(model.network, plan.tasks)
+            self._best = BestWeights(plan.folder, model.network, trained, self._group)
+            self._engine = Engine(
+                model.network,
+                plan.tasks,
+                plan.stage.optimizer,
+                context.deepspeed,
+                self._passes,
+                self._group,
+                context.running,
+            )
         self._tally, self._speed = Tally(), Speedometer()
         self._step, self._skipped_in_a_row, self._stopping = 0, 0, EarlyStopping()
         self._saved_step, self._saved_at = 0, time.monotonic()
+        # While a step's validation is due, this holds its line of metrics.
+        self._unvalidated: dict[str, Any] | None = None
         self._summary = ""
 
     def run(self) -> int:
         """Train to the stage's end, and return how many steps it took."""
         stage = self._plan.stage
-        self._resume()
+        with closing(self._engine):
+            self._resume()
+            if self._step == 0 and self._inherited:
+                self._validate(self._inherited)
+            self._validate_if_due()
+            self._train()
+        with self._context.watchdog.long_call():
+            best = self._best.finish()
+        if best.training["step"] == 0:
+            log.warning(
+                f"Stage {stage.name} never beat the validation {stage.validation.monitor} of the "
+                "weights that it started from, so those are kept."
+            )
+        return self._step
+
+    def _train(self) -> None:
+        stage = self._plan.stage
         with (
-            closing(self._engine),
             closing(Feed(self._plan.streams, self._passes, self._group)) as feed,
             Progress(stage.name, self._plan.steps, "steps", self._step) as progress,
         ):
@@ -106,20 +104,22 @@ class StageLoop:
                     break
                 self._take_step(feed)
                 progress.advance(note=self._summary)
-        return self._step
+
+    def _stopped(self) -> StoppedError:
+        return StoppedError(
+            f"Stopped by a signal, and saved at step {self._step:,} of stage "
+            f"{self._plan.stage.name}. Run the same command again to resume."
+        )
 
     def _take_step(self, feed: Feed) -> None:
-        plan, stage, recipe = self._plan, self._plan.stage, self._context.recipe
+        plan, stage, context = self._plan, self._plan.stage, self._context
         passes, agreed = self._load_and_agree(feed)
         if agreed.stop or agreed.save:
             self._save()
         if agreed.stop:
-            raise StoppedError(
-                f"Stopped by a signal, and saved at step {self._step:,} of stage {stage.name}. "
-                "Run the same command again to resume."
-            )
+            raise self._stopped()
         # Dropout depends on the step alone, so a checkpoint needs no random state.
-        seed = derive_seed(recipe.seed, "dropout", stage.name, self._step, self._group.rank)
+        seed = derive_seed(context.seed, "dropout", stage.name, self._step, self._group.rank)
         self._group.seed(seed)
         factor = schedule_factor(stage.schedule, self._step, plan.steps, plan.epoch_steps)
         learning_rate = stage.optimizer.learning_rate * factor
@@ -133,7 +133,7 @@ class StageLoop:
             self._skipped_in_a_row = 0
         every = stage.validation.every_steps or plan.epoch_steps
         validating = self._step % every == 0 or self._step == plan.steps
-        if validating or self._step % recipe.running.log_every_steps == 0:
+        if validating or self._step % context.running.log_every_steps == 0:
             self._log(learning_rate, validating)
 
     def _load_and_agree(self, feed: Feed) -> tuple[Passes, _Agreement]:
@@ -147,7 +147,7 @@ class StageLoop:
         terms = self._engine.terms
         counts = [sum(batch.counts.get(term, 0) for batch in batches) for term in terms]
         minutes = (time.monotonic() - self._saved_at) / 60
-        due = minutes >= self._context.recipe.running.save_every_minutes
+        due = minutes >= self._context.running.save_every_minutes
         flags = [self._context.stop.made, due, bool(fault)]
         ours = [*counts, sum(batch.tokens for batch in batches), *flags]
         *counts, tokens, stop, save, faults = self._group.sum(
@@ -170,13 +170,22 @@ class StageLoop:
             "time": time.time(),
         }
         self._tally = Tally()
-        self._summary = f"{_shown(line)}, {line['steps_per_second']:.3g} steps/s"
+        self._summary = self._summarise(line)
         if validating:
-            line |= self._validate()
-        self._group.on_main(lambda: self._context.run.log_metrics(line))
-        if validating:
+            # A validation can fail, or outlast the job, and must not take the steps with it.
+            self._unvalidated = line
             self._save()
+            self._validate_if_due()
+        else:
+            self._group.on_main(lambda: self._context.run.log_metrics(line))
         self._speed = Speedometer()
+
+    def _shown(self, values: dict[str, Any]) -> str:
+        names = dict.fromkeys(["loss", *(n for task in self._plan.tasks for n in task.headline)])
+        return ", ".join(f"{name} {values[name]:.3f}" for name in names if name in values)
+
+    def _summarise(self, line: dict[str, Any]) -> str:
+        return f"{self._shown(line)}, {line['steps_per_second']:.3g} steps/s"
 
     def _note_skipped(self) -> None:
         self._tally.skipped += 1
@@ -190,57 +199,77 @@ class StageLoop:
             "not finite."
         )
 
-    def _validate(self) -> dict[str, float]:
-        stage, run = self._plan.stage, self._context.run
-        self._engine.update_plain()
-        self._model.network.to(self._group.device)
-        scores, samples = validate(self._model, self._plan, self._passes, self._group)
+    def _validate_if_due(self) -> None:
+        if (line := self._unvalidated) is None:
+            return
+        scores = {f"val/{key}": value for key, value in self._validate(self._model).items()}
+        self._group.on_main(lambda: self._context.run.log_metrics(line | scores))
+        self._unvalidated = None
+        self._context.checkpoints.amend(self._plan.number, self._step, self._state())
+
+    def _validate(self, info: ModelInfo) -> dict[str, float]:
+        """Score the present weights, and keep them as the model `info` if they are the best."""
+        stage = self._plan.stage
+        try:
+            scores = self._engine.evaluate(self._score_and_show).scores
+        except SharedError:
+            if self._group.any(self._context.stop.signalled):
+                raise self._stopped() from None
+            raise
         monitor = stage.validation.monitor
         if not scores.get(monitor):
             instead = (
                 "the validation loss chooses" if "loss" in scores else "the newest weights win"
             )
             log.warning(f"Validation gives no {monitor} above 0, so {instead} for now.")
-        best = self._stopping.improves(scores, monitor, self._step)
-        name = f"{stage.name}-{self._step:07d}"
-        self._group.on_main(lambda: run.write_samples(name, samples))
-        if can_do(self._model.tasks, "caption"):
-            self._group.on_main(
-                lambda: draw_previews(self._model, self._context.dataset, run, name)
-            )
-        self._model.network.cpu()
-        if best:
+        if best := self._stopping.improves(scores, monitor, self._step):
             facts = {"stage": stage.name, "step": self._step, "validation": scores}
-            exported = replace(self._model, training=facts)
-            self._group.on_main(lambda: save_model(exported, self._plan.folder))
+            with self._context.watchdog.long_call():
+                self._best.keep(self._engine, replace(info, training=facts))
+        epoch = f"epoch {self._step / self._plan.epoch_steps:.4g}, {self._summary}"
         log.info(
-            f"{stage.name}: epoch {self._step / self._plan.epoch_steps:.4g}, {self._summary}; "
-            f"validation {_shown(scores)}{' (best)' if best else ''}"
+            f"{stage.name}: {epoch if self._step else 'before training'}; "
+            f"validation {self._shown(scores)}{' (best)' if best and self._step else ''}"
         )
-        return {f"val/{key}": value for key, value in scores.items()}
+        return scores
+
+    def _score_and_show(self) -> Validation:
+        context, name = self._context, f"{self._plan.stage.name}-{self._step:07d}"
+        found = validate(self._model, self._plan, self._passes, self._group, context.stop)
+        self._group.on_main(lambda: context.run.write_samples(name, found.examples))
+        if any(task.reads_pictures for task in self._plan.tasks):
+            draw_previews(self._model, context.dataset, context.run, name, self._group)
+        return found
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "step": self._step,
+            "skipped_in_a_row": self._skipped_in_a_row,
+            "stopping": asdict(self._stopping),
+            "tally": asdict(self._tally),
+            "engine": self._engine.state(),
+            "unvalidated": self._unvalidated,
+        }
 
     def _save(self) -> None:
         if self._step > self._saved_step:
-            state = {
-                "step": self._step,
-                "skipped_in_a_row": self._skipped_in_a_row,
-                "stopping": asdict(self._stopping),
-                "tally": asdict(self._tally),
-                "engine": self._engine.state(),
-            }
-            self._context.checkpoints.save(self._plan.number, self._step, self._engine.save, state)
+            with self._context.watchdog.long_call():
+                save = self._context.checkpoints.save
+                save(self._plan.number, self._step, self._engine.save, self._state())
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
     def _resume(self) -> None:
-        if found := self._context.checkpoints.newest(self._plan.number):
-            state = found.state
-            self._engine.load(found.files, state["engine"])
-            self._step = self._saved_step = state["step"]
-            self._skipped_in_a_row = state["skipped_in_a_row"]
-            self._stopping, self._tally = (
-                EarlyStopping(**state["stopping"]),
-                Tally(**state["tally"]),
-            )
-            log.info(f"Resuming from {found.folder}.")
-        last = self._steps_before + self._step
+        with self._context.watchdog.long_call():
+            if found := self._context.checkpoints.newest(self._plan.number):
+                self._engine.load(found.files, found.state["engine"])
+                self._restore(found.state)
+                log.info(f"Resuming from {found.folder}.")
+        last = self._steps_before + self._step - bool(self._unvalidated)
         self._group.on_main(lambda: self._context.run.forget_metrics_after(last))
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._step = self._saved_step = state["step"]
+        self._skipped_in_a_row = state["skipped_in_a_row"]
+        self._stopping, self._tally = EarlyStopping(**state["stopping"]), Tally(**state["tally"])
+        self._unvalidated = state.get("unvalidated")
+        self._summary = self._summarise(self._unvalidated) if self._unvalidated else ""

@@ -10,15 +10,18 @@ from pathlib import Path
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.trainer.artifacts.locations import stage_folder
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.artifacts.trained_model import ModelInfo
+from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.models.protocols import Model, ModelSpec
 from paracap.trainer.recipes.schema import Recipe, Stage
-from paracap.trainer.tasks import build_task
-from paracap.trainer.tasks.base import TaskContext
+from paracap.trainer.tasks import TASKS
+from paracap.trainer.tasks.base import Task, TaskContext
 from paracap.trainer.training.data.feed import Stream
-from paracap.trainer.training.data.text_stats import Text
+from paracap.trainer.training.data.text_stats import TrainingText
 
 log = logging.getLogger(__name__)
+
+FEW_VALIDATION_PICTURES = 20
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,12 @@ class StagePlan:
     stage: Stage
     streams: list[Stream]  # An epoch is one of the first.
     folder: Path  # Of its best weights.
-    max_tokens: int | None
-    max_length: int  # Of a generated sentence.
-    text_encoder: Path | None  # The folder of the stage that its constraint freezes.
+    model: ModelInfo  # Of the model that the stage will make.
+    text_encoder: Path | None  # The folder of the earlier stage whose encoder a task reads.
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [stream.task for stream in self.streams]
 
     @property
     def epoch_steps(self) -> int:
@@ -49,63 +55,63 @@ class StagePlan:
         return max(stream.batch for stream in self.streams)
 
     def factors(self, step: int) -> dict[str, float]:
-        """What each loss counts for in this step."""
+        """Return the factor of each loss in this step."""
         by_task = (stream.task.factors(step / self.epoch_steps) for stream in self.streams)
         return {term: factor for factors in by_task for term, factor in factors.items()}
 
 
-def architecture(recipe: Recipe, text: Text) -> Architecture:
-    features = text.corpus.dataset.extractor["feature_size"]
-    return Architecture(len(text.tokenizer), features, **recipe.model.model_dump())
-
-
 def plan_stages(
     recipe: Recipe,
-    text: Text,
+    spec: ModelSpec,
+    text: TrainingText,
     run: Path,
     captions: Callable[[], Iterable[Sequence[str]]],
-    load_network: Callable[[Path], JointModel],
+    load_network: Callable[[Path], Model],
 ) -> list[StagePlan]:
-    material = TaskContext(
-        text.tokenizer,
-        text.corpus.dataset.extractor["feature_size"],
-        recipe.data.max_tokens,
-        recipe.decoding.max_length or text.survey.usual_length,
-        captions,
-    )
+    length = recipe.decoding.max_length or text.stats.usual_length
+    common = TaskContext(spec, recipe.data.max_tokens, length, captions)
     plans: list[StagePlan] = []
     for number, stage in enumerate(recipe.stages):
-        frozen = _text_encoder(recipe, number, plans) if stage.tasks.constraint else None
-        loader = partial(load_network, frozen) if frozen else None
-        if streams := _streams(recipe, stage, text, replace(material, text_encoder=loader)):
+        frozen = _text_encoder(recipe, number, plans) if stage.text_encoder else None
+        context = replace(common, text_encoder=partial(load_network, frozen) if frozen else None)
+        if streams := _streams(recipe, stage, text, context):
             folder = stage_folder(run, number, stage.name)
-            limits = material.max_tokens, material.max_length
-            plans.append(StagePlan(number, stage, streams, folder, *limits, frozen))
+            model = _planned_model(recipe, [stream.task for stream in streams], text, frozen)
+            plans.append(StagePlan(number, stage, streams, folder, model, frozen))
             _comment_on_length(plans[-1])
     if not plans:
         raise UserError(
             f"The recipe has only text tasks, and {text.corpus.dataset.name} gives them nothing "
-            "to learn. Add a caption stage, or --text, or a second caption for each image."
+            "to learn. Add a stage that reads pictures, or --text, or a second caption for each "
+            "image."
         )
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
     if text.corpus.extra and all(getattr(t, "corpus", "captions") == "captions" for t in tasks):
         raise UserError(
-            "No task of the recipe reads --text. Add a paraphrase or a reconstruction task, as "
-            "recipe joint has, or leave --text out."
+            f"No task of the recipe reads --text. Add {_text_tasks()}, as recipe joint has, or "
+            "leave --text out."
         )
+    _comment_on_validation(plans, text.corpus.dataset.name)
     return plans
 
 
-def _streams(recipe: Recipe, stage: Stage, text: Text, material: TaskContext) -> list[Stream]:
+def _text_tasks() -> str:
+    names = [name for name, task in TASKS.usable.items() if not task.reads_pictures]
+    return f"a {' or a '.join(names)} task"
+
+
+def _streams(
+    recipe: Recipe, stage: Stage, text: TrainingText, context: TaskContext
+) -> list[Stream]:
     streams = []
     for name, settings in stage.tasks.chosen().items():
         if getattr(settings, "only_with_text", False) and not text.corpus.extra:
             log.info(f"Stage {stage.name} leaves out its {name} task, since no --text is given.")
             continue
-        task = build_task(name, settings, material)
+        task = TASKS.load(name)(settings, context)
         split, corpus = text.corpus.training_split(settings), getattr(settings, "corpus", "")
-        if not len(split) or (name == "paraphrase" and not text.survey.has_pairs(corpus)):
-            lack = "pairs" if name == "paraphrase" else "sentences"
+        if not len(split) or (task.needs_pairs and not text.stats.has_pairs(corpus)):
+            lack = "pairs" if task.needs_pairs else "sentences"
             log.warning(
                 f"Stage {stage.name} leaves out its {name} task: the data has no {lack} for it."
             )
@@ -116,22 +122,53 @@ def _streams(recipe: Recipe, stage: Stage, text: Text, material: TaskContext) ->
     return streams
 
 
+def _planned_model(
+    recipe: Recipe, tasks: Sequence[Task], text: TrainingText, text_encoder: Path | None
+) -> ModelInfo:
+    wanted, context = recipe.decoding, tasks[0].context
+    length = context.max_length
+    if not wanted.max_length and not all(task.reads_pictures for task in tasks):
+        length = max(length, text.stats.usual_text_length)
+    scale = next(filter(None, (task.alignment_scale() for task in tasks)), None)
+    return ModelInfo(
+        context.spec,
+        text.corpus.dataset.extractor,
+        Decoding(wanted.beam, wanted.length_penalty, length),
+        tasks=tuple(task.name for task in tasks),
+        abilities=tuple(dict.fromkeys(task.ability for task in tasks)),
+        constraint={"text_encoder": text_encoder.name, "scale": scale}
+        if text_encoder and scale
+        else None,
+        training={},
+    )
+
+
 def _text_encoder(recipe: Recipe, number: int, earlier: list[StagePlan]) -> Path:
     for plan in reversed(earlier):
-        reads_text = any(not stream.task.reads_pictures for stream in plan.streams)
+        reads_text = not all(task.reads_pictures for task in plan.tasks)
         if reads_text and plan.stage.name in recipe.text_stages(number):
             return plan.folder
     raise UserError(
-        f"The constraint of stage {recipe.stages[number].name} has no text encoder, since this "
-        "data gives the stages before it no text task. Add reconstruction to one of them."
+        f"Stage {recipe.stages[number].name} has no text encoder, since this data gives the "
+        "stages before it no text task. Give one of them a text task that needs no pairs: "
+        f"{', '.join(n for n, t in TASKS.usable.items() if not t.reads_pictures | t.needs_pairs)}."
     )
+
+
+def _comment_on_validation(plans: Sequence[StagePlan], data: str) -> None:
+    sizes = [len(s.val) for plan in plans for s in plan.streams if s.task.reads_pictures]
+    if sizes and min(sizes) < FEW_VALIDATION_PICTURES:
+        log.warning(
+            f"Validation has only {min(sizes)} picture(s) of {data}, so chance has a large part in "
+            f"choosing the best weights. Hold out at least {FEW_VALIDATION_PICTURES} as val."
+        )
 
 
 def _comment_on_length(plan: StagePlan) -> None:
     stage = plan.stage
     if plan.steps > stage.epochs * plan.epoch_steps:
         log.info(f"Stage {stage.name} gets {plan.epochs:,} epochs, to reach its min_steps.")
-    if stage.schedule.warmup_steps >= plan.steps:
+    if stage.schedule.warmup_within(plan.steps) >= plan.steps > 1:
         log.warning(
             f"Stage {stage.name} ends after {plan.steps:,} steps, within its warm-up of "
             f"{stage.schedule.warmup_steps:,}, and will learn little. "

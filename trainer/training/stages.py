@@ -4,71 +4,70 @@ import gc
 import logging
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from paracap.data_shards.common.seeds import derive_seed
-from paracap.trainer.artifacts.model_folder import load_model
-from paracap.trainer.artifacts.trained_model import TrainedModel
-from paracap.trainer.decoding.options import Decoding
-from paracap.trainer.models.shared.joint import TRANSFERS, JointModel
-from paracap.trainer.tasks.base import release
-from paracap.trainer.training.data.text_stats import Text
-from paracap.trainer.training.loop import RunContext, StageLoop
-from paracap.trainer.training.plan import StagePlan, architecture
-from paracap.trainer.training.warm_start import adapted
+from paracap.data_shards.extractors.base import differences
+from paracap.trainer.artifacts.model_folder import load_info
+from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
+from paracap.trainer.artifacts.weights import StoredWeights
+from paracap.trainer.training.context import RunContext
+from paracap.trainer.training.loop import StageLoop
+from paracap.trainer.training.plan import StagePlan
 
 log = logging.getLogger(__name__)
 
 WORTH_COLLECTING = 1_000_000  # Parameters. A collection takes half a second.
 
 
-def run_stages(
-    plans: list[StagePlan], text: Text, first: TrainedModel | None, context: RunContext
-) -> None:
-    """`first` stands before the first stage, as if it were a stage's result."""
+def run_stages(plans: list[StagePlan], first: Path | None, context: RunContext) -> None:
+    """The model in `first` stands before the first stage, as if it were a stage's result."""
     finished: dict[str, int] = context.group.on_main(lambda: context.run.record()["stages"])
-    for previous, plan in zip([None, *plans], plans, strict=False):
+    for earlier, plan in zip([first, *(plan.folder for plan in plans)], plans, strict=False):
         name = plan.stage.name
         if name in finished:
             log.info(f"Stage {name} is finished already.")
             continue
-        model = _fresh_model(plan, text, context)
-        if previous is not None:
-            earlier = context.group.locally(partial(load_model, previous.folder, "cpu"))
-            model = _take_over(model, plan, earlier)
-        elif first is not None:
-            model = _take_over(model, plan, adapted(first, model))
         mix = " + ".join(f"{stream.task.name} (batch {stream.batch})" for stream in plan.streams)
         frozen = f", constrained by {plan.text_encoder.name}" if plan.text_encoder else ""
-        transfer = f", transfer {plan.stage.transfer}" if previous or first else ""
+        transfer = f", transfer {plan.stage.transfer}" if earlier else ""
         log.info(f"Stage {name}: {mix}{frozen}, {plan.steps:,} steps{transfer}.")
-        finished[name] = StageLoop(plan, model, sum(finished.values()), context).run()
+        with context.watchdog.long_call():
+            start = partial(_starting_model, plan, earlier, earlier == first, context)
+            model, inherited = context.group.locally(start)
+        size = sum(weight.numel() for weight in model.network.parameters())
+        finished[name] = StageLoop(plan, model, inherited, sum(finished.values()), context).run()
         context.group.on_main(lambda: context.run.note(stages=finished))
-        for stream in plan.streams:
-            release(stream.task)
+        for task in plan.tasks:
+            task.release()
+        del model
         # The engine's state hangs in cycles, and would lie beside the next engine's.
-        if sum(weight.numel() for weight in model.network.parameters()) > WORTH_COLLECTING:
+        if size > WORTH_COLLECTING:
             gc.collect()
 
 
-def _fresh_model(plan: StagePlan, text: Text, context: RunContext) -> TrainedModel:
-    recipe, extractor = context.recipe, context.dataset.extractor
-    shape = architecture(recipe, text)
-    context.group.seed(derive_seed(recipe.seed, "weights", plan.stage.name))
-    network = JointModel(shape).eval()
-    decoding = Decoding(recipe.decoding.beam, recipe.decoding.length_penalty, plan.max_length)
-    tasks = tuple(stream.task.name for stream in plan.streams)
-    constraint = None
-    if plan.text_encoder and (settings := plan.stage.tasks.constraint):
-        scale = settings.factor(shape.width, shape.heads)
-        constraint = {"text_encoder": plan.text_encoder.name, "scale": scale}
-    return TrainedModel(network, text.tokenizer, extractor, decoding, tasks, constraint, {})
+def _starting_model(
+    plan: StagePlan, earlier: Path | None, from_another_run: bool, context: RunContext
+) -> tuple[TrainedModel, ModelInfo | None]:
+    """Build a stage's model, and copy into it what the stage keeps of the model in `earlier`.
 
-
-def _take_over(model: TrainedModel, plan: StagePlan, earlier: TrainedModel) -> TrainedModel:
-    parts = TRANSFERS[plan.stage.transfer]
-    for part in parts:
-        weights = earlier.network.get_submodule(part).state_dict()
-        model.network.get_submodule(part).load_state_dict(weights)
-    # An encoder that was trained against a text encoder can still be explained by it.
-    inherited = earlier.constraint if "encoder" in parts else None
-    return replace(model, constraint=model.constraint or inherited)
+    If those weights can already do the stage's main task, the second result describes them.
+    """
+    info, spec = plan.model, plan.model.spec
+    context.group.seed(derive_seed(context.seed, "weights", plan.stage.name))
+    network = spec.build()
+    if earlier is None:
+        return info.with_network(network), None
+    before, parts = load_info(earlier), spec.transferred_parts(plan.stage.transfer)
+    same_features = not differences(before.extractor, info.extractor)
+    network.inherit(StoredWeights(earlier), parts, same_features)
+    # An encoder that was trained against a text encoder of this run can still be explained by it.
+    keeps_encoder = set(spec.transferred_parts("encoder")) <= set(parts)
+    constraint = before.constraint if keeps_encoder and not from_another_run else None
+    model = replace(info, constraint=info.constraint or constraint).with_network(network)
+    main = plan.tasks[0]
+    is_whole = set(main.parts) <= set(parts) and (same_features or not main.reads_pictures)
+    if not is_whole or main.ability not in before.abilities:
+        return model, None
+    abilities = tuple(name for name in info.abilities if name in before.abilities)
+    return model, replace(info, tasks=before.tasks, abilities=abilities, constraint=constraint)

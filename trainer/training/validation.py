@@ -1,30 +1,37 @@
-"""Validation: spread over the ranks, on a plain copy of the model, and scored as one corpus."""
+"""Validation on the engine's model: divided among the ranks, and scored as one corpus."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
+from typing import TypeVar
 
-import torch
-
-from paracap.data_shards.common.errors import SharedError
+from paracap.data_shards.common.errors import SharedError, UserError
+from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.format.records import Sample
 from paracap.data_shards.load.dataset import Split
 from paracap.data_shards.load.order import share
 from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.decoding.lockstep import map_in_step
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.distributed.process_group import ProcessGroup
-from paracap.trainer.evaluation.split_scores import Captioned, caption_split, score_captioned
+from paracap.trainer.distributed.signals import StopRequest
+from paracap.trainer.evaluation.split_scores import (
+    Captioned,
+    caption_samples,
+    caption_split,
+    score_captioned,
+)
 from paracap.trainer.inference.generation import batched, from_sentences
-from paracap.trainer.metrics.scoring import score_captions
-from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.models.batches import to_device
 from paracap.trainer.recipes.schema import Stage
+from paracap.trainer.tasks.base import EXAMPLES_SHOWN, Example, Validation
 from paracap.trainer.training.data.feed import Stream
 from paracap.trainer.training.plan import StagePlan
 from paracap.trainer.training.records.meter import weigh
 
-SAMPLES_SHOWN = 8
-
-Samples = list[tuple[str, str, str]]  # A source, what the model made of it, and a reference.
+T = TypeVar("T")
 
 
 def diverged(stage: Stage, sign: str) -> SharedError:
@@ -35,96 +42,96 @@ def diverged(stage: Stage, sign: str) -> SharedError:
 
 
 def validate(
-    model: TrainedModel, plan: StagePlan, passes: int, group: ProcessGroup
-) -> tuple[dict[str, float], Samples]:
-    """The losses, the scores of what the stage generates, and some of that to look at."""
+    model: TrainedModel, plan: StagePlan, passes: int, group: ProcessGroup, stop: StopRequest
+) -> Validation:
+    """Return the stage's losses, and the scores and examples that its tasks add.
+
+    A signal cuts it short with a `SharedError`, since it may outlast a scheduler's warning.
+    """
+    decoding = model.decoding.changed(beam=plan.stage.validation.beam)
+    validators = [_Validator(model, stream, decoding, group, stop) for stream in plan.streams]
     scores: dict[str, float] = {}
-    samples: Samples = []
-    streams = [stream for stream in plan.streams if not stream.task.generates]
-    if means := _losses(model, streams, passes, group):
+    means: dict[str, float] = {}
+    for stream, validator in zip(plan.streams, validators, strict=True):
+        if not stream.task.generates:
+            means |= validator.mean_losses(-(-stream.batch // (group.size * passes)))
+    if means:
         # With the factors of the stage's end, so that a loss switched on midway causes no jump.
         scores |= weigh(means, plan.factors(plan.steps - 1))
         if not math.isfinite(scores["loss"]):
             raise diverged(plan.stage, f"The loss is {scores['loss']} in a validation")
-    splits = {stream.task.name: stream.val for stream in plan.streams}
-    decoding = model.decoding.changed(beam=plan.stage.validation.beam)
-    if pictured := [stream.val for stream in plan.streams if stream.task.reads_pictures]:
-        images = caption_on_all_ranks(model, pictured[0], decoding, group)
-        scores |= group.on_main(lambda: score_captioned(images, by_character=True).values)
-        samples += [(i.file, i.caption, i.references[0]) for i in images[:SAMPLES_SHOWN]]
-    if "paraphrase" in model.tasks:
-        samples += group.on_main(lambda: _paraphrases(model, splits["paraphrase"], decoding))
-    if "reconstruction" in model.tasks:
-        split = splits["reconstruction"]
-        by_rank = group.gather(
-            lambda: _reconstructions(model, split, decoding, plan.max_tokens, group)
-        )
-        rebuilt = list(chain.from_iterable(by_rank))
-        made, inputs = [row[1] for row in rebuilt], [[row[2]] for row in rebuilt]
-        scores["reconstruction"] = group.on_main(
-            lambda: score_captions(made, inputs, by_character=True).values["Bleu_4"]
-        )
-        samples += rebuilt[:SAMPLES_SHOWN]
-    return scores, samples
+    examples: list[Example] = []
+    for task, validator in zip(plan.tasks, validators, strict=True):
+        if not (task.scores and scores.keys() >= set(task.scores)):  # Two tasks may share theirs.
+            found = task.validate(validator)
+            scores |= found.scores
+            examples += found.examples
+    return Validation(scores, examples)
 
 
-def _paraphrases(model: TrainedModel, split: Split, decoding: Decoding) -> Samples:
-    sets = [sample.captions for sample in split.texts(SAMPLES_SHOWN)]
-    made = from_sentences(model, [model.tokenizer.encode(members[0]) for members in sets], decoding)
-    return [(one[0], found[0].text, one[-1]) for one, found in zip(sets, made, strict=True)]
+class _Validator:
+    def __init__(
+        self,
+        model: TrainedModel,
+        stream: Stream,
+        decoding: Decoding,
+        group: ProcessGroup,
+        stop: StopRequest,
+    ) -> None:
+        self._model, self._stream, self._decoding = model, stream, decoding
+        self._group, self._stop = group, stop
 
+    def _own_share(self, count: int, read: Callable[[Sequence[int]], Iterable[T]]) -> Iterator[T]:
+        positions = share(range(count), self._group.rank, self._group.size)
+        with Progress("Validating", len(positions), "samples") as progress:
+            for item in read(positions):
+                if self._stop.signalled:
+                    raise UserError("A signal has ended the validation.")
+                progress.advance()
+                yield item
 
-def _reconstructions(
-    model: TrainedModel,
-    split: Split,
-    decoding: Decoding,
-    max_tokens: int | None,
-    group: ProcessGroup,
-) -> Samples:
-    """The reference is the input as the model saw it: cut, and with its unknown words unknown."""
-    positions = share(range(len(split)), group.rank, group.size)
-    texts = [text for sample in split.stored(positions, False) for text in sample.captions]
-    inputs = [model.tokenizer.encode(text)[:max_tokens] for text in texts]
-    made = from_sentences(model, inputs, decoding, allow_unknown=True)
-    return [
-        (text, found[0].text, model.tokenizer.decode(ids))
-        for text, found, ids in zip(texts, made, inputs, strict=True)
-    ]
+    def _own_samples(self) -> Iterator[Sample]:
+        split, task = self._stream.val, self._stream.task
+        return self._own_share(len(split), partial(split.stored, with_regions=task.reads_pictures))
 
+    def mean_losses(self, batch_size: int) -> dict[str, float]:
+        """Return each term's mean as training computes it. Terms with no data are left out."""
+        task, network = self._stream.task, self._model.network
 
-def _losses(
-    model: TrainedModel, streams: Sequence[Stream], passes: int, group: ProcessGroup
-) -> dict[str, float]:
-    """Each term's mean as in training, but without dropout. Terms with no data are left out."""
+        def measure(samples: list[Sample]) -> dict[str, tuple[float, float]]:
+            batch = to_device(task.prepare(samples, self._stream.seed), self._group.device)
+            sums = task.losses(network, batch)
+            return {term: (value.item(), batch.counts[term]) for term, value in sums.items()}
 
-    @torch.no_grad()
-    def sums_and_counts() -> tuple[dict[str, float], dict[str, float]]:
+        batches = batched(self._own_samples(), batch_size)
+        by_rank = self._group.gather(lambda: list(map_in_step(measure, batches, network.any_rank)))
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, float] = defaultdict(float)
-        for stream in streams:
-            split = stream.val
-            positions = share(range(len(split)), group.rank, group.size)
-            task, at_once = stream.task, -(-stream.batch // (group.size * passes))
-            for samples in batched(split.stored(positions, task.reads_pictures), at_once):
-                batch = to_device(task.prepare(samples, stream.seed), group.device)
-                for term, value in task.losses(model.network, batch, model.network).items():
-                    sums[term] += value.item()
-                    counts[term] += batch.counts[term]
-        return sums, counts
+        for measured in chain.from_iterable(by_rank):
+            for term, (value, count) in measured.items():
+                sums[term] += value
+                counts[term] += count
+        return {term: sums[term] / counts[term] for term in task.terms if counts[term]}
 
-    by_rank = group.gather(sums_and_counts)
-    terms = [term for stream in streams for term in stream.task.terms]
-    totals = {term: sum(counts[term] for _, counts in by_rank) for term in terms}
-    return {
-        term: sum(sums[term] for sums, _ in by_rank) / totals[term]
-        for term in terms
-        if totals[term]
-    }
+    def score_captions(self) -> Validation:
+        made = caption_samples([self._model], self._own_samples(), self._decoding)
+        images = list(chain.from_iterable(self._group.gather(lambda: list(made))))
+        scores = self._group.on_main(lambda: score_captioned(images, by_character=True).values)
+        shown = images[:EXAMPLES_SHOWN]
+        return Validation(scores, [Example(i.file, i.caption, i.references[0]) for i in shown])
+
+    def samples(self, most: int | None = None) -> list[Sample]:
+        return self._group.on_main(lambda: list(self._stream.val.texts(most)))
+
+    def rewrite(self, sentences: Sequence[list[int]], allow_unknown: bool = False) -> list[str]:
+        ours = self._own_share(len(sentences), partial(map, sentences.__getitem__))
+        made = from_sentences(self._model, ours, self._decoding, allow_unknown)
+        by_rank = self._group.gather(lambda: [found[0].text for found in made])
+        return list(chain.from_iterable(by_rank))
 
 
-def caption_on_all_ranks(
-    model: TrainedModel, split: Split, decoding: Decoding, group: ProcessGroup
-) -> list[Captioned]:
+def caption_on_all_ranks(model: TrainedModel, split: Split, group: ProcessGroup) -> list[Captioned]:
+    """Caption a split with the model's own decoding settings, each rank taking a share."""
     positions = share(range(len(split)), group.rank, group.size)
-    by_rank = group.gather(lambda: list(caption_split([model], split, positions, decoding)))
+    by_rank = group.gather(lambda: list(caption_split([model], split, positions, model.decoding)))
     return list(chain.from_iterable(by_rank))

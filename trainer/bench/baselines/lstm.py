@@ -4,18 +4,18 @@ import torch
 from torch import Tensor, nn
 
 from paracap.trainer.bench.baselines.transformer import PlainModel, State
-from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.models.shared.joint import JointSpec
 
 
 class PlainLstm(PlainModel):
-    def __init__(self, shape: Architecture) -> None:
-        width, size = shape.width, shape.lstm_size
-        super().__init__(shape, 0, size)
-        self.size, self.is_updown = size, shape.decoder == "updown"
-        self.key = nn.Linear(width, shape.attention_size)
-        self.query = nn.Linear(size, shape.attention_size)
-        self.score = nn.Linear(shape.attention_size, 1)
-        self.lstm_dropout = nn.Dropout(shape.lstm_dropout)
+    def __init__(self, spec: JointSpec) -> None:
+        width, size = spec.config.width, spec.config.lstm_size
+        super().__init__(spec, 0, size)
+        self.size, self.is_updown = size, spec.config.decoder == "updown"
+        self.key = nn.Linear(width, spec.config.attention_size)
+        self.query = nn.Linear(size, spec.config.attention_size)
+        self.score = nn.Linear(spec.config.attention_size, 1)
+        self.lstm_dropout = nn.Dropout(spec.config.lstm_dropout)
         if self.is_updown:
             self.first = nn.LSTMCell(size + 2 * width, size)
             self.second = nn.LSTMCell(width + size, size)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from paracap.trainer.models.shared.embeddings import sinusoids
-from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.text.tokenizer import BOS, EOS, PAD
 
 State = tuple[Tensor, ...]  # Each has a row for each sentence.
@@ -22,28 +22,28 @@ def padded(sentences: Sequence[Sequence[int]], device: torch.device) -> Tensor:
 class PlainModel(nn.Module):
     """All but the decoder."""
 
-    def __init__(self, shape: Architecture, decoder_layers: int, hidden_size: int) -> None:
+    def __init__(self, spec: JointSpec, decoder_layers: int, hidden_size: int) -> None:
         super().__init__()
-        self.width = shape.width
-        self.projection = nn.Linear(shape.feature_size, shape.width)
-        self.source_words = nn.Embedding(shape.vocabulary_size, shape.width)
-        self.target_words = nn.Embedding(shape.vocabulary_size, shape.width)
+        self.width = spec.config.width
+        self.projection = nn.Linear(spec.feature_size, spec.config.width)
+        self.source_words = nn.Embedding(len(spec.tokenizer), spec.config.width)
+        self.target_words = nn.Embedding(len(spec.tokenizer), spec.config.width)
         for table in (self.source_words, self.target_words):
-            nn.init.normal_(table.weight, std=shape.width**-0.5)
+            nn.init.normal_(table.weight, std=spec.config.width**-0.5)
         with warnings.catch_warnings(action="ignore"):  # That pre-norm has no nested tensors.
             self.transformer = nn.Transformer(
-                shape.width,
-                shape.heads,
-                shape.encoder_layers,
+                spec.config.width,
+                spec.config.heads,
+                spec.config.encoder_layers,
                 decoder_layers,
-                shape.feed_forward,
-                shape.dropout,
-                shape.activation,
+                spec.config.feed_forward,
+                spec.config.dropout,
+                spec.config.activation,
                 batch_first=True,
                 norm_first=True,
             )
-        self.output = nn.Linear(hidden_size, shape.vocabulary_size)
-        self.dropout = nn.Dropout(shape.dropout)
+        self.output = nn.Linear(hidden_size, len(spec.tokenizer))
+        self.dropout = nn.Dropout(spec.config.dropout)
 
     def decode(self, memory: Tensor, padding: Tensor | None, inputs: Tensor) -> Tensor:
         """[rows, length] to [rows, length, hidden size]."""
@@ -113,8 +113,8 @@ class PlainModel(nn.Module):
 
 
 class PlainTransformer(PlainModel):
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape, shape.decoder_layers, shape.width)
+    def __init__(self, spec: JointSpec) -> None:
+        super().__init__(spec, spec.config.decoder_layers, spec.config.width)
 
     def decode(self, memory: Tensor, padding: Tensor | None, inputs: Tensor) -> Tensor:
         causal = nn.Transformer.generate_square_subsequent_mask(inputs.shape[1], inputs.device)

@@ -1,6 +1,5 @@
 """Where a step's time and memory go."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -21,15 +19,14 @@ from paracap.data_shards.common.matmul import linear
 from paracap.trainer.bench.footprint import peak_gb, spawned
 from paracap.trainer.bench.results import Figures, Measured
 from paracap.trainer.bench.rows.steps import bare_step, engine_step, plain_step, usual_task
-from paracap.trainer.bench.workloads import random_data
+from paracap.trainer.bench.workloads import changed, random_data
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.rendezvous import join_process_group
 from paracap.trainer.engine.torch_flags import tensor_cores
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.layers import Architecture
-from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.models.batches import to_device
+from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.training.records.run_folder import RunFolder
-from paracap.trainer.training.records.tracking import Tracker
+from paracap.trainer.training.records.tracking import Tracker, import_mlflow
 
 MEMORY_STEPS = 4
 
@@ -45,21 +42,21 @@ def _onednn_flops(x: torch.Size, weight: torch.Size, *rest: Any, **named: Any) -
 
 @contextmanager
 def matrix_product(
-    name: str, shape: Architecture, images: int, group: ProcessGroup
+    name: str, spec: JointSpec, images: int, group: ProcessGroup
 ) -> Iterator[Measured]:
     """The baseline does the step's useful operations as large square products, so the ratio is
     the step's share of their FLOP/s. Padding and attention do not count as useful."""
-    samples, material = random_data(shape, images)
-    task, model = usual_task(name, material), JointModel(shape)
+    samples, context = random_data(spec, images)
+    task, model = usual_task(name, context), spec.build()
     formulas: dict[Any, Any] = {torch.ops.paracap.cross_entropy: _output_layer_flops}
     if torch.backends.mkldnn.is_available():
         formulas[torch.ops.mkldnn._linear_pointwise] = _onednn_flops
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
-        task.losses(model, task.prepare(samples, 0), model)[name].backward()
+        task.losses(model, task.prepare(samples, 0))[name].backward()
     model.zero_grad()
     counts = counter.get_flop_counts()["Global"]
     useful = sum(flops for op, flops in counts.items() if op is not torch.ops.aten.bmm)
-    side = 4 * shape.width
+    side = 4 * spec.config.width
     square = torch.randn(side, side, device=group.device)
     rows = round(useful / (2 * side**2))
 
@@ -74,20 +71,18 @@ def matrix_product(
 
 
 @contextmanager
-def machinery(
-    name: str, shape: Architecture, images: int, group: ProcessGroup
-) -> Iterator[Measured]:
+def machinery(name: str, spec: JointSpec, images: int, group: ProcessGroup) -> Iterator[Measured]:
     """With the loader, the engine and a line for mlflow, beside the same model on a ready batch.
 
     mlflow's thread runs in the turns of both sides, so its share of a core is given apart.
     """
-    samples, material = random_data(shape, images)
-    task = usual_task(name, material)
+    samples, context = random_data(spec, images)
+    task = usual_task(name, context)
     figures: Figures = {}
-    bare, batch = JointModel(shape).to(group.device), task.prepare(samples, 0)
+    bare, batch = spec.build().to(group.device), task.prepare(samples, 0)
     batch = to_device(batch, group.device)
     with (
-        engine_step(JointModel(shape), task, samples, group) as step,
+        engine_step(spec.build(), task, samples, group) as step,
         _tracked_run(figures) as run,
     ):
         numbers = count(1)
@@ -95,14 +90,25 @@ def machinery(
         def ours() -> None:
             run.log_metrics({"step": next(numbers), "epoch": 0, "time": time.time(), **step()})
 
-        yield ours, bare_step(bare, lambda: task.losses(bare, batch, bare)[name]), figures
+        yield ours, bare_step(bare, lambda: task.losses(bare, batch)[name]), figures
+
+
+@contextmanager
+def _tracking_into(folder: str) -> Iterator[None]:
+    mlflow = import_mlflow()
+    earlier = mlflow.get_tracking_uri()
+    mlflow.set_tracking_uri(f"sqlite:///{folder}/mlflow.db")
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(earlier)
 
 
 @contextmanager
 def _tracked_run(figures: Figures) -> Iterator[RunFolder]:
     with (
         TemporaryDirectory() as folder,
-        patch.dict(os.environ, MLFLOW_TRACKING_URI=f"sqlite:///{folder}/mlflow.db"),
+        _tracking_into(folder),
         chdir(folder),
     ):
         run = RunFolder(Path(folder))
@@ -119,37 +125,33 @@ def _tracked_run(figures: Figures) -> Iterator[RunFolder]:
             tracker.close("KILLED", {})
 
 
-def _take_steps(
-    ours: bool, name: str, shape: Architecture, images: int, group: ProcessGroup
-) -> None:
-    samples, material = random_data(shape, images)
+def _take_steps(ours: bool, name: str, spec: JointSpec, images: int, group: ProcessGroup) -> None:
+    samples, context = random_data(spec, images)
     steps: AbstractContextManager[Callable[[], object]]
     if ours:
         keep_freed_memory()
-        steps = engine_step(JointModel(shape), usual_task(name, material), samples, group)
+        steps = engine_step(spec.build(), usual_task(name, context), samples, group)
     else:
-        steps = nullcontext(plain_step(name, shape, samples, material.tokenizer, group))
+        steps = nullcontext(plain_step(name, spec, samples, spec.tokenizer, group))
     with steps as step:
         for _ in range(MEMORY_STEPS):
             step()
 
 
-def peak_of_steps(ours: bool, name: str, shape: Architecture, images: int) -> float:
+def peak_of_steps(ours: bool, name: str, spec: JointSpec, images: int) -> float:
     """For a new process. A tiny model goes first, for the libraries that load on first use."""
-    tiny = replace(shape, feature_size=1, width=shape.heads, feed_forward=1)
+    tiny = changed(replace(spec, feature_size=1), width=spec.config.heads, feed_forward=1)
     with join_process_group() as group:
         _take_steps(ours, name, tiny, 1, group)
         before = peak_gb(group.device)
-        _take_steps(ours, name, shape, images, group)
+        _take_steps(ours, name, spec, images, group)
         return peak_gb(group.device) - before
 
 
 @contextmanager
-def step_memory(
-    name: str, shape: Architecture, images: int, group: ProcessGroup
-) -> Iterator[Figures]:
+def step_memory(name: str, spec: JointSpec, images: int, group: ProcessGroup) -> Iterator[Figures]:
     ours, baseline = (
-        spawned(partial(peak_of_steps, side, name, shape, images)) for side in (True, False)
+        spawned(partial(peak_of_steps, side, name, spec, images)) for side in (True, False)
     )
     ratio = baseline / ours if ours else None  # A tiny shape may not raise the peak at all.
     yield {"peak_gb": ours, "baseline_peak_gb": baseline, "ratio": ratio}

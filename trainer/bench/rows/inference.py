@@ -19,7 +19,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 from paracap.data_shards.extractors import DEFAULT_GRID, DEFAULT_RESOLUTION
 from paracap.data_shards.extractors.grid import GridExtractor
 from paracap.trainer.artifacts.model_folder import save_model
-from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.bench.footprint import spawned
 from paracap.trainer.bench.results import Figures, Measured, Work
 from paracap.trainer.bench.rows.cold_start import caption_once
@@ -37,23 +37,20 @@ from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.inference.generation import search
 from paracap.trainer.metrics.scoring import score_captions
 from paracap.trainer.metrics.tokenization import forget_words
-from paracap.trainer.models.shared.collator import pack_regions
-from paracap.trainer.models.shared.layers import Architecture
-from paracap.trainer.models.shared.packing import to_device
+from paracap.trainer.models.batches import to_device
+from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.recipes import load_recipe
 
 
 @contextmanager
-def beam_search(
-    width: int, shape: Architecture, images: int, group: ProcessGroup
-) -> Iterator[Work]:
+def beam_search(width: int, spec: JointSpec, images: int, group: ProcessGroup) -> Iterator[Work]:
     """Both sides decode 16 steps for every image."""
-    samples, _ = random_data(shape, images)
+    samples, _ = random_data(spec, images)
     device, decoding = group.device, Decoding(width, 0.0, LONGEST - 1)
-    network, plain = never_ending(shape).to(device).eval(), plain_model(shape).to(device).eval()
+    network, plain = never_ending(spec).to(device).eval(), plain_model(spec).to(device).eval()
     regions = [sample.regions for sample in samples if sample.regions]
     yield (
-        lambda: search([network], [to_device(pack_regions(regions), device)], decoding),
+        lambda: search([network], [to_device(spec.collator.pictures(regions), device)], decoding),
         lambda: plain.beam_search(stacked_features(samples, device), width, LONGEST).tolist(),
     )
 
@@ -87,20 +84,17 @@ def scoring(images: int, group: ProcessGroup) -> Iterator[Measured]:
 
 
 @contextmanager
-def cold_start(shape: Mapping[str, int], starts: int, group: ProcessGroup) -> Iterator[Figures]:
+def cold_start(sizes: Mapping[str, int], starts: int, group: ProcessGroup) -> Iterator[Figures]:
     """`paracap caption` with the default extractor's and recipe's shapes."""
     with TemporaryDirectory() as name:
         folder = Path(name)
-        save_backbone(shape, folder)
+        save_backbone(sizes, folder)
         (photo,) = save_photos(1, folder).images
         extractor = GridExtractor(name, DEFAULT_RESOLUTION, DEFAULT_GRID, "cpu").identity
-        settings = load_recipe("flickr8k").model.model_dump()
-        network = never_ending(
-            Architecture(BASE.vocabulary_size, extractor["feature_size"], **settings)
-        )
-        tokenizer, decoding = random_data(network.shape, 1)[1].tokenizer, Decoding(3, 1.0, LONGEST)
-        model = TrainedModel(network, tokenizer, extractor, decoding, ("caption",), None, {})
-        save_model(model, folder / "model")
+        spec = JointSpec(load_recipe("flickr8k").model, BASE.tokenizer, extractor["feature_size"])
+        network, tasks = never_ending(spec), ("caption",)
+        info = ModelInfo(spec, extractor, Decoding(3, 1.0, LONGEST), tasks, tasks, None, {})
+        save_model(info, network.state_dict(), network.parts(), folder / "model")
         once = partial(caption_once, folder / "model", folder, folder / photo.file)
         runs = [spawned(once) for _ in range(starts)]
     yield {key: statistics.median(run[key] for run in runs) for key in runs[0]}

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +16,10 @@ from paracap.data_shards.common.normalization import Normalizer
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.bench.baselines.transformer import padded
 from paracap.trainer.bench.results import Measured
+from paracap.trainer.bench.rows.steps import usual_task
 from paracap.trainer.bench.workloads import random_data, sharded
 from paracap.trainer.distributed.process_group import ProcessGroup
-from paracap.trainer.models.shared.layers import Architecture
-from paracap.trainer.recipes.schema import LikelihoodSettings
-from paracap.trainer.tasks import build_task
+from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.text.tokenizer import EOS
 from paracap.trainer.training.data.feed import Stream
 
@@ -29,14 +29,16 @@ DISTINCT = 250  # Samples are repeated in the tars, since drawing them is slow.
 
 @contextmanager
 def loader(
-    task_name: str, shape: Architecture, shard_size: int, group: ProcessGroup
+    task_name: str, spec: JointSpec, shard_size: int, group: ProcessGroup
 ) -> Iterator[Measured]:
-    """An epoch. Both sides tokenize and collate; only ours shuffles and tests checksums."""
-    samples, material = random_data(shape, min(shard_size, DISTINCT))
+    """Time an epoch. Both sides tokenize and collate; only ours shuffles and tests checksums."""
+    tokenizer = copy(spec.tokenizer)
+    tokenizer.normalize = Normalizer(lowercase=True, strip_punctuation=True)
+    spec = replace(spec, tokenizer=tokenizer)
+    samples, context = random_data(spec, min(shard_size, DISTINCT))
     for sample in samples:
         sample.captions[:] = [f"{text.strip().capitalize()}." for text in sample.captions]
-    material.tokenizer.normalize = Normalizer(lowercase=True, strip_punctuation=True)
-    task, cpu = build_task(task_name, LikelihoodSettings(), material), torch.device("cpu")
+    task, cpu = usual_task(task_name, context), torch.device("cpu")
     repeated = [replace(samples[n % len(samples)], id=n) for n in range(shard_size)]
     with sharded(repeated, SHARDS) as folder:
 
@@ -48,7 +50,7 @@ def loader(
 
         def collate(rows: list[tuple[Any, Any]]) -> tuple[torch.Tensor, torch.Tensor]:
             texts = (text for _, described in rows for text in described["captions"])
-            targets = padded([[*material.tokenizer.encode(text), EOS] for text in texts], cpu)
+            targets = padded([[*tokenizer.encode(text), EOS] for text in texts], cpu)
             return torch.from_numpy(np.stack([features for features, _ in rows])), targets
 
         def baseline() -> None:

@@ -13,23 +13,20 @@ import psutil
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.bench.ranks import running_ranks
 from paracap.trainer.bench.results import Measured
-from paracap.trainer.bench.rows.steps import engine_step
+from paracap.trainer.bench.rows.steps import engine_step, usual_task
 from paracap.trainer.bench.workloads import random_data
 from paracap.trainer.distributed.process_group import ProcessGroup
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.layers import Architecture
-from paracap.trainer.recipes.schema import LikelihoodSettings
-from paracap.trainer.tasks import build_task
+from paracap.trainer.models.shared.joint import JointSpec
 
 STEPS_A_TURN = 3
 
 
 def _serve(
-    group: ProcessGroup, pipes: Sequence[Connection], name: str, shape: Architecture, images: int
+    group: ProcessGroup, pipes: Sequence[Connection], name: str, spec: JointSpec, images: int
 ) -> None:
-    samples, material = random_data(shape, images)
-    task, model = build_task(name, LikelihoodSettings(), material), JointModel(shape)
-    parameters = sum(p.numel() for n, p in model.named_parameters() if n.startswith(task.parts))
+    samples, context = random_data(spec, images)
+    task, model = usual_task(name, context), spec.build()
+    parameters = sum(weight.numel() for weight in model.weights_of(task.parts).values())
     with engine_step(model, task, samples, group) as step:
         while steps := pipes[group.rank].recv():
             before = psutil.Process().io_counters().write_chars
@@ -43,15 +40,13 @@ def _serve(
 
 
 @contextmanager
-def two_ranks(
-    name: str, shape: Architecture, images: int, group: ProcessGroup
-) -> Iterator[Measured]:
+def two_ranks(name: str, spec: JointSpec, images: int, group: ProcessGroup) -> Iterator[Measured]:
     """Both sides train on the same number of images, so a ratio of 2 would be perfect."""
     figures: dict[str, Any] = {}
 
     def start(ranks: int) -> Callable[[], None]:
         ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(ranks)), strict=True)
-        stack.enter_context(running_ranks(ranks, log, _serve, theirs, name, shape, images))
+        stack.enter_context(running_ranks(ranks, log, _serve, theirs, name, spec, images))
         for pipe in theirs:
             pipe.close()
 

@@ -22,45 +22,45 @@ from paracap.trainer.bench.workloads import (
     stacked_features,
 )
 from paracap.trainer.distributed.process_group import ProcessGroup
-from paracap.trainer.engine.config import load_settings
+from paracap.trainer.engine.config import default_config, load_settings
 from paracap.trainer.engine.engine import Engine, prepare_deepspeed
 from paracap.trainer.engine.precision import Precision
 from paracap.trainer.engine.torch_flags import tensor_cores
-from paracap.trainer.models.shared.joint import JointModel
-from paracap.trainer.models.shared.layers import Architecture
+from paracap.trainer.models.protocols import Model
+from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.recipes.schema import (
-    LikelihoodSettings,
     OptimizerSettings,
     RunningSettings,
-    SelfCriticalSettings,
 )
-from paracap.trainer.tasks import build_task
+from paracap.trainer.tasks import TASKS
 from paracap.trainer.tasks.base import Task, TaskContext
+from paracap.trainer.tasks.settings import LikelihoodSettings
 from paracap.trainer.text.tokenizer import EOS, Tokenizer
 from paracap.trainer.training.data.feed import Feed, Stream
 
 LEARNING_RATE = 1e-5
 
 
-def plain_model(shape: Architecture) -> PlainModel:
-    return PlainTransformer(shape) if shape.decoder == "transformer" else PlainLstm(shape)
+def plain_model(spec: JointSpec) -> PlainModel:
+    return PlainTransformer(spec) if spec.config.decoder == "transformer" else PlainLstm(spec)
 
 
-def usual_task(name: str, material: TaskContext) -> Task:
-    settings = SelfCriticalSettings() if name == "self_critical" else LikelihoodSettings()
-    return build_task(name, settings, material)
+def usual_task(name: str, context: TaskContext) -> Task:
+    task = TASKS.load(name)
+    return task(task.settings_class(), context)
 
 
 @contextmanager
 def engine_step(
-    model: JointModel, task: Task, samples: list[Sample], group: ProcessGroup
+    model: Model, task: Task, samples: list[Sample], group: ProcessGroup, config: str | None = None
 ) -> Iterator[Callable[[], dict[str, float]]]:
-    """From a shard to new weights, through DeepSpeed at ZeRO 2, in fp32 with fused Adam.
+    """Yield a step from a shard to new weights, through DeepSpeed, in fp32 with fused Adam.
 
     Every rank takes as many samples as there are in `samples`.
     """
     fp32 = Precision("fp32", False, "both sides must use the same")
-    settings = replace(load_settings("zero2", group.device), precision=fp32)
+    settings = load_settings(config or default_config(group.size), group.device)
+    settings = replace(settings, precision=fp32)
     prepare_deepspeed(settings)
     optimizer, running = OptimizerSettings(name="adam", clip=None), RunningSettings()
     numbers = count()
@@ -91,9 +91,9 @@ def bare_step(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Calla
 
 
 def plain_step(
-    name: str, shape: Architecture, samples: list[Sample], tokenizer: Tokenizer, group: ProcessGroup
+    name: str, spec: JointSpec, samples: list[Sample], tokenizer: Tokenizer, group: ProcessGroup
 ) -> Callable[[], None]:
-    plain, smoothing = plain_model(shape).to(group.device), LikelihoodSettings().label_smoothing
+    plain, smoothing = plain_model(spec).to(group.device), LikelihoodSettings().label_smoothing
 
     def loss() -> torch.Tensor:
         sets = [[tokenizer.encode(text) for text in sample.captions] for sample in samples]
@@ -121,9 +121,9 @@ def _advantages(drafts: list[list[int]], sets: list[list[list[int]]]) -> torch.T
 
 @contextmanager
 def training_step(
-    name: str, shape: Architecture, images: int, group: ProcessGroup
+    name: str, spec: JointSpec, images: int, group: ProcessGroup, config: str | None = None
 ) -> Iterator[Work]:
-    samples, material = random_data(shape, images)
-    model = ending_like_coco(shape) if name == "self_critical" else JointModel(shape)
-    with engine_step(model, usual_task(name, material), samples, group) as ours:
-        yield ours, plain_step(name, shape, samples, material.tokenizer, group)
+    samples, context = random_data(spec, images)
+    model = ending_like_coco(spec) if name == "self_critical" else spec.build()
+    with engine_step(model, usual_task(name, context), samples, group, config) as ours:
+        yield ours, plain_step(name, spec, samples, spec.tokenizer, group)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 def is_eager_on_cpu(x: Tensor) -> bool:
-    """Where our own forms beat torch's. The compiler does better with the usual ones."""
+    """Say whether the kernels here beat torch's. The compiler does better with the usual ones."""
     return x.device.type == "cpu" and not torch.compiler.is_compiling()
 
 
@@ -61,7 +61,7 @@ class Dropout(nn.Module):
         return self.training and self.rate > 0
 
     def _kept(self, like: Tensor) -> Tensor:
-        """Bytes of 0 or 1."""
+        """Draw the mask, as bytes of 0 or 1."""
         # Seeded from torch's generator, but several times as fast.
         bits, size = np.random.SFC64(int(torch.randint(2**62, ()))), like.numel()
         draws = np.asarray(bits.random_raw((size + 7) // 8)).view(np.uint8)[:size]
@@ -79,7 +79,7 @@ class Dropout(nn.Module):
         return nn.functional.dropout(x, self.rate)
 
     def after_relu(self, x: Tensor) -> Tensor:
-        """Dropout of the ReLU of `x`, which it overwrites."""
+        """Apply ReLU and then dropout to `x`, in place."""
         if self.active and is_eager_on_cpu(x):
             return _DroppedRelu.apply(x, self._kept(x), self._scale)
         return self(x.relu_())

@@ -1,7 +1,6 @@
 """The output layer with its cross-entropy, in pieces, so that all logits never exist at once."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,29 +8,21 @@ from torch import Tensor, nn
 
 from paracap.data_shards.common.matmul import linear, suits_onednn
 from paracap.trainer.models.kernels.dropout import is_eager_on_cpu
+from paracap.trainer.models.protocols import Bans
 
 # Logits in one piece. A GPU is bound by launches, and wants fewer and larger pieces.
 _PIECE_ELEMENTS = {"cpu": 1 << 21}
 _ACCELERATOR_PIECE_ELEMENTS = 1 << 24
 
 
-@dataclass(frozen=True)
-class Bans:
-    """Tokens that get no probability, so that the others' add up to 1."""
-
-    always: tuple[int, ...]
-    sometimes: int
-    where: Tensor  # [items], True where `sometimes` is banned
-
-
 def _piece_rows(items: int, words: int, device: torch.device) -> int:
-    """Pieces are of one size, since a short last one would be slow."""
+    """Choose the rows of a piece. All pieces are of one size, since a short last one is slow."""
     most = max(_PIECE_ELEMENTS.get(device.type, _ACCELERATOR_PIECE_ELEMENTS) // words, 1)
     return math.ceil(items / math.ceil(items / most))
 
 
 def _log_softmax(logits: Tensor) -> Tensor:
-    """In fp32. It may overwrite `logits`, which a CPU still has in its cache."""
+    """Compute it in fp32. This may overwrite `logits`, which a CPU still has in its cache."""
     if logits.dtype == torch.float32 and is_eager_on_cpu(logits) and not logits.requires_grad:
         return torch.log_softmax(logits, 1, out=logits)
     return logits.log_softmax(1, dtype=torch.float32)
@@ -54,7 +45,7 @@ def _cross_entropy(
     banned_where: Tensor | None,
     with_gradients: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The loss and its three gradients, which are worked out while each piece is at hand.
+    """Return the loss and its three gradients, which are computed while each piece is at hand.
 
     The last of `banned` is banned only at `banned_where`.
     """
@@ -92,7 +83,7 @@ def _shapes(hidden: Tensor, weight: Tensor, bias: Tensor, *others: Any) -> tuple
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Casts within, so that autocast rounds no gradient to 16 bits."""
+    """It casts its inputs itself, so that autocast rounds no gradient to 16 bits."""
 
     @staticmethod
     def forward(context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, others: Any) -> Tensor:
@@ -109,24 +100,25 @@ class _CrossEntropy(torch.autograd.Function):
 
 
 class Softmax(nn.Linear):
-    """Masumura et al., eq. 11. ZeRO 3 has the weights whole only within `forward`."""
+    """The output layer (Masumura et al., eq. 11). ZeRO 3 gathers its weights only for `forward`."""
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         hidden: Tensor,
-        targets: Tensor,
-        token_weights: Tensor,
-        smoothing: float,
-        bans: Bans | None,
+        targets: Tensor | None = None,
+        token_weights: Tensor | None = None,
+        smoothing: float = 0.0,
+        bans: Bans | None = None,
     ) -> Tensor:
-        """The weighted sum of the tokens' losses. `hidden` is [items, width], the rest [items]."""
+        """Return the weighted sum of the targets' losses, or without targets the log-probabilities.
+
+        `hidden` is [items, width], and `targets` and `token_weights` are [items].
+        """
+        if targets is None:
+            return _log_softmax(linear(hidden, self.weight, self.bias))
         kind, dtype = hidden.device.type, self.weight.dtype
         if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
             dtype = torch.get_autocast_dtype(kind)
         banned = ([*bans.always, bans.sometimes], bans.where) if bans else ([], None)
         others = (dtype, targets, token_weights, smoothing, *banned, torch.is_grad_enabled())
         return _CrossEntropy.apply(hidden, self.weight, self.bias, others)
-
-    def log_probabilities(self, hidden: Tensor) -> Tensor:
-        """[rows, width] to [rows, words]."""
-        return _log_softmax(linear(hidden, self.weight, self.bias))

@@ -45,7 +45,7 @@ def align(words: Tensor, by_source: Layout, image: Vectors, heads: int, scale: f
 
 
 def distance_loss(words: Tensor, alignment: Alignment, word_weights: Tensor) -> Tensor:
-    """Eq. 3. `word_weights`, [items], hold the TF-IDF."""
+    """Compute eq. 3. `word_weights`, [items], hold the TF-IDF."""
     words, transformed = words.float(), alignment.transformed
     squares = words.square().sum(1) * transformed.square().sum(1)
     cosines = (words * transformed).sum(1) * squares.clamp(min=1e-16).rsqrt()
@@ -55,7 +55,7 @@ def distance_loss(words: Tensor, alignment: Alignment, word_weights: Tensor) -> 
 def partial_order_loss(
     alignment: Alignment, subsets: Subsets, margin: float, hinge: bool
 ) -> Tensor:
-    """Eq. 10, averaged over heads: as the hinge that enforces eq. 9, or as printed."""
+    """Compute eq. 10, averaged over heads, as the hinge that enforces eq. 9 or as printed."""
     members = subsets.items.flatten()
     logits = alignment.logits.index_select(0, members).unflatten(0, subsets.items.shape)
     weights = alignment.weights.index_select(0, members).unflatten(0, subsets.items.shape)

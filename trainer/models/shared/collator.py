@@ -1,21 +1,32 @@
-"""Images and sentences, packed as the encoder reads them."""
+"""Pictures and sentences, packed as the papers' model reads them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from paracap.data_shards.format.records import Regions
-from paracap.trainer.models.shared.packing import Layout, Sentences, Vectors
-from paracap.trainer.text.tokenizer import EOS
+from paracap.trainer.models.protocols import Groups
+from paracap.trainer.models.shared.packing import Layout, Sentences, Targets, Vectors
+from paracap.trainer.text.tokenizer import Tokenizer
 
 
-def pack_regions(images: Sequence[Regions]) -> Vectors:
-    features = np.concatenate([regions.features for regions in images])
-    layout = Layout.of([len(regions.features) for regions in images])
-    return Vectors(torch.from_numpy(features), layout)
+@dataclass(frozen=True)
+class PackingCollator:
+    tokenizer: Tokenizer
+    feature_size: int
 
+    def pictures(self, pictures: Sequence[Regions]) -> Vectors:
+        if not pictures:
+            return Vectors(torch.zeros(1, self.feature_size), Layout(1, 1))
+        features = np.concatenate([regions.features for regions in pictures])
+        layout = Layout.of([len(regions.features) for regions in pictures])
+        return Vectors(torch.from_numpy(features), layout)
 
-def pack_sentences(sentences: Sequence[Sequence[int]]) -> Sentences:
-    """With EOS, so that none is empty."""
-    return Sentences.of([[*ids, EOS] for ids in sentences])
+    def sentences(self, token_ids: Sequence[Sequence[int]]) -> Sentences:
+        """Each sentence gets the end mark, so that none is empty."""
+        return Sentences.of([[*ids, self.tokenizer.end_id] for ids in token_ids or [[]]])
+
+    def targets(self, sources: Sentences | Vectors, groups: Groups) -> Targets:
+        return Targets.of(groups, self.tokenizer.start_id, self.tokenizer.end_id)

@@ -7,29 +7,31 @@ import torch
 from torch import Tensor, nn
 
 from paracap.trainer.models.kernels.dropout import Dropout
-from paracap.trainer.models.kernels.softmax import Bans, Softmax
+from paracap.trainer.models.kernels.softmax import Softmax
+from paracap.trainer.models.protocols import Bans
+from paracap.trainer.models.shared.base_decoder import Decoder
 from paracap.trainer.models.shared.embeddings import TextEmbedding
 from paracap.trainer.models.shared.layers import (
-    Architecture,
     CrossAttention,
     FeedForward,
     SelfAttention,
 )
 from paracap.trainer.models.shared.packing import Layout, Targets, Vectors
+from paracap.trainer.models.shared.settings import ModelSettings
 
 _ROWS_IN_A_TILE = 16  # A CPU multiplies 32 rows faster than 31.
 
 
 class DecoderBlock(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, config: ModelSettings) -> None:
         super().__init__()
-        self.attention_norm = nn.LayerNorm(shape.width)
-        self.attention = SelfAttention(shape)
-        self.cross_attention_norm = nn.LayerNorm(shape.width)
-        self.cross_attention = CrossAttention(shape)
-        self.feed_forward_norm = nn.LayerNorm(shape.width)
-        self.feed_forward = FeedForward(shape)
-        self.dropout = Dropout(shape.dropout)
+        self.attention_norm = nn.LayerNorm(config.width)
+        self.attention = SelfAttention(config)
+        self.cross_attention_norm = nn.LayerNorm(config.width)
+        self.cross_attention = CrossAttention(config)
+        self.feed_forward_norm = nn.LayerNorm(config.width)
+        self.feed_forward = FeedForward(config)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, targets: Targets, memory: Vectors) -> Tensor:
         x = self.read_prefix(x, targets)
@@ -47,13 +49,15 @@ class DecoderBlock(nn.Module):
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
 
 
-class TransformerDecoder(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+class TransformerDecoder(Decoder):
+    is_one_graph = True
+
+    def __init__(self, config: ModelSettings, vocabulary_size: int) -> None:
         super().__init__()
-        self.embedding = TextEmbedding(shape)
-        self.blocks = nn.ModuleList(DecoderBlock(shape) for _ in range(shape.decoder_layers))
-        self.norm = nn.LayerNorm(shape.width)
-        self.softmax = Softmax(shape.width, shape.vocabulary_size)
+        self.embedding = TextEmbedding(config, vocabulary_size)
+        self.blocks = nn.ModuleList(DecoderBlock(config) for _ in range(config.decoder_layers))
+        self.norm = nn.LayerNorm(config.width)
+        self.softmax = Softmax(config.width, vocabulary_size)
 
     def forward(
         self,
@@ -69,7 +73,7 @@ class TransformerDecoder(nn.Module):
         return self.softmax(self.norm(x), targets.outputs, token_weights, smoothing, bans)
 
     def attention(self, memory: Vectors, targets: Targets) -> Tensor:
-        """The last block's."""
+        """Return the last block's attention to the source."""
         *earlier, last = cast(list[DecoderBlock], list(self.blocks))
         x = self.embedding(targets.inputs.tokens, targets.inputs.positions)
         for block in earlier:
@@ -79,6 +83,12 @@ class TransformerDecoder(nn.Module):
 
     def start(self, memory: Vectors, steps: int) -> "TransformerState":
         return TransformerState(self, memory, steps)
+
+    def recomputed_blocks(self) -> list[nn.Module]:
+        return list(self.blocks)
+
+    def compiled_methods(self) -> list[tuple[nn.Module, str]]:
+        return [(self, "forward"), (self, "advance")]
 
     def advance(
         self,
@@ -90,14 +100,14 @@ class TransformerDecoder(nn.Module):
         projected: list[Tensor],
         mask: Tensor | None,
     ) -> Tensor:
-        """One step of a decoding. `cache` and `projected` have an entry for each block."""
+        """Take one step of a decoding. `cache` and `projected` have an entry for each block."""
         x = self.embedding(by_source.pack(tokens.view(by_source.rows, -1)), position)
         for number, block in enumerate(cast(list[DecoderBlock], list(self.blocks))):
             x = x + block.attention.step(
                 block.attention_norm(x), by_source, cache[number], ancestry
             )
             x = block.read_source(x, by_source, projected[number], mask)
-        return by_source.pad(self.softmax.log_probabilities(self.norm(x))).flatten(0, 1)
+        return by_source.pad(self.softmax(self.norm(x))).flatten(0, 1)
 
 
 class TransformerState:

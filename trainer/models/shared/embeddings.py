@@ -1,4 +1,4 @@
-"""The two ways into the shared encoder."""
+"""The embeddings of tokens and of region features, which feed the shared encoder."""
 
 import math
 
@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from paracap.trainer.models.kernels.dropout import Dropout
-from paracap.trainer.models.shared.layers import Architecture, Linear
+from paracap.trainer.models.kernels.linear import Linear
+from paracap.trainer.models.shared.settings import ModelSettings
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """[items] to [items, width]. Computed, not looked up, so that no length is too long."""
+    """Encode positions, [items], as [items, width]. There is no table, and so no length limit."""
     steps = torch.arange(0, width, 2, device=positions.device, dtype=torch.float32)
     angles = positions[:, None] * torch.exp(steps * (-math.log(10_000) / width))
     return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width]
@@ -19,15 +20,15 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 class TextEmbedding(nn.Module):
     """Masumura et al., eq. 5 and 6; the decoder has one of its own (eq. 14 and 15)."""
 
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, config: ModelSettings, vocabulary_size: int) -> None:
         super().__init__()
-        self.width = shape.width
-        self.tokens = nn.Embedding(shape.vocabulary_size, shape.width)
-        nn.init.normal_(self.tokens.weight, std=shape.width**-0.5)
-        self.dropout = Dropout(shape.dropout)
+        self.width = config.width
+        self.tokens = nn.Embedding(vocabulary_size, config.width)
+        nn.init.normal_(self.tokens.weight, std=config.width**-0.5)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        """Two times [items] to [items, width]."""
+        """Both inputs are [items], and the result is [items, width]."""
         words = self.tokens(tokens) * self.width**0.5
         return self.dropout(words + sinusoids(positions, self.width).to(words.dtype))
 
@@ -35,11 +36,11 @@ class TextEmbedding(nn.Module):
 class ImageEmbedding(nn.Module):
     """Masumura et al., eq. 7. Regions have no order, so they get no positions."""
 
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, config: ModelSettings, feature_size: int) -> None:
         super().__init__()
-        self.projection = Linear(shape.feature_size, shape.width)
-        self.dropout = Dropout(shape.dropout)
+        self.projection = Linear(feature_size, config.width)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, features: Tensor) -> Tensor:
-        """[items, feature size], of any floating type, to [items, width]."""
+        """Project [items, feature size], of any floating type, to [items, width]."""
         return self.dropout(self.projection(features.to(self.projection.bias.dtype)))

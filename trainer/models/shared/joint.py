@@ -1,25 +1,40 @@
 """One encoder and one decoder for both text and images (Masumura et al., Figure 1)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from paracap.trainer.models.protocols import Decoder
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.plugins import Registry
+from paracap.trainer.models.compiling import compiled
+from paracap.trainer.models.protocols import Bans, DecodingState, Model
+from paracap.trainer.models.recomputation import recompute
+from paracap.trainer.models.shared.base_decoder import Decoder
+from paracap.trainer.models.shared.collator import PackingCollator
 from paracap.trainer.models.shared.decoder import TransformerDecoder
 from paracap.trainer.models.shared.embeddings import ImageEmbedding, TextEmbedding
 from paracap.trainer.models.shared.encoder import Encoder
-from paracap.trainer.models.shared.layers import Architecture
-from paracap.trainer.models.shared.packing import Sentences, Vectors
-from paracap.trainer.models.shared.recurrent import RecurrentDecoder
+from paracap.trainer.models.shared.packing import Sentences, Targets, Vectors
+from paracap.trainer.models.shared.recurrent import Att2inDecoder, UpDownDecoder
+from paracap.trainer.models.shared.settings import ModelSettings
+from paracap.trainer.text.tokenizer import Tokenizer
 
-DECODERS: dict[str, Callable[[Architecture], Decoder]] = {
-    "transformer": TransformerDecoder,
-    "att2in": RecurrentDecoder,
-    "updown": RecurrentDecoder,
-}
+DECODERS: Registry[Callable[[ModelSettings, int], Decoder]] = Registry(
+    "decoder",
+    {
+        "transformer": TransformerDecoder,
+        "att2in": Att2inDecoder,
+        "updown": UpDownDecoder,
+    },
+)
 
 # The parts that each kind of transfer keeps. The embeddings go with the encoder that they feed.
-TRANSFERS: dict[str, tuple[str, ...]] = {
+_TRANSFERS: dict[str, tuple[str, ...]] = {
     "none": (),
     "encoder": ("text_embedding", "image_embedding", "encoder"),
     "decoder": ("decoder",),
@@ -27,19 +42,108 @@ TRANSFERS: dict[str, tuple[str, ...]] = {
 }
 
 
-class JointModel(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__()
-        self.shape = shape
-        self.text_embedding = TextEmbedding(shape)
-        self.image_embedding = ImageEmbedding(shape)
-        self.encoder = Encoder(shape)
-        self.decoder = DECODERS[shape.decoder](shape)
+@dataclass(frozen=True)
+class JointSpec:
+    config: ModelSettings
+    tokenizer: Tokenizer
+    feature_size: int
 
-    def encode(self, source: Sentences | Vectors) -> Vectors:
-        """Eq. 9 and 10, for sentences or for the features of regions."""
-        if isinstance(source, Sentences):
-            embedded = self.text_embedding(source.tokens, source.positions)
+    @cached_property
+    def collator(self) -> PackingCollator:
+        return PackingCollator(self.tokenizer, self.feature_size)
+
+    def build(self) -> "JointModel":
+        return JointModel(self)
+
+    def trained_parts(self, reads_pictures: bool) -> tuple[str, ...]:
+        return "image_embedding" if reads_pictures else "text_embedding", "encoder", "decoder"
+
+    def transferred_parts(self, transfer: str) -> tuple[str, ...]:
+        return _TRANSFERS[transfer]
+
+    def architecture(self) -> dict[str, Any]:
+        sizes = {"vocabulary_size": len(self.tokenizer), "feature_size": self.feature_size}
+        return sizes | self.config.model_dump()
+
+    def describe(self) -> str:
+        config = self.config
+        return (
+            f"{config.encoder_layers} encoder layers of width {config.width}; "
+            f"decoder: {config.decoder}"
+        )
+
+
+class JointModel(Model):
+    spec: JointSpec
+
+    def __init__(self, spec: JointSpec) -> None:
+        super().__init__()
+        self.spec, config, words = spec, spec.config, len(spec.tokenizer)
+        self.text_embedding = TextEmbedding(config, words)
+        self.image_embedding = ImageEmbedding(config, spec.feature_size)
+        self.encoder = Encoder(config)
+        self.decoder = DECODERS.load(config.decoder)(config, words)
+        if buffers := self.state_dict().keys() - dict(
+            self.named_parameters(remove_duplicate=False)
+        ):
+            raise UserError(
+                f"Decoder {config.decoder} keeps state in the buffer {min(buffers)}, which "
+                "checkpoints do not hold. Make it a parameter, or not persistent."
+            )
+
+    def encode(self, sources: Sentences | Vectors) -> Vectors:
+        """Apply eq. 9 and 10 to sentences, or to the features of regions."""
+        if isinstance(sources, Sentences):
+            embedded = self.text_embedding(sources.tokens, sources.positions)
         else:
-            embedded = self.image_embedding(source.values)
-        return Vectors(self.encoder(embedded, source.layout), source.layout)
+            embedded = self.image_embedding(sources.values)
+        return Vectors(self.encoder(embedded, sources.layout), sources.layout)
+
+    def loss(
+        self,
+        encoded: Vectors,
+        targets: Targets,
+        token_weights: Tensor,
+        smoothing: float,
+        bans: Bans | None = None,
+    ) -> Tensor:
+        return self.decoder(encoded, targets, token_weights, smoothing, bans)
+
+    def start(self, encoded: Vectors, steps: int) -> DecodingState:
+        return self.decoder.start(encoded, steps)
+
+    def parts(self) -> dict[str, list[nn.Parameter]]:
+        return {name: list(part.parameters()) for name, part in self.named_children()}
+
+    @contextmanager
+    def decoding_without_dropout(self) -> Iterator[None]:
+        was_training = self.decoder.training
+        self.decoder.train(False)
+        try:
+            yield
+        finally:
+            self.decoder.train(was_training)
+
+    def enable_recomputation(self) -> None:
+        recompute([*self.encoder.blocks, *self.decoder.recomputed_blocks()])
+
+    def compile_parts(self) -> None:
+        for owner, name in [(self, "encode"), *self.decoder.compiled_methods()]:
+            setattr(owner, name, compiled(getattr(owner, name)))
+
+    @property
+    def loss_is_one_graph(self) -> bool:
+        return self.decoder.is_one_graph
+
+    @torch.no_grad()
+    def inherit(
+        self, weights: Mapping[str, Tensor], parts: Collection[str], same_features: bool
+    ) -> None:
+        parts = [part for part in parts if same_features or part != "image_embedding"]
+        for name, new in self.weights_of(parts).items():
+            if name in weights:
+                old = weights[name]
+                new[: len(old)] = old
+                # A new word starts as unlikely as the rarest, so the first captions do not change.
+                if name.startswith("decoder.softmax"):
+                    new[len(old) :] = old.mean(0) if old.ndim > 1 else old.min()

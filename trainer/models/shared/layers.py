@@ -1,65 +1,32 @@
 """Attention and feed-forward layers on packed sequences."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from paracap.data_shards.common.matmul import linear, suits_onednn
 from paracap.trainer.models.kernels.dropout import Dropout, is_eager_on_cpu
+from paracap.trainer.models.kernels.linear import Linear
 from paracap.trainer.models.shared.packing import Layout, Vectors
+from paracap.trainer.models.shared.settings import ModelSettings
 
 FEW_QUERIES = 64
-# For so many rows, MKL's product is faster with the weight on the left.
-FEW_ROWS = range(8, 57 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 257)
-
-
-@dataclass(frozen=True)
-class Architecture:
-    vocabulary_size: int
-    feature_size: int
-    width: int
-    heads: int
-    feed_forward: int
-    encoder_layers: int
-    decoder_layers: int
-    activation: str
-    dropout: float
-    decoder: str = "transformer"
-    lstm_size: int = 512
-    attention_size: int = 512
-    lstm_dropout: float = 0.5
-
-
-class Linear(nn.Linear):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs)
-        nn.init.zeros_(self.bias)
-
-    def forward(self, input: Tensor) -> Tensor:
-        """`input` is [items, inputs]."""
-        few = not torch.is_grad_enabled() and is_eager_on_cpu(input) and len(input) in FEW_ROWS
-        if few and not suits_onednn(input, self.weight):
-            return torch.addmm(self.bias[:, None], self.weight, input.T).T
-        return linear(input, self.weight, self.bias)
 
 
 class _Attention(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, config: ModelSettings) -> None:
         super().__init__()
-        self.heads = shape.heads
-        self.head_width = shape.width // shape.heads
-        self.out = Linear(shape.width, shape.width)
-        self.dropout = Dropout(shape.dropout)
+        self.heads = config.heads
+        self.head_width = config.width // config.heads
+        self.out = Linear(config.width, config.width)
+        self.dropout = Dropout(config.dropout)
 
     def split_heads(self, x: Tensor) -> Tensor:
-        """[rows, length, n * width] to [n, rows, heads, length, head width]."""
+        """Turn [rows, length, n * width] into [n, rows, heads, length, head width]."""
         rows, length, _ = x.shape
         return x.view(rows, length, -1, self.heads, self.head_width).permute(2, 0, 3, 1, 4)
 
     def weights(self, query: Tensor, key: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
-        """[rows, heads, queries, keys]."""
+        """Return the attention weights, [rows, heads, queries, keys]."""
         scores = (query @ key.transpose(2, 3)).mul_(self.head_width**-0.5)
         if causal:
             mask = torch.ones_like(scores[0, 0], dtype=torch.bool).tril_()
@@ -70,12 +37,13 @@ class _Attention(nn.Module):
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False
     ) -> Tensor:
-        """Three times [rows, heads, length, head width] to [rows, length, width]."""
-        # With gradients no shape may decide which modules run: ZeRO 3 hangs if ranks differ.
+        """Take three [rows, heads, length, head width], and return [rows, length, width]."""
         plainly = self.dropout.active or torch.is_grad_enabled()
         if is_eager_on_cpu(query) and (plainly or query.shape[2] <= FEW_QUERIES):
             # torch's fused CPU kernel has no dropout, and is slow on short rows.
-            mixed = self.dropout(self.weights(query, key, mask, causal)) @ value
+            weights = self.weights(query, key, mask, causal)
+            # An idle dropout is not called, or the shape would decide which modules ZeRO 3 sees.
+            mixed = (self.dropout(weights) if self.dropout.active else weights) @ value
         else:
             rate = self.dropout.rate if self.training else 0.0
             mixed = nn.functional.scaled_dot_product_attention(
@@ -85,9 +53,9 @@ class _Attention(nn.Module):
 
 
 class SelfAttention(_Attention):
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape)
-        self.qkv = Linear(shape.width, 3 * shape.width)
+    def __init__(self, config: ModelSettings) -> None:
+        super().__init__(config)
+        self.qkv = Linear(config.width, 3 * config.width)
 
     def forward(self, x: Tensor, layout: Layout, causal: bool) -> Tensor:
         """`x` is [items, width]. Padding lies to the right, so a causal mask hides it too."""
@@ -104,13 +72,13 @@ class SelfAttention(_Attention):
 
 
 class CrossAttention(_Attention):
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape)
-        self.query = Linear(shape.width, shape.width)
-        self.key_value = Linear(shape.width, 2 * shape.width)
+    def __init__(self, config: ModelSettings) -> None:
+        super().__init__(config)
+        self.query = Linear(config.width, config.width)
+        self.key_value = Linear(config.width, 2 * config.width)
 
     def project(self, memory: Tensor, layout: Layout) -> Tensor:
-        """Keys and values, [2, sources, heads, length, head width], for all readers of a source."""
+        """Return each source's keys and values, [2, sources, heads, length, head width]."""
         return self.split_heads(layout.pad(self.key_value(memory)))
 
     def forward(
@@ -122,7 +90,7 @@ class CrossAttention(_Attention):
         return self.out(by_source.pack(self.attend(query, key, value, mask)))
 
     def weights_by_item(self, x: Tensor, by_source: Layout, memory: Vectors) -> Tensor:
-        """[items, heads, keys]."""
+        """Return each item's attention weights, [items, heads, keys]."""
         query = self.split_heads(by_source.pad(self.query(x)))[0]
         key = self.project(memory.values, memory.layout)[0]
         return by_source.pack(
@@ -131,12 +99,12 @@ class CrossAttention(_Attention):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, config: ModelSettings) -> None:
         super().__init__()
-        self.up = Linear(shape.width, shape.feed_forward)
-        self.uses_gelu = shape.activation == "gelu"
-        self.dropout = Dropout(shape.dropout)
-        self.down = Linear(shape.feed_forward, shape.width)
+        self.up = Linear(config.width, config.feed_forward)
+        self.uses_gelu = config.activation == "gelu"
+        self.dropout = Dropout(config.dropout)
+        self.down = Linear(config.feed_forward, config.width)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.up(x)

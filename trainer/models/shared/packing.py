@@ -3,21 +3,18 @@
 Only attention needs rectangles. All indices are made on the host before the forward pass.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-T = TypeVar("T")
-
 
 def _end_to_end(rows: Iterable[Iterable[int]]) -> Tensor:
-    """torch.tensor reads a list several times more slowly."""
+    """Join rows of ids into one tensor. `torch.tensor` reads a list several times more slowly."""
     return torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64))
 
 
@@ -111,27 +108,3 @@ class Targets:
             lengths,
             [number for number, group in enumerate(groups) for _ in group],
         )
-
-
-def map_tensors(value: T, change: Callable[[Tensor], Tensor]) -> T:
-    """On all tensors of a nest of dataclasses and lists."""
-    nest: Any = value
-    if isinstance(nest, Tensor):
-        nest = change(nest)
-    elif isinstance(nest, list) and nest and not isinstance(nest[0], int | str):
-        nest = [map_tensors(item, change) for item in nest]
-    elif is_dataclass(nest) and not isinstance(nest, type):
-        changed = {f.name: map_tensors(getattr(nest, f.name), change) for f in fields(nest)}
-        nest = replace(nest, **changed)
-    return nest
-
-
-def pinned(value: T, device: torch.device) -> T:
-    """In memory that a GPU copies from without the host. What is pinned already stays as it is."""
-    return map_tensors(value, Tensor.pin_memory) if device.type == "cuda" else value
-
-
-def to_device(value: T, device: torch.device) -> T:
-    if device.type == "cpu":
-        return value
-    return map_tensors(pinned(value, device), lambda part: part.to(device, non_blocking=True))

@@ -1,18 +1,23 @@
 """The two LSTM decoders of Wen et al.: Att2in and Up-Down."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from paracap.data_shards.common.matmul import linear
+from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.kernels.dropout import Dropout
-from paracap.trainer.models.kernels.softmax import Bans, Softmax
-from paracap.trainer.models.shared.layers import Architecture
-from paracap.trainer.models.shared.packing import Targets, Vectors, to_device
+from paracap.trainer.models.kernels.softmax import Softmax
+from paracap.trainer.models.protocols import Bans
+from paracap.trainer.models.shared.base_decoder import Decoder
+from paracap.trainer.models.shared.packing import Targets, Vectors
+from paracap.trainer.models.shared.settings import ModelSettings
 
+T = TypeVar("T")
 State = tuple[Tensor, ...]  # Each [rows, size].
 
 
@@ -36,26 +41,27 @@ def _weight(outputs: int, inputs: int) -> nn.Parameter:
 
 
 class _Cell(nn.Module):
-    """Owns its weights itself and calls no module: ranks take different numbers of steps, and
-    under ZeRO 3 each call of a module is a collective."""
+    """An LSTM with attention. It owns its weights itself and calls no other module, because ranks
+    unroll for different numbers of steps, and under ZeRO 3 each call of a module is a collective.
+    """
 
     states: int
 
-    def __init__(self, shape: Architecture, gates: int) -> None:
+    def __init__(self, config: ModelSettings, gates: int) -> None:
         super().__init__()
-        self.size = shape.lstm_size
-        self.word_weight = _weight(gates * self.size, shape.width)
+        self.size = config.lstm_size
+        self.word_weight = _weight(gates * self.size, config.width)
         self.word_bias = nn.Parameter(torch.zeros(gates * self.size))
-        self.key_weight = _weight(shape.attention_size, shape.width)
-        self.key_bias = nn.Parameter(torch.zeros(shape.attention_size))
-        self.query_weight = _weight(shape.attention_size, self.size)
-        self.score_weight = _weight(1, shape.attention_size)
+        self.key_weight = _weight(config.attention_size, config.width)
+        self.key_bias = nn.Parameter(torch.zeros(config.attention_size))
+        self.query_weight = _weight(config.attention_size, self.size)
+        self.score_weight = _weight(1, config.attention_size)
 
     def summarise(self, mean: Tensor) -> Tensor:
         return mean[:, :0]
 
     def step(self, word: Tensor, state: State, source: _Source) -> tuple[State, Tensor]:
-        """The next state, whose first part is the output, and the attention [rows, regions]."""
+        """Return the next state, which begins with the output, and the attention."""
         raise NotImplementedError
 
     def read(self, memory: Vectors) -> _Source:
@@ -78,10 +84,18 @@ class _Cell(nn.Module):
         weights = (energy @ self.score_weight[0] + source.padding[:, None]).softmax(2)
         return (weights @ source.values).flatten(0, 1), weights.flatten(0, 1)
 
-    def forward(
+    def forward(self, method: Callable[..., T], *inputs: Any) -> T:
+        """Call one of this cell's methods. ZeRO 3 gathers the weights only for `forward`."""
+        return method(*inputs)
+
+    def advance(self, words: Tensor, state: State, source: _Source) -> State:
+        """Take one step of a decoding, from the last words' embeddings, [rows, width]."""
+        return self.step(self.project(words), state, source)[0]
+
+    def unroll(
         self, words: Tensor, memory_values: Tensor, memory: Vectors, targets: Targets
     ) -> tuple[Tensor, Tensor]:
-        """[items, width] to the outputs and the attention, also by item.
+        """Run over all words, [items, width], and return each item's output and attention.
 
         `memory_values` comes by itself too, since ZeRO 3 frees the weights once the gradients of
         the tensors among the arguments are done.
@@ -103,8 +117,10 @@ class _Cell(nn.Module):
 
 
 def _by_time(lengths: Sequence[int], sources: Sequence[int]) -> tuple[Tensor, list[int], Tensor]:
-    """The items step by step with the longest sentences first, how many each step has, and those
-    sentences' sources. A step's sentences are then a prefix, and no padding is computed."""
+    """Order the items by step, with the longest sentences first, so that no padding is computed.
+
+    Returns that order, the number of items in each step, and the sorted sentences' sources.
+    """
     ordered, sentences = torch.tensor(lengths).sort(descending=True, stable=True)
     starts = torch.tensor([0, *accumulate(lengths)])[sentences]
     steps = torch.arange(max(lengths))[:, None]
@@ -117,10 +133,10 @@ class Att2inCell(_Cell):
 
     states = 2
 
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape, gates=5)
+    def __init__(self, config: ModelSettings) -> None:
+        super().__init__(config, gates=5)
         self.hidden_weight = _weight(5 * self.size, self.size)
-        self.context_weight = _weight(2 * self.size, shape.width)
+        self.context_weight = _weight(2 * self.size, config.width)
 
     def step(self, word: Tensor, state: State, source: _Source) -> tuple[State, Tensor]:
         hidden, cell = state
@@ -139,11 +155,11 @@ class UpDownCell(_Cell):
 
     states = 4
 
-    def __init__(self, shape: Architecture) -> None:
-        super().__init__(shape, gates=4)
-        self.mean_weight = _weight(4 * self.size, shape.width)
+    def __init__(self, config: ModelSettings) -> None:
+        super().__init__(config, gates=4)
+        self.mean_weight = _weight(4 * self.size, config.width)
         self.first_weight = _weight(4 * self.size, 2 * self.size)
-        self.second_weight = _weight(4 * self.size, shape.width + 2 * self.size)
+        self.second_weight = _weight(4 * self.size, config.width + 2 * self.size)
         self.second_bias = nn.Parameter(torch.zeros(4 * self.size))
 
     def summarise(self, mean: Tensor) -> Tensor:
@@ -165,17 +181,19 @@ def _lstm(sums: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     return show.sigmoid() * cell.tanh(), cell
 
 
-class RecurrentDecoder(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+class RecurrentDecoder(Decoder):
+    cell_class: ClassVar[type["Att2inCell | UpDownCell"]]
+
+    def __init__(self, config: ModelSettings, vocabulary_size: int) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(shape.vocabulary_size, shape.width)
-        self.cell = Att2inCell(shape) if shape.decoder == "att2in" else UpDownCell(shape)
-        self.dropout = Dropout(shape.lstm_dropout)
-        self.softmax = Softmax(shape.lstm_size, shape.vocabulary_size)
+        self.embedding = nn.Embedding(vocabulary_size, config.width)
+        self.cell: _Cell = self.cell_class(config)
+        self.dropout = Dropout(config.lstm_dropout)
+        self.softmax = Softmax(config.lstm_size, vocabulary_size)
 
     def _unroll(self, memory: Vectors, targets: Targets) -> tuple[Tensor, Tensor]:
         words = self.dropout(self.embedding(targets.inputs.tokens))
-        return self.cell(words, memory.values, memory, targets)
+        return self.cell(self.cell.unroll, words, memory.values, memory, targets)
 
     def forward(
         self,
@@ -194,17 +212,32 @@ class RecurrentDecoder(nn.Module):
     def start(self, memory: Vectors, steps: int) -> "RecurrentState":
         return RecurrentState(self, memory)
 
+    def recomputed_blocks(self) -> list[nn.Module]:
+        return [self.cell]
+
+    def compiled_methods(self) -> list[tuple[nn.Module, str]]:
+        # The loop over time stays in Python, since each length of it would be a graph of its own.
+        return [(self.cell, "step")]
+
+
+class Att2inDecoder(RecurrentDecoder):
+    cell_class = Att2inCell
+
+
+class UpDownDecoder(RecurrentDecoder):
+    cell_class = UpDownCell
+
 
 class RecurrentState:
     def __init__(self, decoder: RecurrentDecoder, memory: Vectors) -> None:
         self.sources, self.device = memory.layout.rows, memory.values.device
-        self._decoder, self._source = decoder, decoder.cell.read(memory)
+        self._decoder, self._source = decoder, decoder.cell(decoder.cell.read, memory)
         self._state = decoder.cell.first_state(self._source.keys, self.sources)
 
     def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
-        word = self._decoder.cell.project(self._decoder.embedding(tokens))
-        self._state, _ = self._decoder.cell.step(word, self._state, self._source)
-        return self._decoder.softmax.log_probabilities(self._state[0])
+        cell, words = self._decoder.cell, self._decoder.embedding(tokens)
+        self._state = cell(cell.advance, words, self._state, self._source)
+        return self._decoder.softmax(self._state[0])
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
         self._state = tuple(part[rows] for part in self._state)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.load.dataset import Dataset, Split
-from paracap.trainer.recipes.schema import DataSettings, TaskSettings, TextSettings
+from paracap.trainer.recipes.schema import DataSettings
+from paracap.trainer.tasks.settings import TaskSettings, TextSettings
+from paracap.trainer.training.data.leaks import Leaks
 
 # Vocabularies and frequency tables come from this many samples of each source, so that their
 # time and memory are bounded. Shards are in hashed order, which makes a prefix a random sample.
@@ -14,9 +16,15 @@ COUNTED = 250_000
 
 class Corpus:
     def __init__(
-        self, dataset: Dataset, settings: DataSettings, corpora: Sequence[Dataset] = ()
+        self,
+        dataset: Dataset,
+        settings: DataSettings,
+        corpora: Sequence[Dataset] = (),
+        leaks: Leaks | None = None,
     ) -> None:
-        """Of `corpora`, only the sentences are used."""
+        """Of `corpora`, only the sentences are used. The samples of `leaks` are left out."""
+        leaks = leaks or Leaks({}, [[] for _ in corpora])
+        self._trained_pictures = leaks.pictures
         self.dataset, self.settings, self.corpora = dataset, settings, corpora
         total, paired = len(dataset.split("train")), settings.paired_images
         if paired is None and settings.paired_share is not None:
@@ -30,7 +38,10 @@ class Corpus:
         self.for_text_tasks = (
             self.pictured if paired is None else dataset.split("train", start=paired)
         )
-        self.extra = [corpus.split("train") for corpus in corpora]
+        self.extra = [
+            corpus.split("train").without(positions)
+            for corpus, positions in zip(corpora, leaks.sets, strict=True)
+        ]
         for name in ("train", "val"):
             if not any(shard.captions for shard in dataset.shards_of(name)):
                 raise UserError(f"The {name} split of {dataset.name} has no captions. Add some.")
@@ -43,24 +54,38 @@ class Corpus:
         own = [] if task.corpus == "text" else [self.for_text_tasks]
         return Split.joined(own if task.corpus == "captions" else own + self.extra)
 
+    def held_out(self, name: str, most: int | None = None) -> Split:
+        """Return the first `most` pictures of a split that the model is not trained on."""
+        split = self.dataset.split(name).without(self._trained_pictures.get(name, ()))
+        return split if most is None else split.first(most)
+
     def validation_split(self, task: TaskSettings, most: int | None) -> Split:
-        """At most `most` samples of each source. The captions stand in for a missing split."""
-        own = self.dataset.split("val", stop=most)
+        """Take at most `most` samples of each source. The captions stand in for a missing split."""
+        own = self.held_out("val", most)
         if not isinstance(task, TextSettings) or task.corpus == "captions":
             return own
         extra = [c.split("val", stop=most) for c in self.corpora if "val" in c.manifest.splits]
         return Split.joined(extra if task.corpus == "text" and extra else [own, *extra])
 
     def sentences(self) -> Iterator[str]:
-        """The text that training sees, once, as far as it is counted."""
-        for split in dict.fromkeys((self.pictured, self.for_text_tasks, *self.extra)):
-            for sample in split.texts(COUNTED):
-                yield from sample.captions
+        """Yield the text that training sees, once, as far as it is counted."""
+        yield from self.own_sentences()
+        yield from self.extra_sentences()
+
+    def own_sentences(self) -> Iterator[str]:
+        return _sentences(dict.fromkeys((self.pictured, self.for_text_tasks)))
+
+    def extra_sentences(self) -> Iterator[str]:
+        return _sentences(self.extra)
 
     def packed_captions(self) -> bytes:
-        """Those of the counted training images, for one rank to read and send to the others."""
+        """Pack the counted training images' captions, which one rank sends to the others."""
         rows = (json.dumps(sample.captions).encode() for sample in self.pictured.texts(COUNTED))
         return b"\n".join(rows)
+
+
+def _sentences(splits: Iterable[Split]) -> Iterator[str]:
+    return (text for split in splits for sample in split.texts(COUNTED) for text in sample.captions)
 
 
 def unpacking(packed: bytes) -> Callable[[], Iterable[Sequence[str]]]:

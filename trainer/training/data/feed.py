@@ -8,7 +8,7 @@ from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.load.dataset import Split
 from paracap.data_shards.load.order import rank_positions, share, step_positions, steps_per_epoch
 from paracap.trainer.distributed.process_group import ProcessGroup
-from paracap.trainer.models.shared.packing import pinned
+from paracap.trainer.models.batches import pinned
 from paracap.trainer.tasks.base import Batch, Task
 
 Passes = list[list[Batch]]  # For each pass of gradient accumulation, a batch of each task.

@@ -5,14 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paracap.data_shards.common.files import file_sha256
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
-from paracap.trainer.artifacts.locations import WEIGHTS, find_model
-from paracap.trainer.artifacts.model_folder import load_model
-from paracap.trainer.artifacts.trained_model import TrainedModel
-from paracap.trainer.recipes.schema import Recipe
-from paracap.trainer.training.data.corpus import Corpus
+from paracap.trainer.artifacts.locations import find_model
+from paracap.trainer.artifacts.weights import StoredWeights
 
 
 @dataclass(frozen=True)
@@ -32,17 +28,13 @@ class Inputs:
                 dataset.check_files(wanted if flag == "data" else ["train", *known])
                 found[flag].append([dataset.full_name, dataset.manifest.fingerprint])
         if self.start is not None:
-            weights = find_model(self.start, None) / WEIGHTS
-            found["from"].append(
-                [
-                    str(self.start.resolve() if self.start.exists() else self.start),
-                    file_sha256(weights),
-                ]
-            )
+            name = str(self.start.resolve() if self.start.exists() else self.start)
+            found["from"].append([name, StoredWeights(find_model(self.start, None)).checksum()])
         return found
 
-    def corpus(self, recipe: Recipe, data: Place) -> Corpus:
-        return Corpus(Dataset(data), recipe.data, [Dataset(place) for place in self.text])
+    def corpora(self) -> list[Dataset]:
+        return [Dataset(place) for place in self.text]
 
-    def first_model(self) -> TrainedModel | None:
-        return None if self.start is None else load_model(find_model(self.start, None), "cpu")
+    def first_model(self) -> Path | None:
+        """Find the folder of the model to start from."""
+        return None if self.start is None else find_model(self.start, None)

@@ -1,4 +1,4 @@
-"""What a run's text is like."""
+"""Statistics of a run's training text: its size, its unknown words and its lengths."""
 
 import logging
 from collections import Counter
@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from paracap.data_shards.common.normalization import Normalizer
 from paracap.data_shards.load.dataset import Split
-from paracap.trainer.text.tokenizer import UNK, Tokenizer
+from paracap.trainer.text.tokenizer import Tokenizer
 from paracap.trainer.training.data.corpus import COUNTED, Corpus
 
 log = logging.getLogger(__name__)
 
 USUAL_LENGTH_SHARE = 0.995
-LEAK_WORDS = 6  # Shorter sentences coincide by chance.
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,10 @@ class TextStats:
     tokens: int
     unknown_tokens: int
     cut_sentences: int
-    leaked_sentences: int
-    usual_length: int
+    usual_length: int  # In tokens, enough for nearly all captions.
     sampled: bool
+    usual_text_length: int = 0  # The same for the corpora.
+    leaked_sentences: int = 0  # Only version 1 of a run could train on held-out captions.
 
     def has_pairs(self, corpus: str) -> bool:
         return bool((corpus != "text" and self.pairs) or (corpus != "captions" and self.text_pairs))
@@ -54,28 +53,28 @@ class TextStats:
             )
         if self.leaked_sentences:
             log.warning(
-                f"{self.leaked_sentences:,} captions of held-out images are also training "
-                "sentences of --text, which flatters the scores. Take them out of that corpus."
+                f"This run has trained on {self.leaked_sentences:,} captions of held-out images "
+                "through --text, which flatters its scores. A new run leaves them out."
             )
 
 
 @dataclass(frozen=True)
-class Text:
+class TrainingText:
     corpus: Corpus
     tokenizer: Tokenizer
-    survey: TextStats
+    stats: TextStats
 
 
 def measure_text(corpus: Corpus, tokenizer: Tokenizer) -> TextStats:
-    lengths: Counter[int] = Counter()
+    captions: Counter[int] = Counter()
+    others: Counter[int] = Counter()
     unknown = 0
-    for ids in map(tokenizer.encode, corpus.sentences()):
-        lengths[len(ids)] += 1
-        unknown += ids.count(UNK)
-    ordered = sorted(lengths)
-    covered = zip(ordered, accumulate(lengths[length] for length in ordered), strict=True)
-    usual = next(n for n, count in covered if count >= USUAL_LENGTH_SHARE * lengths.total())
-    limit = corpus.settings.max_tokens or ordered[-1]
+    for counts, texts in ((captions, corpus.own_sentences()), (others, corpus.extra_sentences())):
+        for ids in map(tokenizer.encode, texts):
+            counts[len(ids)] += 1
+            unknown += sum(token == tokenizer.unknown_id for token in ids)
+    lengths = captions + others
+    limit = corpus.settings.max_tokens or max(lengths)
     pictured, own, extra = map(_sizes, ([corpus.pictured], [corpus.for_text_tasks], corpus.extra))
     return TextStats(
         images=pictured.total(),
@@ -87,10 +86,16 @@ def measure_text(corpus: Corpus, tokenizer: Tokenizer) -> TextStats:
         tokens=sum(length * count for length, count in lengths.items()),
         unknown_tokens=unknown,
         cut_sentences=sum(count for length, count in lengths.items() if length > limit),
-        leaked_sentences=_leaks(corpus) if corpus.extra else 0,
-        usual_length=min(usual, limit),
+        usual_length=min(_usual_length(captions), limit),
         sampled=max(map(len, (corpus.pictured, corpus.for_text_tasks, *corpus.extra))) > COUNTED,
+        usual_text_length=min(_usual_length(others), limit),
     )
+
+
+def _usual_length(lengths: Counter[int]) -> int:
+    ordered, enough = sorted(lengths), USUAL_LENGTH_SHARE * lengths.total()
+    covered = zip(ordered, accumulate(lengths[length] for length in ordered), strict=True)
+    return next((length for length, count in covered if count >= enough), 0)
 
 
 def _sizes(splits: Sequence[Split]) -> Counter[int]:
@@ -99,15 +104,3 @@ def _sizes(splits: Sequence[Split]) -> Counter[int]:
 
 def _pairs(sizes: Counter[int]) -> int:
     return sum(size * (size - 1) * count for size, count in sizes.items())
-
-
-def _leaks(corpus: Corpus) -> int:
-    plain, dataset = Normalizer(lowercase=True, strip_punctuation=True), corpus.dataset
-
-    def long_sentences(splits: Sequence[Split]) -> set[int]:
-        samples = (sample for split in splits for sample in split.texts(COUNTED))
-        texts = (plain(text) for sample in samples for text in sample.captions)
-        return {hash(text) for text in texts if len(text.split()) >= LEAK_WORDS}
-
-    held_out = [dataset.split(name) for name in dataset.manifest.splits if name != "train"]
-    return len(long_sentences(held_out) & long_sentences(corpus.extra))

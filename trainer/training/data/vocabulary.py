@@ -4,24 +4,23 @@ import logging
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.normalization import Normalizer
-from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.text import train_tokenizer
 from paracap.trainer.text.tokenizer import SPECIAL_IDS, Tokenizer
 from paracap.trainer.text.words import WordTokenizer
 from paracap.trainer.training.data.corpus import Corpus
-from paracap.trainer.training.warm_start import teaches_text
 
 log = logging.getLogger(__name__)
 
 
-def choose_tokenizer(first: TrainedModel | None, recipe: Recipe, corpus: Corpus) -> Tokenizer:
+def choose_tokenizer(first: ModelInfo | None, recipe: Recipe, corpus: Corpus) -> Tokenizer:
     return _grown_tokenizer(first, recipe, corpus) if first else _new_tokenizer(recipe, corpus)
 
 
-def _grown_tokenizer(model: TrainedModel, recipe: Recipe, corpus: Corpus) -> Tokenizer:
-    """Pieces spell any word already, and a reward alone cannot teach one."""
-    if not (teaches_text(recipe) and isinstance(model.tokenizer, WordTokenizer)):
+def _grown_tokenizer(model: ModelInfo, recipe: Recipe, corpus: Corpus) -> Tokenizer:
+    """Add the new words. Pieces spell any word already, and a reward cannot teach one."""
+    if not (recipe.teaches_words and isinstance(model.tokenizer, WordTokenizer)):
         return model.tokenizer
     grown = model.tokenizer.extended(corpus.sentences(), recipe.tokenizer.min_count)
     log.info(f"The model's vocabulary gains {len(grown) - len(model.tokenizer):,} words.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Tally:
-    """Over all ranks. A checkpoint keeps it, so that a resumed run logs the same lines."""
+    """The sums of all ranks. A checkpoint keeps them, so a resumed run logs the same lines."""
 
     sums: dict[str, float] = field(default_factory=dict)
     counts: dict[str, float] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Speedometer:
 
 
 def weigh(means: Mapping[str, float], factors: Mapping[str, float]) -> dict[str, float]:
-    """The whole loss, each loss as loss/TERM, and each measure under its own name."""
+    """Return the whole loss, each loss as loss/TERM, and each measure under its own name."""
     total = sum(factors.get(term, 0) * mean for term, mean in means.items())
     named = {f"loss/{term}" if term in factors else term: mean for term, mean in means.items()}
     return {"loss": float(total), **named}

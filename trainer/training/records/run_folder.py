@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -15,6 +16,7 @@ from paracap.trainer.artifacts.locations import (
     RUN_RECORD,
     RUN_VERSION,
     SCENES,
+    STAGE_MODELS,
     read_run,
     whole_checkpoints,
 )
@@ -33,24 +35,28 @@ class RunFolder:
         self.tokenizer = path / "tokenizer"
         self.scenes = path / SCENES
         self.model = path / FINAL_MODEL
+        self._left_out = path / "left_out_sets.json"
 
     def record(self) -> dict[str, Any]:
-        """What the run has settled so far: its inputs, survey and finished stages."""
+        """Return what the run has settled so far: its inputs, its text and its finished stages."""
         return read_run(self.path)
 
     def note(self, **entries: Any) -> None:
         known = self.record() if (self.path / RUN_RECORD).exists() else {}
-        write_json(
-            self.path / RUN_RECORD,
-            {"format": RUN_FORMAT, "version": RUN_VERSION, **known, **entries},
-        )
+        if known.get("version") == 1:
+            known["began_in_version"] = 1
+        current = {"format": RUN_FORMAT, "version": RUN_VERSION}
+        write_json(self.path / RUN_RECORD, {**current, **known, **entries, **current})
 
-    def begin(self, recipe: Recipe, inputs: dict[str, list[list[str]]]) -> None:
-        """Start a run, or check that this is the same one. `inputs` is from `Inputs.check`."""
+    def begin(self, recipe: Recipe, inputs: dict[str, list[list[str]]]) -> Recipe:
+        """Start a run, or check that this is the same one, and return the recipe to follow.
+
+        `inputs` is from `Inputs.check`.
+        """
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
         if whole_checkpoints(self.checkpoints) or record.get("stages") or self.metric_lines():
-            self._require_same_recipe(recipe)
+            recipe = self._stored_recipe(recipe, record.get("began_in_version", record["version"]))
             for flag, earlier in record["inputs"].items():
                 if [mark for _, mark in earlier] != [mark for _, mark in inputs[flag]]:
                     given = " ".join(f"--{flag} {name}" for name, _ in earlier)
@@ -59,16 +65,26 @@ class RunFolder:
                         f"{f'{given}, as it was then' if given else f'no --{flag}'}. Give the "
                         "same to resume, or choose another --out."
                     )
+            self.note(inputs=inputs)
         else:
-            self.note(stages={}, survey=None)
-        self.note(inputs=inputs)
+            shutil.rmtree(self.path / STAGE_MODELS, ignore_errors=True)
+            fresh = {"stages": {}, "survey": None, "inputs": inputs}
+            write_json(
+                self.path / RUN_RECORD, {"format": RUN_FORMAT, "version": RUN_VERSION, **fresh}
+            )
         write_text(self.recipe, recipe_text(recipe))
+        return recipe
 
-    def _require_same_recipe(self, recipe: Recipe) -> None:
+    def _stored_recipe(self, recipe: Recipe, version: int) -> Recipe:
+        """Return the run's recipe with the `running` keys of `recipe`, if nothing else differs."""
+        stored = load_recipe(str(self.recipe))
         earlier, wanted = (
-            flatten(one.model_dump(exclude={"running", "version"}))
-            for one in (load_recipe(str(self.recipe)), recipe)
+            flatten(one.model_dump(exclude={"running", "version"})) for one in (stored, recipe)
         )
+        if version == 1:  # Shipped recipes have gained these keys since, and the run keeps its own.
+            for key in earlier.keys() & wanted.keys():
+                if key.endswith((".min_steps", ".warmup_share")) and not earlier[key]:
+                    wanted[key] = earlier[key]
         changes = [
             f"  {key}: was {earlier.get(key)}, now {wanted.get(key)}"
             for key in {**earlier, **wanted}
@@ -83,9 +99,20 @@ class RunFolder:
                 f"Choose another --out, or resume it, without any --set: "
                 f"--recipe {self.recipe} --out {self.path}"
             )
+        return stored.model_copy(update={"running": recipe.running})
+
+    def left_out_sets(self) -> list[list[int]] | None:
+        """Return the positions of the sets that each corpus goes without, if any are stored."""
+        return json.loads(self._left_out.read_bytes()) if self._left_out.exists() else None
+
+    def note_left_out_sets(self, sets: list[list[int]]) -> None:
+        if any(sets):
+            write_json(self._left_out, sets, indent=None)
+        else:
+            self._left_out.unlink(missing_ok=True)
 
     def metric_lines(self, after: int = 0) -> list[dict[str, Any]]:
-        """The lines after a step, parsed from the end. A kill may have left half of the last."""
+        """Parse the lines after a step, from the end. A kill may have left half of the last."""
         text = self.metrics.read_text() if self.metrics.exists() else ""
         newest_first = map(json.loads, reversed(text.split("\n")[:-1]))
         try:

@@ -1,6 +1,6 @@
 """Activation checkpointing: a block keeps only its input, and runs again in the backward pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -8,15 +8,10 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from paracap.trainer.models.shared.decoder import DecoderBlock
-from paracap.trainer.models.shared.encoder import EncoderBlock
-from paracap.trainer.models.shared.recurrent import Att2inCell, UpDownCell
 
-
-def recompute_blocks(model: nn.Module) -> None:
-    for block in model.modules():
-        if isinstance(block, EncoderBlock | DecoderBlock | Att2inCell | UpDownCell):
-            block.forward = partial(_recomputed, block, block.forward)  # type: ignore[method-assign]
+def recompute(blocks: Iterable[nn.Module]) -> None:
+    for block in blocks:
+        block.forward = partial(_recomputed, block, block.forward)
 
 
 def _recomputed(block: nn.Module, forward: Callable[..., Any], *inputs: Any) -> Any:

@@ -1,0 +1,25 @@
+"""What all stages of a run share."""
+
+from dataclasses import dataclass
+
+from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.distributed.signals import StopRequest
+from paracap.trainer.distributed.watchdog import Watchdog
+from paracap.trainer.engine.checkpoints import Checkpoints
+from paracap.trainer.engine.config import DeepSpeedSettings
+from paracap.trainer.recipes.schema import RunningSettings
+from paracap.trainer.training.records.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class RunContext:
+    seed: int
+    running: RunningSettings
+    dataset: Dataset
+    run: RunFolder
+    deepspeed: DeepSpeedSettings
+    checkpoints: Checkpoints
+    group: ProcessGroup
+    stop: StopRequest
+    watchdog: Watchdog
