@@ -4,7 +4,6 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
@@ -54,7 +53,7 @@ class Faults:
         self.counts = Counter(fault.kind for fault in self.found)
 
     def save(self, report: Path, writer: str) -> None:
-        write_text(report, "".join(json.dumps(asdict(f)) + "\n" for f in self.found), writer)
+        write_text(report, "".join(json.dumps(f.to_json()) + "\n" for f in self.found), writer)
 
     def warn(self, report: Path) -> None:
         for kind, count in self.counts.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Generic
@@ -48,7 +48,7 @@ def _samples(
         if outcome.checksum:
             group = "stored" if outcome.sample else "unusable"
             origin[group][str(member.image.id)] = outcome.checksum
-        origin["faults"] += map(astuple, outcome.faults)
+        origin["faults"] += ([*fault.to_json().values()] for fault in outcome.faults)
         notify(outcome.faults)
         if outcome.sample:
             yield outcome.sample

@@ -38,11 +38,15 @@ class CaptionedImage:
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:
-    """Input that could not be used."""
+    """A part of the input that could not be used."""
 
     kind: str  # "picture", "caption", or "row" of given features
     place: str
     reason: str
+    split: str | None = field(default=None, compare=False)  # If known. It is never stored.
+
+    def to_json(self) -> dict[str, str]:
+        return {"kind": self.kind, "place": self.place, "reason": self.reason}
 
     def __str__(self) -> str:
         return f"{self.place}: {self.reason}"
@@ -57,17 +61,22 @@ class CaptionSet:
 
 @dataclass(frozen=True, slots=True)
 class Regions:
+    """The boxes of one picture, each with its feature vector."""
+
     features: NDArray[np.float16]  # [regions, feature size]
     boxes: NDArray[np.float32]  # [regions, 4]: left, top, right, bottom, in the picture's pixels
 
     def unit_boxes(self, size: tuple[int, int]) -> NDArray[np.float32]:
-        """The boxes in shares of the picture's width and height."""
+        """Return the boxes as fractions of the picture's width and height."""
         return np.divide(self.boxes, size * 2, dtype=np.float32)
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """A source with all its sentences. `regions` is None when only the text was read."""
+    """A picture or a set of paraphrases, with all its sentences.
+
+    `regions` is None when only the text was read.
+    """
 
     id: ImageId
     file: str

@@ -5,7 +5,6 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +51,7 @@ def caption_figures(found: Reading) -> Facts:
         **text.figures(),
         "duplicates": text.duplicates() | _picture_duplicates(copies),
         "left_out": dict(Counter(fault.kind for fault in found.left_out)),
-        "left_out_entries": list(map(asdict, found.left_out)),
+        "left_out_entries": list(map(LeftOut.to_json, found.left_out)),
     }
 
 
@@ -91,7 +90,7 @@ def data_figures(dataset: Dataset) -> Facts:
         copies = _equal_features(dataset, spans)
     facts["duplicates"] = text.duplicates() | _picture_duplicates(copies)
     facts["left_out"] = facts.pop("left_out")  # Beside its entries.
-    facts["left_out_entries"] = list(map(asdict, _left_out(dataset)))
+    facts["left_out_entries"] = list(map(LeftOut.to_json, _left_out(dataset)))
     if count := facts["duplicates"]["pictures_in_two_splits"]:
         log.warning(f"{count:,} picture(s) are in two splits, which inflates held-out scores.")
     return facts

@@ -1,11 +1,13 @@
-"""Caption and paraphrase files, recognised by their content."""
+"""Read caption and paraphrase files, whose format is recognised from their content."""
 
 import gc
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from paracap.data_shards.common.errors import UserError, suggest
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.plugins import Registry
 from paracap.data_shards.readers.base import Reader
 from paracap.data_shards.readers.formats.coco import CocoReader
 from paracap.data_shards.readers.formats.flickr8k import Flickr8kReader
@@ -22,32 +24,39 @@ from paracap.data_shards.readers.reading import Reading, shown
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import folder_of, split_in_name, split_of_file
 
-# Asked in this order, since a later one's test is looser: Karpathy's files also pass COCO's.
-READERS: tuple[Reader, ...] = (
-    TarReader(),
-    KarpathyReader(),
-    CocoReader(),
-    ImageFolderReader(),
-    SideFileReader(),
-    ResultsReader(),
-    Flickr8kReader(),
-    RowReader(),
-    ParaphraseReader(),
+log = logging.getLogger(__name__)
+
+# By the name that --format takes. They are asked in this order, since a later one's test is looser:
+# Karpathy's files also pass COCO's. Plug-ins are asked before all of them.
+READERS: Registry[Callable[[], Reader]] = Registry(
+    "reader",
+    {
+        "img2dataset": TarReader,
+        "karpathy": KarpathyReader,
+        "coco": CocoReader,
+        "imagefolder": ImageFolderReader,
+        "side-files": SideFileReader,
+        "results": ResultsReader,
+        "flickr8k": Flickr8kReader,
+        "rows": RowReader,
+        "paraphrases": ParaphraseReader,
+    },
 )
-_KINDS = {"text": "a text file", "folder": "a folder", "tars": "tars"}
+_KINDS = {"file": "a file", "folder": "a folder", "tars": "tars"}
 
 
 def read_captions(paths: Sequence[Path], format_name: str | None = None) -> Reading:
     """Read and merge files, folders and tars. A picture named twice gets the captions of both."""
     sources, merger = find_sources(paths), Merger()
     several = len(sources) > 1
-    apart = len({folder_of(source.path) for source in sources}) > 1
+    in_several_folders = len({folder_of(source.path) for source in sources}) > 1
     with _no_cycle_collection():
         while sources:
             source = sources.pop(0)  # Its text is freed before the next is read.
             found = _read(source, format_name)
             if several and not any(image.split for image in found.images):
-                _split_by_name(found, source.path, apart)
+                _split_by_name(found, source.path, in_several_folders)
+            found.note_splits_of_left_out()
             found.excuse_blank_splits()
             merger.add(found, source.path)
         return merger.finish()
@@ -55,7 +64,7 @@ def read_captions(paths: Sequence[Path], format_name: str | None = None) -> Read
 
 @contextmanager
 def _no_cycle_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, so the collector would only cost time."""
+    """Pause the garbage collector, since reading makes millions of objects and no cycles."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -66,9 +75,15 @@ def _no_cycle_collection() -> Iterator[None]:
 
 
 def _read(source: Source, format_name: str | None) -> Reading:
-    reader = _named_reader(source, format_name) if format_name else _recognise(source)
+    name = format_name or _recognise(source)
+    reader = _create_reader(name)
+    if source.kind not in reader.takes:
+        raise UserError(
+            f"{source.path}: --format {name} reads {_KINDS[reader.takes[0]]}, not "
+            f"{_KINDS[source.kind]}. Leave out --format."
+        )
     found = reader.read(source)
-    found.formats = [reader.name]
+    found.formats = [name]
     if not found.images:
         cause = "Check that it is the right file."
         if found.left_out:
@@ -80,29 +95,51 @@ def _read(source: Source, format_name: str | None) -> Reading:
     return found
 
 
-def _split_by_name(found: Reading, path: Path, apart: bool) -> None:
-    """Beside other inputs, train.csv names its split, and so does a folder that not all share."""
-    split = split_of_file(path) if apart else split_in_name(path.stem)
+def _split_by_name(found: Reading, path: Path, in_several_folders: bool) -> None:
+    """Give the images of one of several inputs the split that its name, or its own folder, has."""
+    split = split_of_file(path) if in_several_folders else split_in_name(path.stem)
     for image in found.images:
         image.split = split
 
 
-def _named_reader(source: Source, name: str) -> Reader:
-    readers = {reader.name: reader for reader in READERS}
-    if name not in readers:
-        raise UserError(f"Unknown caption format '{name}'. {suggest(name, readers)}")
-    if source.kind not in readers[name].takes:
-        raise UserError(
-            f"{source.path}: --format {name} reads {_KINDS[readers[name].takes[0]]}, not "
-            f"{_KINDS[source.kind]}. Leave out --format."
-        )
-    return readers[name]
-
-
-def _recognise(source: Source) -> Reader:
-    for reader in READERS:
-        if source.kind in reader.takes and reader.recognises(source):
+def _create_reader(name: str) -> Reader:
+    create = READERS.load(name)
+    try:
+        reader = create()
+        if reader.takes and set(reader.takes) <= _KINDS.keys():
             return reader
+        cause = f"`takes` must name some of {', '.join(_KINDS)}"
+    except Exception as error:  # Another package's code may raise anything.
+        cause = f"{type(error).__name__}: {error}"
+    raise UserError(
+        f"The reader plug-in '{name}' is no reader ({cause}). Mend or uninstall its package."
+    )
+
+
+def _plugin_recognises(name: str, source: Source) -> bool:
+    """Ask a plug-in about a source. A broken one must not keep other formats from being read."""
+    try:
+        reader = _create_reader(name)
+    except UserError as error:
+        log.warning(str(error))
+        return False
+    try:
+        return source.kind in reader.takes and reader.recognises(source)
+    except UserError:
+        return False  # The source is no text or no JSON, which Paracap's own readers will say.
+    except Exception as error:
+        log.warning(f"The reader plug-in '{name}' fails on {source.path} ({error!r}).")
+        return False
+
+
+def _recognise(source: Source) -> str:
+    """Return the name of the source's format."""
+    for name in READERS.usable:
+        if name not in READERS.built_in and _plugin_recognises(name, source):
+            return name
+    for name, create in READERS.built_in.items():
+        if source.kind in (reader := create()).takes and reader.recognises(source):
+            return name
     if source.kind == "folder":
         raise UserError(
             f"{source.path} is a folder without metadata.jsonl, metadata.csv, tars, or pictures "

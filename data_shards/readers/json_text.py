@@ -1,4 +1,4 @@
-"""Parsing JSON and JSON Lines, within a limit on nesting."""
+"""Parse JSON and JSON Lines, within a limit on nesting."""
 
 import json
 import re
@@ -25,7 +25,7 @@ def starts_as_json(text: str) -> bool:
 
 
 def is_json_lines(text: str) -> bool:
-    """Whether most of the first lines are whole values, which a document's lines never are."""
+    """Tell whether most of the first lines are whole values, as a document's lines never are."""
     lines = [line for line in text[:_PIECE].split("\n", 5 * _LINES_PROBED)[:-1] if line.strip()]
     if len(lines) < _LINES_PROBED and len(text) <= _PIECE:
         lines = [line for line in text.split("\n") if line.strip()]
@@ -55,7 +55,7 @@ def _decoder(hook: Hook | None) -> json.JSONDecoder:
 
 
 def parse_value(text: str, hook: Hook | None = None) -> Any:
-    """Raises ValueError for all that is not JSON within the limits."""
+    """Parse one JSON value. Raise ValueError if it is invalid or nested too deeply."""
     if _too_deep(text):
         raise ValueError(f"nested too deeply: the limit is {JSON_DEPTH} levels")
     return _decoder(hook).decode(text)
@@ -67,6 +67,7 @@ def describe_fault(error: ValueError) -> str:
 
 
 def parse_document(text: str, name: object, hook: Hook | None = None) -> Any:
+    """Parse a whole file of JSON, with an error that names the file and the place of a fault."""
     try:
         return parse_value(text, hook)
     except json.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""Making one data set of several inputs, whatever their formats."""
+"""Merge several inputs into one data set, whatever their formats."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import CaptionedImage
 from paracap.data_shards.readers.reading import Reading, id_key
-from paracap.data_shards.readers.splits import UNCAPTIONED, held_out_most
+from paracap.data_shards.readers.splits import UNCAPTIONED, most_held_out
 from paracap.data_shards.readers.tables.columns import is_picture_name
 
 log = logging.getLogger(__name__)
@@ -18,10 +18,12 @@ _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})\.jpg")
 
 
 class Merger:
+    """Joins the images that several inputs know by one id or one file, and their captions."""
+
     def __init__(self) -> None:
         self._merged = Reading()
         self._by_id: dict[str, CaptionedImage] = {}
-        self._namesakes = _Namesakes()
+        self._file_names = _FileNameIndex()
         self._latest: list[CaptionedImage] = []  # What the last input added or changed.
         self._to_caption: list[CaptionedImage] = []  # From inputs with no captions at all.
 
@@ -32,15 +34,15 @@ class Merger:
         merged.in_two_splits |= found.in_two_splits
         merged.text_only |= found.text_only
         merged.formats += [name for name in found.formats if name not in merged.formats]
-        self._namesakes.prepare(self._latest, found.images)
+        self._file_names.prepare(self._latest, found.images)
         self._latest = []
         blank = not found.left_out and not any(image.captions for image in found.images)
         texts: dict[int, set[str]] = {}
         for image in found.images:
             earlier = self._by_id.get(id_key(image.id))
-            if earlier and _lie_apart(earlier, image) and image.id == image.file:
+            if earlier and _are_different_files(earlier, image) and image.id == image.file:
                 earlier = self._rename(image)
-            earlier = earlier or self._namesakes.of(image)
+            earlier = earlier or self._file_names.find(image)
             if earlier:
                 self._join(earlier, image, path)
                 known = texts.setdefault(id(earlier), set())
@@ -56,13 +58,13 @@ class Merger:
 
     def finish(self) -> Reading:
         merged = self._merged
-        self._settle_ids_of_one_file()
+        self._unify_splits_of_one_file()
         if twice := merged.in_two_splits:
             name, splits = next(iter(twice.items()))
             log.warning(
                 f"{len(twice):,} {'set' if merged.text_only else 'picture'}(s) are in two splits, "
                 f"such as {name} in {' and '.join(sorted(splits))}. Each stays only in the "
-                f"held-out one (here {held_out_most(splits)}), so that no score is inflated."
+                f"held-out one (here {most_held_out(splits)}), so that no score is inflated."
             )
         taken = {None, "train", *(image.split for image in merged.images if image.captions)}
         apart = [i for i in self._to_caption if not i.captions and i.split in taken]
@@ -75,13 +77,16 @@ class Merger:
         return merged
 
     def _rename(self, image: CaptionedImage) -> CaptionedImage | None:
-        """Lengthen a name that a picture in another folder has, until it is free or its own."""
+        """Add parent folders to an image's name until no other picture has it.
+
+        Return the earlier image of that name, if it turns out to be the same file.
+        """
         assert image.location is not None
         parts = image.location.path.parts
         for length in range(image.file.count("/") + 2, len(parts) + 1):
             image.id = image.file = Path(*parts[-length:]).as_posix()
             earlier = self._by_id.get(id_key(image.id))
-            if earlier is None or not _lie_apart(earlier, image):
+            if earlier is None or not _are_different_files(earlier, image):
                 return earlier
         return None
 
@@ -101,8 +106,8 @@ class Merger:
         earlier.location = earlier.location or image.location
         self._merged.assign(earlier, image.split)
 
-    def _settle_ids_of_one_file(self) -> None:
-        """Two ids may name one file. They stay apart, but must share a split."""
+    def _unify_splits_of_one_file(self) -> None:
+        """Put the images whose ids name one file into one split. They stay separate images."""
         counts = Counter(image.file for image in self._merged.images if not image.location)
         groups: dict[str, list[CaptionedImage]] = {}
         for image in self._merged.images:
@@ -110,12 +115,12 @@ class Merger:
                 groups.setdefault(image.file, []).append(image)
         for group in groups.values():
             if splits := [image.split for image in group if image.split]:
-                split = held_out_most(splits)
+                split = most_held_out(splits)
                 for image in group:
                     self._merged.assign(image, split)
 
 
-class _Namesakes:
+class _FileNameIndex:
     """Finds a picture that one input knows by an id, and another only by its file."""
 
     def __init__(self) -> None:
@@ -124,7 +129,7 @@ class _Namesakes:
         self._later_names: Counter[str] = Counter()
 
     def prepare(self, earlier: list[CaptionedImage], later: list[CaptionedImage]) -> None:
-        """Learn the pictures of the last input, and which names the next has more than once."""
+        """Index the pictures of the last input, and count the file names of the next."""
         for image in earlier:
             self._by_file[id_key(image.file)] = image
             # 1.jpg is neither cats/1.jpg nor dogs/1.jpg when there are both.
@@ -132,7 +137,7 @@ class _Namesakes:
                 self._by_name[name] = None
         self._later_names = Counter(map(_name, later) if self._by_file else ())
 
-    def of(self, image: CaptionedImage) -> CaptionedImage | None:
+    def find(self, image: CaptionedImage) -> CaptionedImage | None:
         if not self._by_file or not image.file:
             return None
         earlier = self._by_file.get(id_key(image.file))
@@ -151,7 +156,7 @@ def _has_file_name(image: CaptionedImage) -> bool:
     return image.file != str(image.id) or is_picture_name(image.file)
 
 
-def _lie_apart(one: CaptionedImage, other: CaptionedImage) -> bool:
+def _are_different_files(one: CaptionedImage, other: CaptionedImage) -> bool:
     return bool(one.location and other.location and one.location != other.location)
 
 
@@ -161,7 +166,7 @@ def _one_ends_the_other(one: CaptionedImage, other: CaptionedImage) -> bool:
 
 
 def _same_picture(one: CaptionedImage, other: CaptionedImage) -> bool:
-    if _lie_apart(one, other):
+    if _are_different_files(one, other):
         return False
     first, second = (_COCO_NAME.fullmatch(_name(image)) for image in (one, other))
     same_id = id_key(one.id) == id_key(other.id)

@@ -3,13 +3,13 @@
 import json
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.format.records import CaptionedImage, CaptionSet, ImageId, LeftOut
 from paracap.data_shards.readers.limits import CAPTION_CHARACTERS, NAME_CHARACTERS
-from paracap.data_shards.readers.splits import SPLIT_WORDS, held_out_most
+from paracap.data_shards.readers.splits import SPLIT_WORDS, most_held_out
 
 _KIND_NAMES = {str: "text", int: "a whole number", list: "a list"}
 _NO_VALUE = {"#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "N/A", "NULL", "NaN", "nan"}
@@ -29,18 +29,21 @@ class BrokenEntryError(UserError):
 
 @dataclass
 class Reading(CaptionSet):
-    """A caption set, with what else was learnt in reading it."""
+    """The captions that a reader has found, with the entries that it had to leave out."""
 
     formats: list[str] = field(default_factory=list)
     not_paraphrases: int = 0  # Pairs labelled 0, which are no fault.
     in_two_splits: dict[str, set[str]] = field(default_factory=dict)  # By file, or else id.
-    _blanks: list[tuple[CaptionedImage, LeftOut]] = field(default_factory=list)
+    # The image of each caption that was left out, by its position in `left_out`.
+    _owners: dict[int, CaptionedImage] = field(default_factory=dict)
+    _blanks: set[int] = field(default_factory=set)  # The positions of those that were empty.
 
-    def leave_out(self, kind: str, place: str, reason: str) -> None:
-        self.left_out.append(LeftOut(kind, place, reason))
+    def leave_out(self, kind: str, place: str, reason: str, split: str | None = None) -> None:
+        """Record that a "picture" or a "caption" cannot be used, and its split if that is known."""
+        self.left_out.append(LeftOut(kind, place, reason, split))
 
     def add_caption(self, image: CaptionedImage, caption: object, place: str) -> None:
-        """Keep a caption, or record why not."""
+        """Add a caption to an image, or else record why it cannot be used."""
         text = "" if caption is None else caption
         if not isinstance(text, str):
             fault = f"is {shown(caption)}, which is not text"
@@ -56,35 +59,45 @@ class Reading(CaptionSet):
             image.captions.append(text)
             return
         subject = f"the caption of {image.file}" if image.file else "a sentence"
-        self.leave_out("caption", place, f"{subject} {fault}")
+        self._owners[len(self.left_out)] = image
         if fault == "is empty" and image.file:
-            self._blanks.append((image, self.left_out[-1]))
+            self._blanks.add(len(self.left_out))
+        self.leave_out("caption", place, f"{subject} {fault}")
+
+    def note_splits_of_left_out(self) -> None:
+        """Give what was left out the split of its image, or the one split of its whole file."""
+        splits = {image.split for image in self.images}
+        shared = splits.pop() if len(splits) == 1 else None
+        for number, fault in enumerate(self.left_out):
+            owner = self._owners.get(number)
+            split = owner.split if owner else fault.split or shared
+            self.left_out[number] = replace(fault, split=split)
 
     def excuse_blank_splits(self) -> None:
-        """Where all of a held-out split's captions are empty, it is there to be captioned."""
+        """Forget the empty captions of a held-out split with no others: it is to be captioned."""
         captioned = {image.split for image in self.images if image.captions}
         needed = {"train", *captioned, *([None] if captioned else [])}
-        excused = {id(fault) for image, fault in self._blanks if image.split not in needed}
-        self.left_out = [fault for fault in self.left_out if id(fault) not in excused]
+        excused = {number for number in self._blanks if self._owners[number].split not in needed}
+        self.left_out = [fault for n, fault in enumerate(self.left_out) if n not in excused]
 
     def assign(self, image: CaptionedImage, split: str | None) -> None:
-        """Put an image into a split. Of two it stays in the held-out one, and is noted."""
+        """Put an image into a split. One that is in two stays in the more held-out of them."""
         if split is None or split == image.split:
             return
         if image.split is not None:
             name = image.file or str(image.id)
             self.in_two_splits.setdefault(name, set()).update((image.split, split))
-            split = held_out_most((image.split, split))
+            split = most_held_out((image.split, split))
         image.split = split
 
 
 def _says_something(text: str) -> bool:
-    """Letters, numbers or symbols: punctuation alone says nothing."""
+    """Tell whether a text has a letter, a number or a symbol, and not punctuation alone."""
     return any(unicodedata.category(character)[0] in "LNS" for character in text)
 
 
 def json_field(entry: Any, key: str, kinds: tuple[type, ...], place: str) -> Any:
-    """`entry[key]`, which must be of one of `kinds`. With NoneType among them it may be absent."""
+    """Return `entry[key]`, which must be of one of `kinds`. NoneType allows it to be absent."""
     if not isinstance(entry, dict):
         raise BrokenEntryError(place, f"expected an object with '{key}', found {shown(entry)}")
     value = entry.get(key)
@@ -98,7 +111,7 @@ def json_field(entry: Any, key: str, kinds: tuple[type, ...], place: str) -> Any
 
 
 def checked_name(name: object, place: str) -> str:
-    """A picture's name with forward slashes, as all systems read it."""
+    """Check a picture's name, and return it with forward slashes, which all systems read."""
     if not isinstance(name, str):
         raise BrokenEntryError(place, f"the picture's name is {shown(name)}, which is not text")
     if len(name) > NAME_CHARACTERS:
@@ -118,6 +131,7 @@ def checked_id(entry: Any, key: str, place: str) -> ImageId:
 
 
 def checked_split(word: object, place: str) -> str | None:
+    """Return "train", "val" or "test" for any of their spellings, and None for an empty cell."""
     if word is None:
         return None
     spelt = unicodedata.normalize("NFKC", str(word)[:40]).strip(" \t.").lower()
@@ -129,18 +143,18 @@ def checked_split(word: object, place: str) -> str | None:
 
 
 def id_key(image_id: ImageId) -> str:
-    """Ids are compared as text, since tools differ on writing 42 or "42", and on accents."""
+    """Return an id as text for comparing, since tools differ on 42 or "42", and on accents."""
     key = str(image_id).strip()
     return key if key.isascii() else unicodedata.normalize("NFC", key)
 
 
 def shown(value: Any) -> str:
-    """The start of a value, for a message."""
+    """Return the start of a value in quotes, for a message."""
     return printable(
         json.dumps(value[:60] if type(value) is str else value, ensure_ascii=False)[:62]
     )
 
 
 def printable(text: str) -> str:
-    """With line breaks and terminal codes spelt out."""
+    """Return a text with its line breaks and terminal codes written as escapes."""
     return _UNPRINTABLE.sub(lambda mark: ascii(mark[0])[1:-1], text)

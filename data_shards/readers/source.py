@@ -1,4 +1,4 @@
-"""One input, which several readers may look at: a text file, a folder, or a list of tars."""
+"""One input, which several readers may look at: a file, a folder, or a list of tars."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.input_files import list_files
+from paracap.data_shards.common.input_files import COMPRESSED, list_files
 from paracap.data_shards.readers.json_text import (
     describe_fault,
     is_json_lines,
@@ -19,49 +19,76 @@ from paracap.data_shards.readers.reading import Reading, shown
 from paracap.data_shards.readers.tables.columns import Columns, Row, find_columns
 from paracap.data_shards.readers.tables.layout import Layout, find_layout
 from paracap.data_shards.readers.tables.table import Table
-from paracap.data_shards.readers.text import TextFile
+from paracap.data_shards.readers.text import TextFile, read_text
 
-Kind = Literal["text", "folder", "tars"]
+Kind = Literal["file", "folder", "tars"]
 
 _ENTRIES_PROBED = 100
+_BINARY_KINDS = {  # By a file's first bytes.
+    **COMPRESSED,
+    b"PK\x03\x04": "a zip or Excel file. Unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel file. Save the sheet as CSV",
+    b"PAR1": "a Parquet file. Save its columns of pictures and captions as CSV",
+    b"\xff\xd8\xff": "a picture. Name a caption file, or a folder of pictures with side files",
+    b"\x89PNG": "a picture. Name a caption file, or a folder of pictures with side files",
+}
+
+
+def binary_kind(path: Path) -> str | None:
+    """Say what a file is and what to do with it, if it is of a known kind that is not text."""
+    if not path.is_file():  # A pipe can be read only once.
+        return None
+    with path.open("rb") as stream:
+        head = stream.read(16)
+    return next((kind for mark, kind in _BINARY_KINDS.items() if head.startswith(mark)), None)
 
 
 def _without_tokens(entry: dict[str, Any]) -> dict[str, Any]:
-    """Karpathy's tokens repeat the raw text, and would take most of the memory."""
+    """Drop Karpathy's tokens, which repeat the raw text and would take most of the memory."""
     if "tokens" in entry and entry.get("raw"):
         del entry["tokens"]
     return entry
 
 
 class Source(TextFile):
+    """An input. Its text, JSON and header are worked out when a reader first asks for them."""
+
     def __init__(self, path: Path, tars: Sequence[Path] = ()) -> None:
         super().__init__(path)
         self.tars = tars
-        self.kind: Kind = "tars" if tars else "folder" if path.is_dir() else "text"
+        self.kind: Kind = "tars" if tars else "folder" if path.is_dir() else "file"
+
+    @cached_property
+    def text(self) -> str:
+        # This is refused only now, since a plug-in may read such a file by its path.
+        if kind := binary_kind(self.path):
+            raise UserError(f"{self.path} is {kind}.")
+        return read_text(self.path)
 
     @cached_property
     def files(self) -> list[Path]:
+        """All the files below a folder, without hidden ones."""
         return list_files(self.path)
 
     @cached_property
-    def _by_line(self) -> bool:
+    def _is_json_lines(self) -> bool:
         return is_json_lines(self.text)
 
     @cached_property
     def json(self) -> Any:
         """The parsed document, or None for JSON Lines and all that is not JSON."""
-        if self._by_line or not starts_as_json(self.text):
+        if self._is_json_lines or not starts_as_json(self.text):
             return None
         return parse_document(self.text, self.path, _without_tokens)
 
     @property
     def is_json(self) -> bool:
-        return self._by_line or self.json is not None
+        return self._is_json_lines or self.json is not None
 
     def entries(self, found: Reading) -> Iterator[tuple[str, Any]]:
-        """The values of JSON Lines, or of a JSON list, each with its place."""
+        """Yield the values of JSON Lines, or of a JSON list, each with its place."""
         path, document = str(self.path), self.json
-        if self._by_line:
+        if self._is_json_lines:
             for number, line in enumerate(self.text.split("\n"), 1):
                 try:
                     if line.strip():
@@ -94,7 +121,7 @@ class Source(TextFile):
         return find_columns(self.header)
 
     def rows(self, found: Reading) -> Iterator[tuple[str, Row]]:
-        """The rows of a table or of JSON, each with its place."""
+        """Yield the rows of a table or of JSON, each with its place."""
         if not self.is_json:
             if self._layout is None:
                 raise UserError(

@@ -22,7 +22,7 @@ SPLIT_WORDS = {
 
 
 def split_in_name(name: str) -> str | None:
-    """The one split that a name such as captions_train2017 speaks of."""
+    """Return the split in a name such as captions_train2017, if it has just one."""
     words = re.findall("[a-z]+", name.lower().replace("test-dev", "test"))
     splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
@@ -33,31 +33,35 @@ def folder_of(path: Path) -> Path:
 
 
 def split_of_file(path: Path) -> str | None:
-    """The split that train.csv or val/captions.csv names."""
+    """Return the split that a path such as train.csv or val/captions.csv names."""
     return split_in_name(path.stem) or split_in_path(f"{folder_of(path).name}/")
 
 
 def split_in_path(file: str) -> str | None:
-    """The split of the outermost folder that is named as one, such as train or val2017."""
+    """Return the split of the outermost folder that is named as one, such as train or val2017."""
     names = (folder.lower().rstrip("0123456789_-") for folder in file.split("/")[:-1])
     return next((SPLIT_WORDS[name] for name in names if name in SPLIT_WORDS), None)
 
 
-def held_out_most(splits: Iterable[str]) -> str:
+def most_held_out(splits: Iterable[str]) -> str:
+    """Return the split that keeps a picture which is in several: test, then val, then train."""
     return max(splits, key=(UNCAPTIONED, UNLISTED, "train", "val", "test").index)
 
 
-def _hold_out(images: Sequence[CaptionedImage], split: str) -> int:
-    """Move a share of the training pictures to `split`: at least one, and never the last."""
+def hold_out(images: Sequence[CaptionedImage], split: str) -> int:
+    """Move a share of the training pictures to `split`, and return how many were moved.
+
+    A hash of its id decides for each picture. At least one is moved, and never the last.
+    """
     training = [image for image in images if image.split == "train"]
     pictures: dict[object, list[CaptionedImage]] = {}  # Two ids may name one file.
     for image in [image for image in training if image.captions] or training:
         pictures.setdefault(image.location or image.file or image.id, []).append(image)
     groups = list(pictures.values())
     ids = (min(str(image.id) for image in group) for group in groups)
-    lots = sorted((derive_seed("split", split, name) / 2**63, n) for n, name in enumerate(ids))
-    drawn = sum(lot < HELD_OUT_SHARE for lot, _ in lots)
-    moved = [image for _, n in lots[: min(max(drawn, 1), len(lots) - 1)] for image in groups[n]]
+    draws = sorted((derive_seed("split", split, name) / 2**63, n) for n, name in enumerate(ids))
+    drawn = sum(draw < HELD_OUT_SHARE for draw, _ in draws)
+    moved = [image for _, n in draws[: min(max(drawn, 1), len(draws) - 1)] for image in groups[n]]
     for image in moved:
         image.split = split
     return len(moved)
@@ -77,7 +81,7 @@ def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> Non
     for image in unsplit:
         image.split = "train"
     if len(unsplit) == len(images):
-        val, test = _hold_out(images, "val"), _hold_out(images, "test")
+        val, test = hold_out(images, "val"), hold_out(images, "test")
         log.info(
             f"Made splits by image id: {len(images) - val - test:,} train, {val:,} val, "
             f"{test:,} test."
@@ -87,5 +91,5 @@ def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> Non
         log.info(f"{len(unsplit):,} images have no split, and join train.")
     if not any(image.split == "train" for image in images):
         log.warning("There is no train split. To train on these images, stop and add --new-splits.")
-    if not any(image.split == "val" for image in images) and (val := _hold_out(images, "val")):
+    if not any(image.split == "val" for image in images) and (val := hold_out(images, "val")):
         log.info(f"There was no validation split, so {val:,} training images became val.")

@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="check every byte of DATA against its checksums")
     add("--html", metavar="PAGE", type=Path, help="write samples with their boxes and captions")
     add("--images", metavar="DIR", type=Path, help="the pictures of CAPTIONS, for --html")
-    add("--format", choices=[reader.name for reader in READERS], help="default: by the content")
+    add("--format", choices=READERS.names(), help="default: by the content")
 
 
 def run(arguments: argparse.Namespace) -> Report:

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     source("--text", action="store_true", help="store the sentences alone, as paraphrases")
     add("--out", metavar="DATA", type=Path, required=True, help="the folder for the shards")
-    add("--format", choices=[reader.name for reader in READERS], help="default: by the content")
+    add("--format", choices=READERS.names(), help="default: by the content")
     add("--feature-format", choices=FORMATS, help="default: by the content")
     add("--new-splits", action="store_true", help="ignore the files' splits, and make new ones")
     add(

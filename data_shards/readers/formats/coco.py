@@ -18,8 +18,7 @@ from paracap.data_shards.readers.splits import split_in_name
 
 
 class CocoReader:
-    name = "coco"
-    takes = ("text",)
+    takes = ("file",)
 
     def recognises(self, source: Source) -> bool:
         document = source.json

@@ -33,8 +33,7 @@ _PADDING = ' \t,;|"\xa0'
 
 
 class Flickr8kReader:
-    name = "flickr8k"
-    takes = ("text",)
+    takes = ("file",)
 
     def recognises(self, source: Source) -> bool:
         if source.is_json:
@@ -64,12 +63,12 @@ class Flickr8kReader:
             else:
                 log.info(f"{place} is taken as a title or header.")
         found.images = list(images.values())
-        _apply_lists(source.path.parent, images, found)
+        _apply_split_lists(source.path.parent, images, found)
         return found
 
 
 def _whole_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """The numbered lines. A spreadsheet saves a caption with line breaks in quotes."""
+    """Yield each line with its number, joining those of a quoted caption with line breaks."""
     taken = 0
     for number, line in enumerate(lines, 1):
         if number <= taken:
@@ -97,7 +96,7 @@ def _add(
 
 
 def _require_two_columns(lines: list[str], path: Path) -> None:
-    """A caption may hold a tab, but when all do, a spreadsheet has added or moved a column."""
+    """Refuse a file whose captions all hold a tab: a spreadsheet has added or moved a column."""
     rows = [entry for line in lines[:1000] for entry in _entries(line[:ROW_CHARACTERS])]
     moved = all("\t" in name for name, _ in rows)
     if rows and (moved or (len(rows) > 1 and all("\t" in caption for _, caption in rows))):
@@ -108,7 +107,7 @@ def _require_two_columns(lines: list[str], path: Path) -> None:
 
 
 def _entries(line: str) -> Iterator[tuple[str, str]]:
-    """The (picture, caption) pairs of a line: several, where lines were run together."""
+    """Yield the picture and caption of a line, or several if lines were run together."""
     if (first := _START.match(line)) is None:
         return
     name, start = first[1], first.end()
@@ -123,7 +122,8 @@ def _entries(line: str) -> Iterator[tuple[str, str]]:
     yield name, unquote(caption if "\t" in line else caption.rstrip(",;|"))
 
 
-def _apply_lists(folder: Path, images: dict[str, CaptionedImage], found: Reading) -> None:
+def _apply_split_lists(folder: Path, images: dict[str, CaptionedImage], found: Reading) -> None:
+    """Give the images their splits, from the lists that lie beside the token file."""
     beside = {path.name.lower(): path for path in folder.iterdir()}
     for word, split in _LISTS.items():
         path = beside.get(f"flickr_8k.{word}images.txt")
@@ -134,7 +134,7 @@ def _apply_lists(folder: Path, images: dict[str, CaptionedImage], found: Reading
             if listed and (image := images.get(id_key(listed[1]))):
                 found.assign(image, split)
             elif listed:
-                found.leave_out("picture", place, f"{listed[1][:200]} has no captions")
+                found.leave_out("picture", place, f"{listed[1][:200]} has no captions", split)
             elif line.strip(_PADDING):
                 log.warning(f"{place} is not a picture's name, and is passed over.")
     if any(image.split for image in images.values()):

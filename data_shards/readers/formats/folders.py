@@ -23,8 +23,7 @@ _NO_CAPTIONS = ("readme", "license", "licence", "classes")
 
 
 class ImageFolderReader:
-    name = "imagefolder"
-    takes = ("folder", "text")
+    takes = ("folder", "file")
 
     def recognises(self, source: Source) -> bool:
         if source.kind == "folder":
@@ -39,15 +38,14 @@ class ImageFolderReader:
             read_rows(metadata, found)
             listed, found.images = found.images[first:], found.images[:first]
             for image in listed:
-                _place(image, metadata.path, root, found)
+                _locate(image, metadata.path, root, found)
         if whole:
             _add_unlisted(source, root, found)
-        _forget_places_if_all_are_empty(found)
+        _forget_locations_if_no_picture_exists(found)
         return found
 
 
 class SideFileReader:
-    name = "side-files"
     takes = ("folder",)
 
     def recognises(self, source: Source) -> bool:
@@ -70,7 +68,7 @@ class SideFileReader:
             if (image := _add_picture(picture, root, found)) and side:
                 _read_side_file(side, image, found, texts)
         texts.warn()
-        _forget_places_if_all_are_empty(found)
+        _forget_locations_if_no_picture_exists(found)
         return found
 
 
@@ -79,15 +77,18 @@ def _metadata_files(source: Source) -> list[Path]:
 
 
 def _root(folder: Path) -> Path:
-    """Names start here. They include a split's folder, so train/1.jpg is not test/1.jpg."""
+    """Return the folder that names are relative to. A split's own folder is part of the name."""
     folder = Path(os.path.abspath(folder))
     return folder.parent if folder.name.lower() in SPLIT_WORDS else folder
 
 
-def _place(image: CaptionedImage, metadata: Path, root: Path, found: Reading) -> None:
+def _locate(image: CaptionedImage, metadata: Path, root: Path, found: Reading) -> None:
+    """Add an image to `found`, with the path that its name has beside its metadata file."""
     named = PurePosixPath(image.file)
     if named.is_absolute() or ".." in named.parts or PureWindowsPath(image.file).is_absolute():
-        found.leave_out("picture", str(metadata), f"{image.file} leads outside this folder")
+        found.leave_out(
+            "picture", str(metadata), f"{image.file} leads outside this folder", image.split
+        )
         return
     path = Path(os.path.abspath(metadata.parent), named)
     file = path.relative_to(root).as_posix()
@@ -109,7 +110,7 @@ def _add_picture(path: Path, root: Path, found: Reading) -> CaptionedImage | Non
 
 
 def _add_unlisted(source: Source, root: Path, found: Reading) -> None:
-    """A split without metadata is there to be captioned. Other pictures are only counted."""
+    """Add the pictures of a split without metadata, to be captioned. Warn of the others."""
     listed, described = {i.file for i in found.images}, {i.split for i in found.images}
     others = []
     for path in (path for path in source.files if is_picture_name(path.name)):
@@ -124,15 +125,15 @@ def _add_unlisted(source: Source, root: Path, found: Reading) -> None:
         log.warning(f"No metadata names {len(others):,} picture(s), such as {others[0]}.")
 
 
-def _forget_places_if_all_are_empty(found: Reading) -> None:
-    """The captions then serve as text alone, or with pictures that lie elsewhere."""
+def _forget_locations_if_no_picture_exists(found: Reading) -> None:
+    """Let the captions serve as text alone, or with pictures that lie elsewhere."""
     if not any(image.location and os.path.exists(image.location.path) for image in found.images):
         for image in found.images:
             image.location = None
 
 
 def _pair_up(files: list[Path]) -> tuple[list[tuple[Path, Path | None]], list[Path]]:
-    """Each picture with its x.txt or x.jpg.txt, and the texts that have no picture."""
+    """Return each picture with its x.txt or x.jpg.txt, and the texts that have no picture."""
     texts = {path.with_suffix(""): path for path in files if path.suffix.lower() == ".txt"}
     pictures = [path for path in files if is_picture_name(path.name)]
     pairs = [(path, texts.get(path) or texts.get(path.with_suffix(""))) for path in pictures]
@@ -141,7 +142,7 @@ def _pair_up(files: list[Path]) -> tuple[list[tuple[Path, Path | None]], list[Pa
 
 
 def _holds_plain_lines(path: Path) -> bool:
-    """Whether a text without a picture is a side file, and not a caption file of its own."""
+    """Tell whether a text without a picture is a side file, and not a caption file of its own."""
     small = path.stat().st_size <= SAMPLE_TEXT_BYTES
     return small and not _NOT_PLAIN.search(read_text(path, SmallTexts()))
 

@@ -16,8 +16,7 @@ from paracap.data_shards.readers.source import Source
 
 
 class KarpathyReader:
-    name = "karpathy"
-    takes = ("text",)
+    takes = ("file",)
 
     def recognises(self, source: Source) -> bool:
         images = source.json.get("images") if isinstance(source.json, dict) else None
@@ -29,11 +28,15 @@ class KarpathyReader:
         found, path = Reading(), str(source.path)
         for number, entry in enumerate(json_field(source.json, "images", (list,), path)):
             place = f"{path}, images[{number}]"
+            split = None
             try:
-                image = _image(entry, place)
+                split = checked_split(
+                    entry.get("split") if isinstance(entry, dict) else None, place
+                )
+                image = _image(entry, split, place)
                 sentences = json_field(entry, "sentences", (list, NoneType), place)
             except BrokenEntryError as error:
-                found.leave_out("picture", place, error.reason)
+                found.leave_out("picture", place, error.reason, split)
                 continue
             for index, sentence in enumerate(sentences or []):
                 found.add_caption(image, _text(sentence), f"{place}.sentences[{index}]")
@@ -41,12 +44,12 @@ class KarpathyReader:
         return found
 
 
-def _image(entry: Any, place: str) -> CaptionedImage:
+def _image(entry: Any, split: str | None, place: str) -> CaptionedImage:
     file = checked_name(json_field(entry, "filename", (str,), place), place)
     if folder := (json_field(entry, "filepath", (str, NoneType), place) or "").strip():
         file = checked_name(f"{folder.rstrip('/')}/{file}", place)
     image_id = file if entry.get("cocoid") is None else checked_id(entry, "cocoid", place)
-    return CaptionedImage(image_id, file, split=checked_split(entry.get("split"), place))
+    return CaptionedImage(image_id, file, split=split)
 
 
 def _text(sentence: Any) -> object:

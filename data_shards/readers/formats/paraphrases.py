@@ -13,8 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class ParaphraseReader:
-    name = "paraphrases"
-    takes = ("text",)
+    takes = ("file",)
 
     def recognises(self, source: Source) -> bool:
         if not source.is_json:

@@ -10,16 +10,17 @@ from paracap.data_shards.readers.text import TextFile
 
 
 class ResultsReader(RowReader):
-    """Results as captions to train on or to inspect. Their ids stand in for file names."""
-
-    name = "results"
+    """Reads results as captions to train on or to inspect. Their ids stand in for file names."""
 
     def recognises(self, source: Source) -> bool:
         return source.is_json and super().recognises(source) and "picture" not in source.columns
 
 
 def read_results(path: Path) -> dict[str, str]:
-    """The captions by `id_key` of their images. None is left out, as that would change a score."""
+    """Return the captions of a results file, by the `id_key` of their images.
+
+    A broken entry is an error, since leaving it out would change the score.
+    """
     entries = TextFile(path).json
     if not isinstance(entries, list) or not entries:
         raise UserError(

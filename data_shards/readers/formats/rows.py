@@ -26,8 +26,7 @@ _LIST = re.compile(rf"\s*+\[\s*+(?:(?:{_STRING.pattern})[\s,]*+)++\]\s*+")
 
 
 class RowReader:
-    name = "rows"
-    takes = ("text",)
+    takes = ("file",)
 
     def recognises(self, source: Source) -> bool:
         return holds_captions(source.columns) or lists_pictures(source.header)
@@ -39,6 +38,7 @@ class RowReader:
 
 
 def read_rows(source: Source, found: Reading) -> None:
+    """Add the pictures and captions of a table, or of JSON rows, to `found`."""
     if source.header and not RowReader().recognises(source):
         raise UserError(
             f"{source.path} lacks pictures or captions: it has {shown(', '.join(source.header))}. "
@@ -49,14 +49,15 @@ def read_rows(source: Source, found: Reading) -> None:
     for place, row in source.rows(found):
         cell = row["picture"][0] if "picture" in row else None
         image = images.get(cell) if isinstance(cell, str) else None  # Most name a known picture.
+        split = None
         try:
+            split = checked_split(row["split"][0], place) if "split" in row else None
             if image is None:
                 image_id = _image_id(row, in_table, place)
                 name = checked_name(cell if "picture" in row else str(image_id), place)
                 image = images.get(id_key(name))
-            split = checked_split(row["split"][0], place) if "split" in row else None
         except BrokenEntryError as error:
-            found.leave_out("caption", place, error.reason)
+            found.leave_out("caption", place, error.reason, split)
             continue
         if image is None:
             image = CaptionedImage(name if image_id is None else image_id, name)
@@ -99,7 +100,7 @@ def _captions(row: Row, in_table: bool) -> list[object]:
 
 
 def _listed(cell: str) -> list[str]:
-    """The captions of a cell into which JSON, pandas or NumPy has written a list."""
+    """Return the captions of a cell into which JSON, pandas or NumPy may have written a list."""
     if not _LIST.fullmatch(cell):
         return [cell]
     try:

@@ -22,7 +22,6 @@ Members = dict[str, tarfile.TarInfo]  # A sample's "picture", "txt" and "json".
 
 
 class TarReader:
-    name = "img2dataset"
     takes = ("tars",)
 
     def recognises(self, source: Source) -> bool:
@@ -50,40 +49,47 @@ class _Grouper:
     def __init__(self) -> None:
         self.found = Reading()
         self.texts = SmallTexts()
-        self._by_mark: dict[str, CaptionedImage] = {}
+        self._by_identifier: dict[str, CaptionedImage] = {}
 
     def add_tar(self, path: Path, name: str) -> None:
         split = split_of_file(path)
         for tar, key, members in _samples(path):
             place, picture = f"{path}, sample {key!a}", members.get("picture")
             try:
-                facts = self._facts(tar, members)
+                metadata = self._metadata(tar, members)
                 caption = self._text(tar, members["txt"]).strip() if "txt" in members else ""
                 file = checked_name(f"{name}/{picture.name if picture else key}", "")
             except UserError as error:
                 self.found.leave_out("caption", place, str(error).removeprefix(": "))
                 continue
-            image = self._image(_marks(tar, picture, facts), file)
+            image = self._image(_identifiers(tar, picture, metadata), file)
             if picture and image.location is None:
                 image.file = file
                 image.location = Location(path.absolute(), picture.offset_data, picture.size)
             self.found.assign(image, split)
-            self.found.add_caption(image, caption or facts.get("caption"), place)
+            self.found.add_caption(image, caption or metadata.get("caption"), place)
 
-    def _image(self, marks: list[str], file: str) -> CaptionedImage:
-        image = next((self._by_mark[mark] for mark in marks if mark in self._by_mark), None)
+    def _image(self, identifiers: list[str], file: str) -> CaptionedImage:
+        image = next(
+            (
+                self._by_identifier[identifier]
+                for identifier in identifiers
+                if identifier in self._by_identifier
+            ),
+            None,
+        )
         if image is None:
-            image = CaptionedImage(marks[0] if marks else file, file)
+            image = CaptionedImage(identifiers[0] if identifiers else file, file)
             self.found.images.append(image)
-        for mark in marks:
-            self._by_mark.setdefault(mark, image)
+        for identifier in identifiers:
+            self._by_identifier.setdefault(identifier, image)
         return image
 
-    def _facts(self, tar: tarfile.TarFile, members: Members) -> dict[str, Any]:
+    def _metadata(self, tar: tarfile.TarFile, members: Members) -> dict[str, Any]:
         if "json" not in members:
             return {}
-        facts = parse_document(self._text(tar, members["json"]), ascii(members["json"].name))
-        return facts if isinstance(facts, dict) else {}
+        metadata = parse_document(self._text(tar, members["json"]), ascii(members["json"].name))
+        return metadata if isinstance(metadata, dict) else {}
 
     def _text(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> str:
         if member.size > SAMPLE_TEXT_BYTES:
@@ -92,7 +98,7 @@ class _Grouper:
 
 
 def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, str, Members]]:
-    """A damaged tar is refused whole, since nothing tells how many samples it has lost."""
+    """Yield a tar's samples. A damaged tar is refused whole, since its losses cannot be counted."""
     samples: dict[str, Members] = {}
     try:
         with path.open("rb") as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
@@ -113,20 +119,20 @@ def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, str, Members]]:
         ) from None
 
 
-def _marks(
-    tar: tarfile.TarFile, picture: tarfile.TarInfo | None, facts: dict[str, Any]
+def _identifiers(
+    tar: tarfile.TarFile, picture: tarfile.TarInfo | None, metadata: dict[str, Any]
 ) -> list[str]:
-    """What the picture is known by. Its bytes are hashed only if the sample states no hash."""
-    marks = {}
+    """Return a picture's URL and hashes. Its bytes are hashed only if the sample states none."""
+    identifiers = {}
     for name in ("url", "sha256", "sha512", "md5"):
         with suppress(UserError):  # Such as null, or a data: URL that holds the whole picture.
-            marks[name] = checked_name(facts.get(name), "")
-    if picture and marks.keys() <= {"url"}:
+            identifiers[name] = checked_name(metadata.get(name), "")
+    if picture and identifiers.keys() <= {"url"}:
         digest, stream = hashlib.sha256(), _opened(tar, picture)
         while piece := stream.read(1 << 20):
             digest.update(piece)
-        marks["content"] = digest.hexdigest()
-    return list(marks.values())
+        identifiers["content"] = digest.hexdigest()
+    return list(identifiers.values())
 
 
 def _opened(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:

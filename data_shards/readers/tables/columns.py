@@ -34,6 +34,7 @@ _NO_FRACTION = re.compile(r"(?<=\d)[.,]?0*e\+0+\Z|(?<=\d)[.,]0+\Z|\.\Z")
 
 @lru_cache(256)
 def find_columns(header: tuple[str, ...]) -> Columns:
+    """Return the numbers of the columns that play each role, judged by their names."""
     names = [re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", n[:80]).lower()) for n in header]
     columns: Columns = {}
     for role, patterns in _PATTERNS.items():
@@ -55,7 +56,7 @@ def holds_captions(columns: Columns) -> bool:
 
 
 def lists_pictures(header: tuple[str, ...]) -> bool:
-    """Whether it names pictures and nothing that could be a caption, as a test set's does."""
+    """Tell whether a header names pictures and no possible caption, as a test set's does."""
     columns = find_columns(header)
     known = {number for role in ("picture", "id", "split") for number in columns.get(role, ())}
     others = {name.strip().lower() for number, name in enumerate(header) if number not in known}
@@ -71,6 +72,6 @@ def is_picture_name(cell: str) -> bool:
 
 
 def read_label(cell: object) -> bool | None:
-    """Whether a pair is one of paraphrases, or None if the cell does not say."""
+    """Return whether a label marks its pair as paraphrases, or None if it is no such label."""
     word = unicodedata.normalize("NFKC", str(cell)[:20]).strip().lower()
     return _LABELS.get(word if word in _LABELS else _NO_FRACTION.sub("", word))

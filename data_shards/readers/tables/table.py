@@ -1,17 +1,22 @@
-"""The rows of a CSV or TSV file, as people and spreadsheets write them."""
+"""Read the rows of a CSV or TSV file, as people and spreadsheets write them.
+
+Real caption files are often not well-formed CSV: captions hold commas without quotes, and quotes
+that are not doubled. Such a row is split at every separator, and its caption is joined again.
+"""
 
 import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.readers.limits import ROW_CHARACTERS
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, shown
-from paracap.data_shards.readers.tables.cells import is_quoted, line_end, unquote, unwrap
+from paracap.data_shards.readers.tables.cells import is_quoted, line_end, parse_row, unquote, unwrap
 from paracap.data_shards.readers.tables.columns import Row, holds_pairs, is_picture_name, read_label
-from paracap.data_shards.readers.tables.layout import Layout, header_of
+from paracap.data_shards.readers.tables.layout import Layout, trimmed
 
 log = logging.getLogger(__name__)
 
@@ -21,18 +26,26 @@ _NO_CAPTION = re.compile(r"[\d\s.,+-]++|https?://\S++")
 _EXTENSION = re.compile(r"\.\w{2,5}\s*\Z")
 
 
+class _RawRow(NamedTuple):
+    line_number: int
+    text: str
+    cells: list[str]  # There are none if the row is too long.
+    is_parsed: bool  # False if it was only split, so that its cells keep their quotes.
+
+
 class Table:
     def __init__(self, path: Path, text: str, layout: Layout) -> None:
         self._path, self._text, self._layout = path, text, layout
-        self._separator, self._width = layout.cutter.separator, len(layout.header)
+        self._separator, self._width = layout.separator, len(layout.header)
         self._columns = columns = layout.columns
         self._pairs = holds_pairs(columns)
         self._texts = columns.get("sentences" if self._pairs else "caption", [self._width])
         self._key = columns.get("label" if self._pairs else "picture", columns.get("id", [0]))[0]
         self._escaped = True
         self._may_be_wrapped = self._width > 1 and not (self._pairs and self._separator == "\t")
-        probed = [cells for _, cells in islice(self._cut_rows(), _ROWS_PROBED)]
-        self._escaped = self._separator != "\t" or _escapes_quotes(probed)
+        first_rows = list(islice(self._raw_rows(), _ROWS_PROBED))
+        self._escaped = self._separator != "\t" or _escapes_quotes(first_rows)
+        probed = [row.cells for row in first_rows]
         whole = [list(map(unquote, cells)) for cells in probed if len(cells) == self._width]
         self._require_clear_columns(probed, whole)
         named = sum(is_picture_name(row[self._key]) for row in whole)
@@ -47,54 +60,61 @@ class Table:
             self._require_no_labels(whole, unknown)
 
     def rows(self, found: Reading) -> Iterator[tuple[str, Row]]:
+        """Yield each row with its place. A broken row is recorded in `found` as left out."""
         for number, title in enumerate(self._layout.titles, 1):
             if title.strip(' \t,;|"'):
                 log.info(f"{self._path}, line {number} is taken as a title: {shown(title)}")
         columns, header, path = self._columns.items(), self._layout.header, str(self._path)
-        for number, cells in self._cut_rows():
-            place = f"{path}, line {number}"
+        for row in self._raw_rows():
+            place, cells = f"{path}, line {row.line_number}", row.cells
             # Files joined with cat repeat their header.
-            if cells and header[0] in cells[0] and header_of(cells) == header:
+            if cells and header[0] in cells[0] and trimmed([*map(unquote, cells)]) == header:
                 continue
             try:
-                cells = self._fitted(cells, place)
+                cells = self._one_cell_per_column(row, place)
             except BrokenEntryError as error:
                 found.leave_out("caption", place, error.reason)
             else:
                 yield place, {role: [cells[n] for n in numbers] for role, numbers in columns}
 
-    def _cut_rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not empty, with its line. One that is too long has no cells."""
-        text, start, separator = self._text, self._layout.start, self._separator
+    def _raw_rows(self) -> Iterator[_RawRow]:
+        """Yield each row that is not empty."""
+        text, start, wrong = self._text, self._layout.start, self._layout.wrong_separator
         number = text.count("\n", 0, start) + 1
-        blank = f' \t\xa0"{separator}'
-        plain = self._layout.cutter.plain_row(self._width).fullmatch
-        outer = self._layout.outer
+        blank = f' \t\xa0"{self._separator}'
         while start < len(text):
-            end = line_end(text, start)
-            line, lines = text[start:end], 1
+            line = text[start : line_end(text, start)]
             if len(line) > ROW_CHARACTERS:
-                yield number, []
-            elif outer or (line[:1] == '"' and self._may_be_wrapped and is_quoted(line)):
-                if (line := unwrap(line, outer)).strip(blank):
-                    yield number, self._layout.cutter.cut(line)[0]
-            elif self._escaped and (row := plain(line)):
-                if line.strip(blank):
-                    yield number, list(row.groups())
+                row, taken = _RawRow(number, line, [], False), line
+            elif wrong or (line[:1] == '"' and self._may_be_wrapped and is_quoted(line)):
+                row, taken = self._split(number, unwrap(line, wrong), 0), line
             else:
-                cells = line.split(separator)
-                if self._escaped and '"' in line:
-                    quoted, last = self._layout.cutter.cut(text, start)
-                    if self._quotes_hold(cells, quoted, text[end:last]):
-                        cells, lines, end = quoted, text.count("\n", end, last) + 1, last
-                while len(cells) > self._width and not unquote(cells[-1]).strip():
-                    cells.pop()
-                if lines > 1 or line.strip(blank):
-                    yield number, cells
-            start, number = end + 1, number + lines
+                row = self._split(number, text, start)
+                taken = row.text
+            if row.text.strip(blank):
+                yield row
+            start, number = start + len(taken) + 1, number + taken.count("\n") + 1
+
+    def _split(self, number: int, text: str, start: int) -> _RawRow:
+        """Parse the row at `start` as CSV if that gives a sound row, and else split its line."""
+        end = line_end(text, start)
+        line = text[start:end]
+        plain = line.split(self._separator)
+        if self._escaped and '"' in line and (parsed := parse_row(text, start, self._separator)):
+            cells, last = self._without_padding(parsed[0]), parsed[1]
+            # With too many cells, the caption is not in quotes, so any in it belong to its text.
+            fits = len(cells) <= self._width or last > end
+            if fits and self._quotes_hold(plain, cells, text[end:last]):
+                return _RawRow(number, text[start:last], cells, True)
+        return _RawRow(number, line, self._without_padding(plain), False)
+
+    def _without_padding(self, cells: list[str]) -> list[str]:
+        while len(cells) > self._width and not unquote(cells[-1]).strip():
+            cells.pop()
+        return cells
 
     def _quotes_hold(self, plain: list[str], quoted: list[str], later_lines: str) -> bool:
-        """False where a quote that belongs to the text would swallow other cells or rows."""
+        """Return False where a quote that belongs to the text would swallow other cells or rows."""
         if len(quoted) < self._width == len(plain) and self._pairs:
             return False
         if not later_lines or len(plain) < self._width:
@@ -110,19 +130,19 @@ class Table:
             return self._separator == "\t" and read_label(key) is not None
         return is_picture_name(key) or ("picture" not in self._columns and key.isdecimal())
 
-    def _fitted(self, cells: list[str], place: str) -> list[str]:
-        """One cell for each column, without quotes."""
-        if not cells:
+    def _one_cell_per_column(self, row: _RawRow, place: str) -> list[str]:
+        if not (cells := row.cells):
             raise BrokenEntryError(place, f"the row is longer than {ROW_CHARACTERS:,} characters")
         if len(cells) != self._width:
             cells = self._mended(cells, place)
-        if self._escaped:
-            cells = [unquote(cell) if '"' in cell else cell for cell in cells]
+        if self._escaped and not row.is_parsed and '"' in row.text:
+            cells = list(map(unquote, cells))
         if self._has_extensions and not _EXTENSION.search(cells[self._key]):
             raise BrokenEntryError(place, f"{shown(cells[self._key])} is not a picture's name")
         return cells
 
     def _mended(self, cells: list[str], place: str) -> list[str]:
+        """Fit a row with too many or too few cells to the columns, if only one way is possible."""
         surplus, first = len(cells) - self._width, self._texts[0]
         if surplus > 0 and self._one_free_text:
             caption = self._separator.join(cells[first : first + surplus + 1])
@@ -138,7 +158,7 @@ class Table:
         raise BrokenEntryError(place, reason)
 
     def _require_clear_columns(self, probed: list[list[str]], whole: list[list[str]]) -> None:
-        """A caption may hold the separator, but when all do, there is a column without a name."""
+        """Refuse a table whose rows all have too many cells, since a column must lack its name."""
         first = self._texts[0]
         cut_up = [cells for cells in probed if len(cells) > self._width]
         rests = (cell for row in cut_up for cell in row[first + 1 :])
@@ -154,7 +174,7 @@ class Table:
             )
 
     def _require_words(self, whole: list[list[str]]) -> None:
-        """Without a header, what stands beside a picture's name may be its class or its size."""
+        """Refuse a table without a header whose "captions" are numbers or links."""
         cells = [cell for row in whole if (cell := row[self._texts[0]].strip())]
         if cells and all(_NO_CAPTION.fullmatch(cell) for cell in cells):
             raise UserError(
@@ -172,8 +192,15 @@ class Table:
         log.warning(f"{self._path} has no column of labels, so all pairs count as paraphrases.")
 
 
-def _escapes_quotes(rows: list[list[str]]) -> bool:
-    """MRPC's and many other TSV files do not, and there even outer quotes belong to the text."""
-    with_quotes = [cell for cells in rows for cell in cells if '"' in cell]
-    bare = sum(not is_quoted(cell) for cell in with_quotes)
-    return not bare or bare < sum(is_quoted(cell) and '""' in cell for cell in with_quotes)
+def _escapes_quotes(rows: list[_RawRow]) -> bool:
+    """Tell whether a TSV file quotes its cells as CSV does.
+
+    MRPC and many others do not, and there even the quotes around a whole cell belong to its text.
+    """
+    bare = doubled = 0
+    for row in rows:
+        for cell in row.cells if row.is_parsed else map(unquote, row.cells):
+            if '"' in cell:
+                is_escaped = '"{}"'.format(cell.replace('"', '""')) in row.text
+                bare, doubled = bare + (not is_escaped), doubled + is_escaped
+    return not bare or bare < doubled

@@ -188,7 +188,7 @@ def test_an_unclear_table_is_refused_with_the_cause(tmp_path, content, message):
 def test_a_named_format_overrules_the_content(tmp_path):
     path = save(tmp_path / "metadata.csv", "file_name,text\n/photos/a.jpg,A dog\n")
     assert by_file(read_captions([path], "rows")) == {"/photos/a.jpg": ["A dog"]}
-    with pytest.raises(UserError, match="reads a folder, not a text file"):
+    with pytest.raises(UserError, match="reads a folder, not a file"):
         read_captions([path], "side-files")
     with pytest.raises(UserError, match="has no pairs of sentences"):
         read_captions([path], "paraphrases")
