@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paracap.data_shards.readers.code_pages import WESTERN
-from paracap.data_shards.readers.text import find_encoding
+from paracap.data_shards.readers.text import WIDE, detect_encoding
 
 CHUNK = 1 << 20
 
@@ -17,6 +16,14 @@ CHUNK = 1 << 20
 class LineFile:
     path: Path
     wide: str | None  # The codec of UTF-16 or UTF-32. Other encodings spell ASCII as ASCII.
+
+    @classmethod
+    def at(cls, path: Path) -> "LineFile":
+        with path.open("rb") as stream:
+            encoding = detect_encoding(head := stream.read(4096))
+        if encoding in ("utf-16", "utf-32"):  # Only the first line has the byte-order mark.
+            encoding += "-le" if head.startswith(codecs.BOM_UTF16_LE) else "-be"
+        return cls(path, encoding if encoding in WIDE else None)
 
     @property
     def _unit(self) -> int:
@@ -84,6 +91,6 @@ def split_cells(line: bytes, separator: bytes, most: int) -> list[bytes]:
 
 
 def cell_text(cell: bytes) -> str:
-    """Decode one cell. The file is too large to sample, and only an id may hold more than ASCII."""
-    encoding = "ascii" if cell.isascii() else find_encoding(cell)
-    return cell.decode(encoding or WESTERN, "replace").strip()
+    """Decode one cell. An id is too short to tell code pages apart, so only one is allowed."""
+    encoding = None if cell.isascii() else detect_encoding(cell, ["cp1252"])
+    return cell.decode(encoding or "ascii", "replace").strip()

@@ -22,7 +22,6 @@ from paracap.data_shards.features.base import (
 from paracap.data_shards.features.lines import LineFile, cell_text, split_cells
 from paracap.data_shards.format.records import LeftOut
 from paracap.data_shards.readers.limits import NAME_CHARACTERS
-from paracap.data_shards.readers.text import wide_encoding
 
 log = logging.getLogger(__name__)
 
@@ -121,8 +120,7 @@ def _row_columns(cells: list[bytes]) -> tuple[int, ...] | None:
 
 def _find_table(path: Path) -> _Table:
     """The layout that a header or the first whole row shows."""
-    with path.open("rb") as stream:
-        file = LineFile(path, wide_encoding(stream.read(16)))
+    file = LineFile.at(path)
     for _, offset, size in islice(file.spans(), MOST_TITLE_LINES):
         line = file.read(offset, size) if size <= MOST_ROW_BYTES else b""
         for separator in _SEPARATORS:

@@ -1,142 +1,102 @@
 """Decode text files in whatever way editors, Windows and spreadsheets have saved them."""
 
-import codecs
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.readers.code_pages import ASCII, WESTERN, plausible_code_pages
 from paracap.data_shards.readers.json_text import parse_document, starts_as_json
-from paracap.data_shards.readers.limits import SAMPLE_TEXT_BYTES
 
 log = logging.getLogger(__name__)
 
-UTF8 = "utf-8"
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",  # It starts as UTF-16's does, so it comes first.
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_SAMPLE_WORDS, _SAMPLE_FILES = 2000, 500
+WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+UNICODE = ("ascii", "utf-8", "utf-8-sig", *WIDE)
+# Those that Windows saves in. Each further candidate, such as Mac Roman, adds wrong guesses.
+CODE_PAGES = (
+    *(f"cp{number}" for number in (874, 932, 949, *range(1250, 1258))),
+    *("gb18030", "big5hkscs"),
+    "iso8859-9",  # Without it, chardet takes a few lines of Turkish for Icelandic.
+)
+# One line of real text scores 0.01 or more. Damaged UTF-8 that is taken for Arabic scores less.
+_LEAST_CONFIDENCE = 0.005
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 
-def wide_encoding(content: bytes) -> str | None:
-    """Return the codec of UTF-16 or UTF-32 text, given its start. For other text, return None."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    # Without a mark, the zeros of ASCII characters show the byte order.
-    head = content[:2000]
-    if head.count(0) > len(head) // 8:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    return None
+def detect_encoding(content: bytes, code_pages: Sequence[str] = CODE_PAGES) -> str | None:
+    """Return the codec of some text, or None if chardet finds none."""
+    guess = chardet.detect(
+        content.rstrip(b"\x1a"),  # DOS ends a file with it.
+        max_bytes=len(content) + 1,  # The only accent may be in the last line.
+        include_encodings=(*UNICODE, *code_pages),
+        compat_names=False,
+        no_match_encoding=None,
+    )
+    return guess["encoding"] if guess["confidence"] >= _LEAST_CONFIDENCE else None
 
 
-def find_encoding(content: bytes, likely_page: str = WESTERN) -> str | None:
-    """Return the codec of some text, or None if it cannot be told.
-
-    Text that is UTF-8 but for a few broken bytes counts as UTF-8, so that only their rows are lost.
-    """
-    if wide := wide_encoding(content):
-        return wide
-    share = _share_of_utf8(content)
-    if share > 0.9:
-        return UTF8
-    if share > 0.1 or content.startswith(codecs.BOM_UTF8):
-        return None  # Files in two encodings were joined, since chance makes little valid UTF-8.
-    # charset-normalizer looks at a few pieces of its input, so it gets only the words that tell.
-    lines = (line for line in content.splitlines() if not line.isascii())
-    words = (word[:200] for line in lines for word in line.split() if not word.isascii())
-    sample = b" ".join(islice(words, _SAMPLE_WORDS))
-    pages = plausible_code_pages(sample, likely_page)
-    if len(pages) > 1:
-        best = from_bytes(sample, cp_isolation=pages, threshold=1).best()
-        pages = [best.encoding] if best else []
-    return pages[0] if pages else None
-
-
-def _share_of_utf8(content: bytes) -> float:
-    """Return the share of the bytes above ASCII that belong to valid UTF-8 characters."""
-    valid = content if content.isascii() else content.decode(UTF8, "ignore").encode()
-    if len(valid) == len(content):
-        return 1
-    return len(valid.translate(None, ASCII)) / len(content.translate(None, ASCII))
-
-
-class SmallTexts:
-    """Many small texts that belong together, such as the side files of a folder.
-
-    One line is often too little to show its code page, so `paths` are sampled together. There is
-    also one warning for all the texts, and not one each.
-    """
-
-    def __init__(self, paths: Sequence[Path] = ()) -> None:
-        self._paths = paths
-        self.guesses: list[tuple[object, str]] = []  # Each text's name, and its code page.
-
-    @cached_property
-    def likely_page(self) -> str:
-        return find_encoding(b"\n".join(islice(self._not_unicode(), _SAMPLE_FILES))) or WESTERN
-
-    def _not_unicode(self) -> Iterator[bytes]:
-        for path in self._paths:
-            with suppress(OSError), path.open("rb") as stream:  # Its reader reports the error.
-                content = stream.read(SAMPLE_TEXT_BYTES)
-                if not wide_encoding(content) and _share_of_utf8(content) < 1:
-                    yield content[:2000]
-
-    def warn(self) -> None:
-        if self.guesses:
-            _warn_of_guess(*self.guesses[0], others=len(self.guesses) - 1)
-
-
-def read_text(path: Path, group: SmallTexts | None = None) -> str:
-    """Return the text of a user's file, as `decode_text` gives it."""
+def read_text(path: Path) -> str:
+    """Return the text of a user's file, with every kind of line end as a newline."""
     try:
         content = path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return decode_text(content, path, group)
+    text = _decode(content, encoding := detect_encoding(content), path)
+    if encoding in CODE_PAGES:
+        _warn_of_guess(path, text, encoding)
+    return text
 
 
-def decode_text(content: bytes, name: object, group: SmallTexts | None = None) -> str:
-    """Return the text, without byte-order marks, and with every kind of line end as a newline."""
-    expected = wide_encoding(content) or UTF8
+class SmallTexts:
+    """Many small texts that belong together, such as the side files of a folder, by their names.
+
+    One line is often too little to show its code page, so those that are in one are judged
+    together. There is also one warning for all of them.
+    """
+
+    def __init__(self, contents: Mapping[str, bytes]) -> None:
+        self._contents = contents
+        self._encodings: dict[str, str | None] = dict.fromkeys(contents, "utf-8")
+        if detect_encoding(b"\n".join(contents.values())) in ("ascii", "utf-8"):
+            return  # This saves a call for each of what may be millions of texts.
+        self._encodings = {name: detect_encoding(content) for name, content in contents.items()}
+        guessed = [name for name in contents if self._encodings[name] in CODE_PAGES]
+        if guessed and (page := detect_encoding(b"\n".join(contents[name] for name in guessed))):
+            self._encodings |= dict.fromkeys(guessed, page)
+        if guessed:
+            first, encoding = guessed[0], str(self._encodings[guessed[0]])
+            _warn_of_guess(first, contents[first].decode(encoding, "replace"), encoding, guessed)
+
+    def text(self, name: str) -> str:
+        return _decode(self._contents[name], self._encodings[name], name)
+
+
+def _decode(content: bytes, encoding: str | None, name: object) -> str:
+    if encoding is None:
+        raise UserError(f"{name} is damaged, or is text in an unknown encoding. Save it as UTF-8.")
     try:
-        text = content.decode(expected)
+        # A character that is cut off stays as a surrogate, for which its row is left out later.
+        text = content.decode(encoding, "surrogateescape")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        encoding = find_encoding(content, group.likely_page if group else WESTERN)
-        try:
-            # A broken UTF-8 character stays as a surrogate, for which its row is left out later.
-            errors = "surrogateescape" if encoding == UTF8 else "strict"
-            text = content.decode(encoding or expected, errors)
-        except UnicodeDecodeError:
-            raise UserError(
-                f"{name}, line {line}: not {expected} text. Save the file as UTF-8."
-            ) from None
-        if encoding and encoding != UTF8:
-            if group:
-                group.guesses.append((name, encoding))
-            else:
-                _warn_of_guess(f"{name}, line {line}", encoding)
+        raise UserError(
+            f"{name}, byte {error.start:,}: not {encoding} text. Save the file as UTF-8."
+        ) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").removeprefix("\ufeff")
-    return text.replace("\n\ufeff", "\n")  # Files joined with cat keep their marks.
+    return text.replace("\n\ufeff", "\n")  # Files joined with cat keep their byte-order marks.
 
 
-def _warn_of_guess(place: object, page: str, others: int = 0) -> None:
-    more = f" So are {others:,} more." if others else ""
+def _warn_of_guess(name: object, text: str, encoding: str, group: Sequence[str] = ()) -> None:
+    """Name the code page, and show some text in it, so that a wrong guess is seen at once."""
+    start = found.start() if (found := _NOT_ASCII.search(text)) else 0
+    example = text[max(start - 20, text.rfind("\n", 0, start) + 1) : start + 30].split("\n")[0]
+    more = f" So are {len(group) - 1:,} more." if len(group) > 1 else ""
     log.warning(
-        f"{place}: not UTF-8, so the file is read as {page.replace('cp', 'Windows-')}.{more} "
-        "If letters come out wrong, save the text as UTF-8."
+        f"{name} is not UTF-8, so it is read as {encoding.replace('cp', 'Windows-')}, as in "
+        f"{example.strip()!r}.{more} If letters come out wrong, save the text as UTF-8."
     )
 
 

@@ -1,6 +1,5 @@
 """detectron2's YAML configs, read as data. Its own reader runs their code and fetches URLs."""
 
-import codecs
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import yaml
 
 from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.extractors.rcnn import VISUAL_GENOME, library_folder
+from paracap.data_shards.readers.text import read_text
 
 BASE = "_BASE_"
 MOST_BASES = 20
@@ -69,11 +69,9 @@ def _with_bases(path: Path, bases_left: int) -> Settings:
 
 
 def _read(path: Path) -> Settings:
-    content = path.read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = read_text(path)
     try:
-        # Only comments and paths hold other letters than ASCII's, and neither is used.
-        tree = yaml.load(content.decode("utf-16" if wide else "utf-8-sig", "replace"), _Loader)
+        tree = yaml.load(text, _Loader)
         if isinstance(tree, dict):
             return flatten(tree)
         cause = "it has no keys"

@@ -13,7 +13,7 @@ from paracap.data_shards.readers.reading import BrokenEntryError, Reading, check
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import SPLIT_WORDS, split_in_path
 from paracap.data_shards.readers.tables.columns import is_picture_name
-from paracap.data_shards.readers.text import SmallTexts, read_text
+from paracap.data_shards.readers.text import SmallTexts, detect_encoding
 
 log = logging.getLogger(__name__)
 
@@ -63,11 +63,11 @@ class SideFileReader:
             else:
                 name = text.stem if is_picture_name(text.stem) else f"{text.stem}.jpg"
                 pairs.append((text.with_name(name), text))
-        texts = SmallTexts([side for _, side in pairs if side])
+        contents = _side_file_bytes([side for _, side in pairs if side], found)
+        texts = SmallTexts(contents)
         for picture, side in pairs:
-            if (image := _add_picture(picture, root, found)) and side:
-                _read_side_file(side, image, found, texts)
-        texts.warn()
+            if (image := _add_picture(picture, root, found)) and str(side) in contents:
+                _add_captions(str(side), texts, image, found)
         _forget_locations_if_no_picture_exists(found)
         return found
 
@@ -143,18 +143,31 @@ def _pair_up(files: list[Path]) -> tuple[list[tuple[Path, Path | None]], list[Pa
 
 def _holds_plain_lines(path: Path) -> bool:
     """Tell whether a text without a picture is a side file, and not a caption file of its own."""
-    small = path.stat().st_size <= SAMPLE_TEXT_BYTES
-    return small and not _NOT_PLAIN.search(read_text(path, SmallTexts()))
+    if path.stat().st_size > SAMPLE_TEXT_BYTES:
+        return False
+    encoding = detect_encoding(content := path.read_bytes())
+    return encoding is not None and not _NOT_PLAIN.search(content.decode(encoding, "replace"))
 
 
-def _read_side_file(path: Path, image: CaptionedImage, found: Reading, texts: SmallTexts) -> None:
+def _side_file_bytes(paths: list[Path], found: Reading) -> dict[str, bytes]:
+    """Return the content of each side file by its path, and leave out those that cannot be read."""
+    contents = {}
+    for path in paths:
+        try:
+            if path.stat().st_size > SAMPLE_TEXT_BYTES:
+                raise UserError(f"the file is larger than {SAMPLE_TEXT_BYTES:,} bytes")
+            contents[str(path)] = path.read_bytes()
+        except (UserError, OSError) as error:
+            found.leave_out("caption", str(path), str(error))
+    return contents
+
+
+def _add_captions(name: str, texts: SmallTexts, image: CaptionedImage, found: Reading) -> None:
     try:
-        if path.stat().st_size > SAMPLE_TEXT_BYTES:
-            raise UserError(f"the file is larger than {SAMPLE_TEXT_BYTES:,} bytes")
-        lines = read_text(path, texts).split("\n")
-    except (UserError, OSError) as error:
-        found.leave_out("caption", str(path), str(error))
+        lines = texts.text(name).split("\n")
+    except UserError as error:
+        found.leave_out("caption", name, str(error), image.split)
         return
     for number, line in enumerate(lines, 1):
         if line.strip():
-            found.add_caption(image, line, f"{path}, line {number}")
+            found.add_caption(image, line, f"{name}, line {number}")

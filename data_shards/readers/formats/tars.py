@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -16,7 +16,7 @@ from paracap.data_shards.readers.reading import Reading, checked_name
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import split_of_file
 from paracap.data_shards.readers.tables.columns import is_picture_name
-from paracap.data_shards.readers.text import SmallTexts, decode_text
+from paracap.data_shards.readers.text import SmallTexts
 
 Members = dict[str, tarfile.TarInfo]  # A sample's "picture", "txt" and "json".
 
@@ -34,11 +34,10 @@ class TarReader:
         for path, whole in zip(source.tars, paths, strict=True):
             grouper.add_tar(path, whole.relative_to(root).as_posix())
         found = grouper.found
-        grouper.texts.warn()
         if any(image.location for image in found.images):
             for image in found.images:
                 if image.location is None:
-                    found.leave_out("picture", image.file, "the sample has no picture")
+                    found.leave_out("picture", image.file, "the sample has no picture", image.split)
             found.images = [image for image in found.images if image.location]
         return found
 
@@ -48,19 +47,18 @@ class _Grouper:
 
     def __init__(self) -> None:
         self.found = Reading()
-        self.texts = SmallTexts()
         self._by_identifier: dict[str, CaptionedImage] = {}
 
     def add_tar(self, path: Path, name: str) -> None:
         split = split_of_file(path)
-        for tar, key, members in _samples(path):
+        for tar, texts, key, members in _samples(path):
             place, picture = f"{path}, sample {key!a}", members.get("picture")
             try:
-                metadata = self._metadata(tar, members)
-                caption = self._text(tar, members["txt"]).strip() if "txt" in members else ""
+                metadata = _metadata(texts, members)
+                caption = _text(texts, members["txt"]).strip() if "txt" in members else ""
                 file = checked_name(f"{name}/{picture.name if picture else key}", "")
             except UserError as error:
-                self.found.leave_out("caption", place, str(error).removeprefix(": "))
+                self.found.leave_out("caption", place, str(error).removeprefix(": "), split)
                 continue
             image = self._image(_identifiers(tar, picture, metadata), file)
             if picture and image.location is None:
@@ -85,19 +83,27 @@ class _Grouper:
             self._by_identifier.setdefault(identifier, image)
         return image
 
-    def _metadata(self, tar: tarfile.TarFile, members: Members) -> dict[str, Any]:
-        if "json" not in members:
-            return {}
-        metadata = parse_document(self._text(tar, members["json"]), ascii(members["json"].name))
-        return metadata if isinstance(metadata, dict) else {}
 
-    def _text(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> str:
-        if member.size > SAMPLE_TEXT_BYTES:
-            raise UserError(f"{member.name!a} is larger than {SAMPLE_TEXT_BYTES:,} bytes")
-        return decode_text(_opened(tar, member).read(), ascii(member.name), self.texts)
+def _small_texts(tar: tarfile.TarFile, samples: Iterable[Members]) -> SmallTexts:
+    texts = (one[role] for one in samples for role in ("txt", "json") if role in one)
+    small = (member for member in texts if member.size <= SAMPLE_TEXT_BYTES)
+    return SmallTexts({ascii(member.name): _opened(tar, member).read() for member in small})
 
 
-def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, str, Members]]:
+def _text(texts: SmallTexts, member: tarfile.TarInfo) -> str:
+    if member.size > SAMPLE_TEXT_BYTES:
+        raise UserError(f"{member.name!a} is larger than {SAMPLE_TEXT_BYTES:,} bytes")
+    return texts.text(ascii(member.name))
+
+
+def _metadata(texts: SmallTexts, members: Members) -> dict[str, Any]:
+    if "json" not in members:
+        return {}
+    metadata = parse_document(_text(texts, members["json"]), ascii(members["json"].name))
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, SmallTexts, str, Members]]:
     """Yield a tar's samples. A damaged tar is refused whole, since its losses cannot be counted."""
     samples: dict[str, Members] = {}
     try:
@@ -112,7 +118,8 @@ def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, str, Members]]:
             # tarfile takes a damaged or missing header for the end.
             if os.pread(stream.fileno(), tarfile.BLOCKSIZE, tar.offset) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError(f"no header at byte {tar.offset:,}")
-            yield from ((tar, key, members) for key, members in samples.items())
+            texts = _small_texts(tar, samples.values())
+            yield from ((tar, texts, key, members) for key, members in samples.items())
     except tarfile.TarError as error:
         raise UserError(
             f"{path} is cut off or damaged ({error}). Fetch it again, or leave it out."

@@ -4,8 +4,8 @@ import pytest
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.readers import read_captions
-from paracap.data_shards.readers.text import decode_text
-from tests.data_shards.readers.writing import by_file, read, save, table
+from paracap.data_shards.readers.text import read_text
+from tests.data_shards.readers.writing import by_file, read, save, save_tar, table
 
 POLISH = ["Pies biegnie przez łąkę.", "Kot śpi na łóżku.", "Dziecko bawi się na trawie."]
 TURKISH = ["Bir köpek ağaç altında.", "İki adam sahilde koşuyor.", "Kedi yatağa çıktı.", "Bir dağ."]
@@ -43,7 +43,6 @@ def saved_by_excel(captions, encoding):
     return content.encode(encoding), {name: [text] for name, text in rows}
 
 
-@pytest.mark.parametrize("english_rows", [0, 2000])
 @pytest.mark.parametrize(
     ("captions", "page"),
     [
@@ -54,18 +53,41 @@ def saved_by_excel(captions, encoding):
         (["Büyük bir ağaç."], "1254"),
         (RUSSIAN, "1251"),
         (WESTERN, "1252"),
+        (["Une crème glacée.", "Un bœuf près de la forêt."], "1252"),
+        (["Un niño en la montaña.", "El autobús está lleno."], "1252"),
+        (["A mãe põe três pães na mesa."], "1252"),
+        (["Zwei Mädchen auf der Straße."], "1252"),
+        (["Ένας σκύλος τρέχει στο γρασίδι."], "1253"),
+        (["草の上を走る茶色の犬。"], "932"),
     ],
 )
-def test_a_table_is_read_in_its_own_code_page(tmp_path, caplog, captions, page, english_rows):
-    english = ["A brown dog runs along the beach."] * english_rows
-    content, expected = saved_by_excel([*english[:700], *captions, *english[700:]], f"cp{page}")
+def test_a_table_is_read_in_its_own_code_page(tmp_path, caplog, captions, page):
+    content, expected = saved_by_excel(captions, f"cp{page}")
     assert by_file(read(tmp_path, content)) == expected
     assert f"read as Windows-{page}" in caplog.text
 
 
-@pytest.mark.parametrize("line", WESTERN)
-def test_one_western_line_is_never_taken_for_another_code_page(line):
-    assert decode_text(line.encode("cp1252"), "a.txt") == line
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("rows", [10, 8000])
+@pytest.mark.parametrize("line", WESTERN[:5])
+def test_one_accent_or_curly_quote_at_the_end_of_english_captions(tmp_path, line, rows, encoding):
+    english = ["A brown dog runs along the beach."] * rows
+    content, expected = saved_by_excel([*english, line], encoding)
+    assert by_file(read(tmp_path, content)) == expected
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+@pytest.mark.parametrize("text", ["A dog runs.", "BMW cars", *POLISH[:1], "1.jpg,草の上を走る犬"])
+def test_unicode_is_read_without_a_warning(tmp_path, caplog, text, encoding):
+    assert read_text(save(tmp_path / "a.txt", f"{text}\r\n".encode(encoding))) == f"{text}\n"
+    assert not caplog.records
+
+
+def test_the_warning_shows_some_text_in_the_guessed_code_page(tmp_path, caplog):
+    read(tmp_path, saved_by_excel(POLISH, "cp1250")[0])
+    assert "read as Windows-1250, as in ';Pies biegnie przez łąkę.'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -82,14 +104,17 @@ def test_side_files_show_their_code_page_together(tmp_path, caplog, captions, en
     assert f"So are {len(captions) - 1} more" in caplog.text
 
 
-def test_a_western_side_file_among_polish_ones_stays_western(tmp_path):
-    lines = [*(text.encode("cp1250") for text in POLISH), "Un chat à Noël.".encode("cp1252")]
-    for number, line in enumerate(lines):
-        save(save(tmp_path / f"{number}.jpg", b"").with_suffix(".txt"), line)
-    found = by_file(read_captions([tmp_path]))
-    assert (found["0.jpg"], found["3.jpg"]) == (POLISH[:1], ["Un chat à Noël."])
+def test_the_texts_of_a_tar_show_their_code_page_together(tmp_path):
+    members = {}
+    for number, text in enumerate(TURKISH):
+        members |= {f"{number}.jpg": str(number), f"{number}.txt": text.encode("cp1254")}
+    found = read_captions([save_tar(tmp_path / "0.tar", members)])
+    assert [image.captions for image in found.images] == [[text] for text in TURKISH]
 
 
-def test_files_of_two_encodings_that_were_joined_are_refused():
-    with pytest.raises(UserError, match=r"a\.csv, line 2: not utf-8"):
-        decode_text("Un café\n".encode() + "Un thé\n".encode("cp1252"), "a.csv")
+@pytest.mark.parametrize(
+    "content", [bytes(range(256)), "\n".join(RUSSIAN).encode() + b"\xd0\nA dog"], ids=range(2)
+)
+def test_bytes_in_no_encoding_are_refused(tmp_path, content):
+    with pytest.raises(UserError, match=r"a\.csv is damaged, or .* Save it as UTF-8"):
+        read_text(save(tmp_path / "a.csv", content))

@@ -104,7 +104,7 @@ def test_karpathy_json(tmp_path):
         ("A dog\ta.jpg#0\n", "another order"),
         ("a.jpg#0\tA dog\tseen\na.jpg#1\tA cat\tseen\n", "other columns"),
         ("[" * 100_000, "nested too deeply"),
-        (TOKENS.encode() + b"a.jpg#2\t\xff", "line 4: not utf-8"),
+        (TOKENS.encode("utf-16")[:-1], "byte 1.*: not utf-16"),
         ({"images": []}, "names no pictures"),
         ({"images": [{"file_name": "a.jpg"}]}, r"images\[0\]: 'id' is missing"),
         ({"images": [7]}, r"images\[0\]: expected an object"),

@@ -167,8 +167,6 @@ def test_empty_captions_are_a_fault_only_in_a_split_that_has_others(tmp_path):
         ("image,class_id\na.jpg,3\nb.jpg,7\n", 'no column of captions.*"3"'),
         ("image,link\na.jpg,https://example.org/a\n", "no column of captions"),
         ("a.jpg,A dog,seen\nb.jpg,A cat,seen\n", "more columns than image and caption"),
-        ("image,caption\na.jpg,Собака бежит\n".encode("cp1251"), "line 2: not utf-8"),
-        ("image,caption\na.jpg,一只狗在草地上跑\n".encode("gbk"), "line 2: not utf-8"),
         ("image,caption\n", "names no pictures"),
         (b"PK\x03\x04", "save the sheet as CSV"),
         ("```json\n[{}]\n```\n", "text above its JSON"),
@@ -178,7 +176,7 @@ def test_empty_captions_are_a_fault_only_in_a_split_that_has_others(tmp_path):
         ("s1,s2,same\nA b,C d,0\nE f,G h,1\nI j,K l,0\n", "'same' holds only 0 and 1"),
         ("s1,s2,label\nA b,C d,0\n", "All its pairs are labelled 0"),
     ],
-    ids=range(13),
+    ids=range(11),
 )
 def test_an_unclear_table_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(UserError, match=rf"captions\.txt.*{message}"):
