@@ -17,28 +17,22 @@ log = logging.getLogger(__name__)
 
 PREVIEW_SIDE = 384
 
-Stored = dict[str, list[tuple[Member[Origin], str]]]  # Each split's members, with their checksums.
-
-
-def stored_members(plan: Plan[Origin], finished: Mapping[str, Finished]) -> Stored[Origin]:
-    stored: Stored[Origin] = {}
-    for stem, members in plan.items():
-        checksums = finished[stem].stored
-        stored.setdefault(split_of(stem), []).extend(
-            (member, checksums[key])
-            for member in members
-            if (key := str(member.image.id)) in checksums
-        )
-    return stored
-
 
 def write_previews(
-    stored: Stored[Origin], picture_of: Callable[[Origin], Location | None], folder: ShardFolder
+    plan: Plan[Origin],
+    finished: Mapping[str, Finished],
+    picture_of: Callable[[Origin], Location | None],
+    folder: ShardFolder,
 ) -> None:
+    """Save small copies of the first few pictures that each split stores."""
+    stored: dict[str, list[Member[Origin]]] = {}
+    for stem, members in plan.items():
+        own = (member for member in members if str(member.image.id) in finished[stem].stored)
+        stored.setdefault(split_of(stem), []).extend(own)
     wanted = {
         preview_path(folder.path, member.image.id): picture_of(member.place)
         for members in stored.values()
-        for member, _ in members[:PREVIEWS]
+        for member in members[:PREVIEWS]
     }
     for path, place in wanted.items():
         if place and not path.exists():
@@ -48,25 +42,32 @@ def write_previews(
                 picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
                 picture.save(temporary, "jpeg", quality=90)
     for members in stored.values():  # A mended picture pushes a later one out of the first few.
-        for member, _ in members[PREVIEWS : 2 * PREVIEWS]:
+        for member in members[PREVIEWS : 2 * PREVIEWS]:
             preview_path(folder.path, member.image.id).unlink(missing_ok=True)
 
 
-def report_overlap(stored: Stored[Origin], folder: ShardFolder) -> None:
-    """Equal bytes under two names, which no caption file can show."""
-    copies: dict[str, list[tuple[str, str]]] = {}
-    for split, members in stored.items():
-        for member, checksum in members:
-            copies.setdefault(checksum, []).append((split, member.image.file))
-    shared = [group for group in copies.values() if group[0][0] != group[-1][0]]
-    if not shared:
-        return
+def report_duplicates(
+    plan: Plan[Origin], finished: Mapping[str, Finished], folder: ShardFolder
+) -> None:
+    """List the pictures whose bytes were in two splits, each with all its names."""
+    copies: dict[str, list[dict[str, str]]] = {
+        checksum: [] for shard in finished.values() for checksum in shard.duplicates.values()
+    }
     report = folder.path / OVERLAP_REPORT
-    rows = ([{"split": split, "file": file} for split, file in group] for group in shared)
-    write_text(report, "".join(json.dumps(row) + "\n" for row in rows), folder.writer)
-    example = " and ".join(f"{file} in {split}" for split, file in (shared[0][0], shared[0][-1]))
+    if not copies:
+        report.unlink(missing_ok=True)
+        return
+    for stem, members in plan.items():
+        checksums = finished[stem].stored | finished[stem].unusable | finished[stem].duplicates
+        for image in (member.image for member in members):
+            if (checksum := checksums.get(str(image.id), "")) in copies:
+                copies[checksum].append({"split": split_of(stem), "file": image.file})
+    write_text(report, "".join(json.dumps(row) + "\n" for row in copies.values()), folder.writer)
+    first = next(iter(copies.values()))
+    example = " and ".join(f"{one['file']} in {one['split']}" for one in (first[0], first[-1]))
+    dropped = sum(len(shard.duplicates) for shard in finished.values())
     log.warning(
-        f"{len(shared):,} picture(s) are in two splits under different names, such as {example}. "
-        f"That inflates the scores. They are listed in {report}: take one of each out of the "
-        "captions."
+        f"{len(copies):,} picture(s) are in two splits under different names, such as {example}. "
+        f"Each stays only in the held-out split, so that no score is inflated. That leaves out "
+        f"{dropped:,} image(s) with their captions. All the names are listed in {report}."
     )

@@ -1,19 +1,17 @@
-"""The output folder, which several parts may fill at once.
+"""The output folder of `paracap shards`, which several parts may fill at once.
 
-Byte 0 of the lock file guards the manifest and the reports, and byte 1 + k guards shard k. Where a
-file system has no locks, parts still do not collide: each has its own shards and temporary names.
+`.lock` guards the manifest and the reports, and `.lock.A-B` guards the shards from A up to B. Where
+a file system has no locks, parts still do not collide: each has its own shards and temporary names.
 """
 
-import errno
-import fcntl
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from paracap.data_shards.build.plan import Part
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.out_folder import LOCK, in_use, require_own_folder
+from paracap.data_shards.common.out_folder import LOCK, InUseError, locked, require_own_folder
 from paracap.data_shards.extractors.base import describe, differences
 from paracap.data_shards.format.manifest import LEFT_OUT_REPORT, MANIFEST, Manifest, read_manifest
 from paracap.data_shards.format.shard_file import index_name
@@ -24,26 +22,26 @@ class ShardFolder:
         require_own_folder(path, MANIFEST, LEFT_OUT_REPORT)
         self.path = path
         self.writer = f".{part.number}of{part.count}" if part.count > 1 else ""
-        self._lock = (path / LOCK).open("a")
+        self._held = ExitStack()
 
     def close(self) -> None:
-        self._lock.close()
+        with self.alone():
+            self._held.close()
 
-    def _set_lock(self, operation: int, start: int, length: int) -> bool:
-        """False if another process has it. A length of 0 means all that follows."""
-        try:
-            fcntl.lockf(self._lock, operation, length, start)
-        except OSError as error:
-            return error.errno not in (errno.EACCES, errno.EAGAIN)
-        return True
+    def alone(self) -> AbstractContextManager[None]:
+        """Wait until no other part is changing the manifest, the reports or the locks."""
+        return locked(self.path / LOCK, wait=True)
 
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        self._set_lock(fcntl.LOCK_EX, 0, 1)
-        try:
-            yield
-        finally:
-            self._set_lock(fcntl.LOCK_UN, 0, 1)
+    def _claims_of_others(self) -> list[tuple[range, InUseError]]:
+        """Return the shards that other parts are making, and delete the locks of killed ones."""
+        claims = []
+        for path in self.path.glob(f"{LOCK}.[0-9]*-[0-9]*"):
+            try:
+                with locked(path):
+                    path.unlink(missing_ok=True)
+            except InUseError as error:
+                claims.append((range(*map(int, path.suffix[1:].split("-"))), error))
+        return claims
 
     def manifest(self) -> Manifest | None:
         exists = (self.path / MANIFEST).exists()
@@ -58,17 +56,19 @@ class ShardFolder:
         with self.alone():
             earlier = self.manifest()
             cause = _other_setting(earlier, wanted) if earlier else None
-            if earlier and cause:
-                idle = self._set_lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 0)
-                self._set_lock(fcntl.LOCK_UN, 1, 0)
-                if earlier.complete or self.indexes() or not idle:
-                    raise UserError(
-                        f"{self.path} holds shards made with {cause}. Choose another --out, or "
-                        "delete it."
-                    )
-            taking = (fcntl.LOCK_EX | fcntl.LOCK_NB, 1 + shards.start, len(shards))
-            if shards and not self._set_lock(*taking):
-                raise in_use(self.path)
+            claims = self._claims_of_others()
+            if earlier and cause and (earlier.complete or self.indexes() or claims):
+                raise UserError(
+                    f"{self.path} holds shards made with {cause}. Choose another --out, or "
+                    "delete it."
+                )
+            for taken, in_use in claims:
+                if set(taken) & set(shards):
+                    raise in_use
+            if shards:
+                lock = self.path / f"{LOCK}.{shards.start}-{shards.stop}"
+                self._held.enter_context(locked(lock))
+                self._held.callback(lock.unlink, missing_ok=True)
             if cause or not earlier:
                 wanted.save(self.path, self.writer)
 

@@ -6,13 +6,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from paracap.data_shards.build.extras import report_overlap, stored_members, write_previews
+from paracap.data_shards.build.extras import report_duplicates, write_previews
 from paracap.data_shards.build.faults import Faults, TooManyFaultsError
 from paracap.data_shards.build.folder import ShardFolder
 from paracap.data_shards.build.making import is_current, read_finished
 from paracap.data_shards.build.plan import Member, Origin, Part, Plan, plan_shards, split_of
 from paracap.data_shards.build.processes import start_processes
 from paracap.data_shards.build.sources.base import FeatureSource
+from paracap.data_shards.build.sources.duplicates import WithoutDuplicates
 from paracap.data_shards.common.files import fingerprint
 from paracap.data_shards.common.progress import Progress
 from paracap.data_shards.format.manifest import LEFT_OUT_REPORT, Manifest
@@ -42,28 +43,29 @@ class Job:
         captioned = {image.split for image in images if image.captions or not uncaptioned_splits}
         bare = [image for image in images if not image.captions and image.split in captioned]
         self.faults.add(self._captions.left_out)
-        self.faults.add(LeftOut("picture", i.file, "the picture has no caption") for i in bare)
+        self.faults.add(image.left_out("the picture has no caption") for image in bare)
         return [image for image in images if image.captions or image.split not in captioned]
 
     def run(
         self,
         images: Sequence[CaptionedImage],
         found: Sequence[Member[Origin]],
-        supply: FeatureSource[Origin],
+        source: FeatureSource[Origin],
         picture_of: Callable[[Origin], Location | None],
     ) -> Manifest:
         """The manifest is not complete if other parts have shards yet to make."""
         options, folder = self._options, self._folder
         plan = plan_shards(images, found, options.shard_size)
-        source = fingerprint([(i.id, i.file, i.split, i.captions) for i in self._captions.images])
+        digest = fingerprint([(i.id, i.file, i.split, i.captions) for i in self._captions.images])
         share = options.part.share(len(plan))
         own = dict(list(plan.items())[share.start : share.stop])
+        source = WithoutDuplicates(source, found)
         known_before = len(self.faults.found)
         processes = max(min(options.processes, len(own)), 1)
-        with start_processes(supply, processes, options.gpus) as makers:
-            manifest = Manifest(makers.identity, source, options.shard_size)
+        with start_processes(source, processes, options.gpus) as makers:
+            manifest = Manifest(makers.identity, digest, options.shard_size)
             folder.claim(manifest, share)
-            if to_do := self._unfinished(own, supply):
+            if to_do := self._unfinished(own, source):
                 folder.discard(to_do, manifest)
                 with Progress("Sharding", sum(map(len, to_do.values())), "images") as progress:
 
@@ -77,12 +79,12 @@ class Job:
         with folder.alone():
             return self._finish(plan, manifest, picture_of)
 
-    def _unfinished(self, plan: Plan[Origin], supply: FeatureSource[Origin]) -> Plan[Origin]:
+    def _unfinished(self, plan: Plan[Origin], source: FeatureSource[Origin]) -> Plan[Origin]:
         out, to_do = self._folder.path, {}
         with Progress("Checking", len(plan), "shards") as progress:
             for stem, members in plan.items():
                 finished = read_finished(out, stem)
-                if finished and is_current(finished, members, supply, out):
+                if finished and is_current(finished, members, source, out):
                     self.faults.add(finished.faults)
                 else:
                     to_do[stem] = members
@@ -105,12 +107,11 @@ class Job:
         for stem, one in finished.items():
             if one.shard.images:
                 manifest.splits.setdefault(split_of(stem), []).append(one.shard)
-        stored = stored_members(plan, finished)
-        write_previews(stored, picture_of, folder)
-        report_overlap(stored, folder)
+        write_previews(plan, finished, picture_of, folder)
+        report_duplicates(plan, finished, folder)
         self.faults.save(folder.path / LEFT_OUT_REPORT, folder.writer)
         self.faults.warn(folder.path / LEFT_OUT_REPORT)
-        manifest.left_out = dict(self.faults.counts)
+        manifest.left_out = self.faults.counts
         manifest.save(folder.path, folder.writer)
         return manifest
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Generic
 
-from paracap.data_shards.build.plan import Member, Origin, Plan
+from paracap.data_shards.build.plan import Member, Origin, Plan, split_of
 from paracap.data_shards.build.sources.base import FeatureSource, Outcome
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import file_sha256
@@ -25,16 +25,17 @@ class Finished:
     shard: Shard
     stored: dict[str, str]
     unusable: dict[str, str]
+    duplicates: dict[str, str]  # Not stored, since a more held-out split has them.
     faults: list[LeftOut]
 
 
 class OneProcess(Generic[Origin]):
-    def __init__(self, supply: FeatureSource[Origin]) -> None:
-        self._supply = supply
-        self.identity = supply.start()
+    def __init__(self, source: FeatureSource[Origin]) -> None:
+        self._source = source
+        self.identity = source.start()
 
     def make(self, out: Path, plan: Plan[Origin], notify: Notify) -> None:
-        with closing(self._supply.make(list(plan.values()))) as outcomes:
+        with closing(self._source.make(list(plan.values()))) as outcomes:
             for stem, members in plan.items():
                 origin: dict[str, Any] = {"stored": {}, "unusable": {}, "faults": []}
                 own = zip(members, islice(outcomes, len(members)), strict=True)
@@ -47,7 +48,8 @@ def _samples(
     for member, outcome in outcomes:
         if outcome.checksum:
             group = "stored" if outcome.sample else "unusable"
-            origin[group][str(member.image.id)] = outcome.checksum
+            group = "duplicates" if outcome.is_duplicate else group
+            origin.setdefault(group, {})[str(member.image.id)] = outcome.checksum
         origin["faults"] += ([*fault.to_json().values()] for fault in outcome.faults)
         notify(outcome.faults)
         if outcome.sample:
@@ -61,20 +63,25 @@ def read_finished(out: Path, stem: str) -> Finished | None:
         shard, origin = Shard(**index["shard"]), index["origin"]
         if shard.file != f"{stem}.tar" or (out / shard.file).stat().st_size != shard.bytes:
             return None
-        faults = [LeftOut(*fault) for fault in origin["faults"]]
-        return Finished(shard, dict(origin["stored"]), dict(origin["unusable"]), faults)
+        faults = [
+            LeftOut(kind, place, reason, split_of(stem)) for kind, place, reason in origin["faults"]
+        ]
+        stored, unusable = dict(origin["stored"]), dict(origin["unusable"])
+        return Finished(shard, stored, unusable, dict(origin.get("duplicates", {})), faults)
     except (UserError, FileNotFoundError, KeyError, TypeError, ValueError):
         return None
 
 
 def is_current(
-    finished: Finished, members: Sequence[Member[Origin]], supply: FeatureSource[Origin], out: Path
+    finished: Finished, members: Sequence[Member[Origin]], source: FeatureSource[Origin], out: Path
 ) -> bool:
     """False if the tar is damaged or some input was mended. Other changes are refused."""
-    checksums, broken_rows = {}, []
-    for member, outcome in zip(members, supply.survey(members), strict=True):
+    checksums, duplicates, broken_rows = {}, set(), []
+    for member, outcome in zip(members, source.checksums(members), strict=True):
         if outcome.checksum:
             checksums[str(member.image.id)] = outcome.checksum
+        if outcome.is_duplicate:
+            duplicates.add(str(member.image.id))
         broken_rows += [fault for fault in outcome.faults if fault.kind == "row"]
     for key, checksum in finished.stored.items():
         if checksums.get(key) != checksum:
@@ -84,7 +91,8 @@ def is_current(
                 "gone. Choose another --out, or delete it."
             )
     return (
-        checksums == finished.stored | finished.unusable
+        checksums == finished.stored | finished.unusable | finished.duplicates
+        and duplicates == finished.duplicates.keys()
         and broken_rows == [fault for fault in finished.faults if fault.kind == "row"]
         and file_sha256(out / finished.shard.file) == finished.shard.sha256
     )

@@ -6,9 +6,10 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Generic
 
@@ -17,7 +18,10 @@ from paracap.data_shards.build.plan import Origin, Plan
 from paracap.data_shards.build.sources.base import FeatureSource
 from paracap.data_shards.build.sources.threads import own_cores
 from paracap.data_shards.common.allocator import keep_freed_memory
-from paracap.data_shards.common.errors import UserError, describe_error
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.records import Identity, LeftOut
+
+_maker: OneProcess[Any]  # In a worker, it keeps the extractor loaded from one shard to the next.
 
 
 def visible_gpus() -> list[str]:
@@ -29,81 +33,74 @@ def visible_gpus() -> list[str]:
 
 
 class Processes(Generic[Origin]):
-    def __init__(self, workers: dict[Connection, BaseProcess]) -> None:
-        self._workers = workers
-        self.identity, *_ = (self._receive(line) for line in workers)
+    """Workers that take the shards in turn. Each is a pool of its own, since its GPU differs."""
+
+    def __init__(self, pools: Sequence[ProcessPoolExecutor], identity: Identity | None) -> None:
+        self._pools, self.identity = pools, identity
 
     def make(self, out: Path, plan: Plan[Origin], notify: Notify) -> None:
-        shards, busy = list(plan.items()), list(self._workers)
-        for number, line in enumerate(busy):
-            with suppress(ConnectionError):  # Listening to it tells what became of it.
-                line.send((out, dict(shards[number :: len(busy)])))
-        while busy:
-            ready = wait(busy)
-            for line in [line for line in busy if line in ready]:
-                if (faults := self._receive(line)) is None:
-                    busy.remove(line)
-                else:
-                    notify(faults)
-
-    def _receive(self, line: Connection) -> Any:
-        try:
-            message = line.recv()
-        except (EOFError, ConnectionError):
-            self._workers[line].join()
-            raise UserError(
-                f"A sharding process ended with status {self._workers[line].exitcode}. If memory "
-                "ran out, take fewer --processes. The same command goes on from the last whole "
-                "shard."
-            ) from None
-        if isinstance(message, UserError):
-            raise message
-        return message
+        shards = zip(cycle(self._pools), plan.items())
+        futures = [pool.submit(_make, out, {stem: members}) for pool, (stem, members) in shards]
+        for future in as_completed(futures):
+            for faults in future.result():
+                notify(faults)
 
 
 @contextmanager
 def start_processes(
-    supply: FeatureSource[Origin], count: int, gpus: Sequence[str]
+    source: FeatureSource[Origin], count: int, gpus: Sequence[str]
 ) -> Iterator[OneProcess[Origin] | Processes[Origin]]:
+    """Start the source in `count` processes, and end them when the block ends for any reason."""
     if count == 1:
-        yield OneProcess(supply)
+        yield OneProcess(source)
         return
     context = multiprocessing.get_context("spawn")  # Neither CUDA nor OpenMP survives a fork.
-    workers: dict[Connection, BaseProcess] = {}
+    environments = [_environment(number, count, gpus) for number in range(count)]
+    pools = [ProcessPoolExecutor(1, context, _set_up_worker, (one,)) for one in environments]
+    others = set(multiprocessing.active_children())
+    started = [pool.submit(_start, source) for pool in pools]
+    workers = set(multiprocessing.active_children()) - others
     try:
-        for number in range(count):
-            threads = str(max(own_cores() // count, 1))
-            environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-            if gpus:
-                environment["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)]
-            ours, theirs = context.Pipe()
-            worker = context.Process(target=_work, args=(supply, theirs, environment))
-            worker.start()
-            theirs.close()
-            workers[ours] = worker
-        yield Processes(workers)
-    finally:
-        for line, started in workers.items():
-            started.kill()
-            started.join()
-            line.close()
+        try:
+            identity, *_ = (future.result() for future in started)
+            yield Processes(pools, identity)
+        finally:
+            for worker in workers:  # A pool would wait for the shard that is being made.
+                worker.terminate()
+            for pool in pools:
+                pool.shutdown()
+    except BrokenProcessPool:
+        own_ends = (worker.exitcode for worker in workers if worker.exitcode != -signal.SIGTERM)
+        raise UserError(
+            f"A sharding process ended with status {next(own_ends, -signal.SIGTERM)}. If memory "
+            "ran out, take fewer --processes. The same command goes on from the last whole shard."
+        ) from None
 
 
-def _work(supply: FeatureSource[Origin], line: Connection, environment: dict[str, str]) -> None:
+def _environment(number: int, count: int, gpus: Sequence[str]) -> dict[str, str]:
+    threads = str(max(own_cores() // count, 1))
+    gpu = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
+    return {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, **gpu}
+
+
+def _set_up_worker(environment: dict[str, str]) -> None:
     os.environ.update(environment)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends us.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
     sys.stdout = sys.stderr  # Whatever a library prints must not end up in the report.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     keep_freed_memory()
-    try:
-        maker = OneProcess(supply)
-        line.send(maker.identity)
-        out, plan = line.recv()
-        maker.make(out, plan, line.send)
-        line.send(None)
-    except (UserError, OSError, EOFError) as error:
-        with suppress(ConnectionError):
-            line.send(UserError(error if isinstance(error, EOFError) else describe_error(error)))
+
+
+def _start(source: FeatureSource[Origin]) -> Identity | None:
+    global _maker
+    _maker = OneProcess(source)
+    return _maker.identity
+
+
+def _make(out: Path, plan: Plan[Origin]) -> list[list[LeftOut]]:
+    faults: list[list[LeftOut]] = []
+    _maker.make(out, plan, faults.append)
+    return faults
 
 
 def _end_with_parent() -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 from paracap.data_shards.build.job import ShardOptions as ShardOptions
 from paracap.data_shards.build.job import open_job
 from paracap.data_shards.build.plan import Member
-from paracap.data_shards.build.sources.base import TextSupply
-from paracap.data_shards.build.sources.given import FeatureSupply, Given
-from paracap.data_shards.build.sources.pictures import PictureSupply, find_pictures
+from paracap.data_shards.build.sources.base import TextSource
+from paracap.data_shards.build.sources.given import Given, GivenFeatureSource
+from paracap.data_shards.build.sources.pictures import PictureSource, find_pictures
 from paracap.data_shards.extractors.base import Extractor
 from paracap.data_shards.features import scan_features
 from paracap.data_shards.features.matching import match_rows
@@ -33,7 +33,7 @@ def write_shards(
     with open_job(captions, out, options) as job:
         found, missing = find_pictures(job.usable_images(uncaptioned_splits=True), pictures)
         job.faults.add(missing)
-        return job.run(captions.images, found, PictureSupply(load_extractor), lambda place: place)
+        return job.run(captions.images, found, PictureSource(load_extractor), lambda place: place)
 
 
 def write_feature_shards(
@@ -55,7 +55,7 @@ def write_feature_shards(
             )
         places = {one.image.id: one.place for one in located}
         catalogue = scan_features(features, format_name)
-        job.faults.totals["row"] = len(catalogue.features) + len(catalogue.faults)
+        job.faults.totals["row", None] = len(catalogue.features) + len(catalogue.faults)
         matched, missing = match_rows(captions.images, catalogue)
         job.faults.add([*catalogue.faults, *(missing[i.id] for i in images if i.id in missing)])
         found = [
@@ -63,11 +63,13 @@ def write_feature_shards(
             for image in images
             if image.id in matched
         ]
-        return job.run(captions.images, found, FeatureSupply(found), lambda given: given.picture)
+        return job.run(
+            captions.images, found, GivenFeatureSource(found), lambda given: given.picture
+        )
 
 
 def write_text_shards(captions: CaptionSet, out: Path, options: ShardOptions) -> Manifest:
     with open_job(captions, out, options) as job:
         images = job.usable_images(uncaptioned_splits=False)
         found = [Member(image, None) for image in images]
-        return job.run(images, found, TextSupply(), lambda _: None)
+        return job.run(images, found, TextSource(), lambda _: None)

@@ -1,9 +1,12 @@
 """The folder of --out: it is new, empty or ours, and one command writes it at a time."""
 
-import fcntl
+import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+
+from filelock import FileLock, Timeout
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import PARTIAL
@@ -19,7 +22,11 @@ def require_own_folder(folder: Path, marker: str, *harmless: str) -> None:
     names = os.listdir(folder)
     ours = (LOCK, marker, *harmless)
     others = [
-        n for n in names if n not in ours and not (n.startswith(ours) and n.endswith(PARTIAL))
+        name
+        for name in names
+        if name not in ours
+        and not name.startswith(f"{LOCK}.")
+        and not (name.startswith(ours) and name.endswith(PARTIAL))
     ]
     if others and not (folder / marker).exists():
         raise UserError(
@@ -27,21 +34,35 @@ def require_own_folder(folder: Path, marker: str, *harmless: str) -> None:
         )
 
 
-def in_use(folder: Path) -> UserError:
-    return UserError(
-        f"{folder} is in use by another Paracap process. Wait for it, or choose another --out."
-    )
+class InUseError(UserError):
+    """Another process holds a lock of the folder."""
 
 
-def claim_folder(folder: Path, marker: str, *harmless: str) -> IO[str]:
-    """Lock an output folder that is new, empty or ours. Close to release."""
-    require_own_folder(folder, marker, *harmless)
-    lock = (folder / LOCK).open("a")
+@contextmanager
+def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
+    """Hold the lock of a file in an output folder. A process that is killed releases it."""
+    # A soft lock would outlive a killed job, and block its successor on another node.
+    lock = FileLock(path, blocking=wait, fallback_to_soft=False, preserve_lock_file=True)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        raise in_use(folder) from None
-    except OSError:
-        pass  # Some cluster file systems have no locks; that must not forbid the work.
-    return lock
+        lock.acquire()
+    except Timeout:
+        raise InUseError(
+            f"{path.parent} is in use by another Paracap process. Wait for it, or choose another "
+            "--out."
+        ) from None
+    except OSError as error:
+        # Some cluster file systems have no locks, which must not forbid the work.
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def claim_folder(folder: Path, marker: str, *harmless: str) -> Iterator[None]:
+    """Hold the lock of an output folder, which must be new, empty or Paracap's own."""
+    require_own_folder(folder, marker, *harmless)
+    with locked(folder / LOCK):
+        yield

@@ -1,11 +1,13 @@
 """Frozen extractors that turn a picture into regions. Each loads its libraries only when used."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.plugins import Registry
 from paracap.data_shards.extractors.base import DAMAGED_RECORD, Extractor, differences
 from paracap.data_shards.extractors.rcnn import VISUAL_GENOME, is_config
 from paracap.data_shards.format.records import Identity
@@ -32,8 +34,25 @@ class ExtractorOptions:
                 raise UserError(f"--{flag} does not apply to extractor {self.name}. Leave it out.")
 
 
+def _scene_extractor(options: ExtractorOptions, device: str | None) -> Extractor:
+    from paracap.data_shards.extractors.blobs import BlobExtractor
+
+    options.allow_only()
+    return BlobExtractor()
+
+
+# By the name that --extractor takes. Any other name is a model on the hub, a folder or a config.
+EXTRACTORS: Registry[Callable[[ExtractorOptions, str | None], Extractor]] = Registry(
+    "extractor", {SCENE_EXTRACTOR: _scene_extractor}
+)
+_FROM_MODEL_FOLDER = ("grid", "detr")  # The kinds of identity whose name is a hub model or folder.
+
+
 def build_extractor(options: ExtractorOptions, device: str | None = None) -> Extractor:
+    """Load the extractor that `options` names."""
     name, resolution, regions = options.name, options.resolution, options.regions
+    if name in EXTRACTORS.names():
+        return _build_registered(options, device)
     if is_config(name):
         from paracap.data_shards.extractors.rcnn.extractor import RcnnExtractor
 
@@ -44,11 +63,6 @@ def build_extractor(options: ExtractorOptions, device: str | None = None) -> Ext
             f"--weights does not apply to extractor {name}. Leave it out, or give --extractor a "
             f"detectron2 config: {VISUAL_GENOME}, or a name that ends in .yaml."
         )
-    if name == SCENE_EXTRACTOR:
-        from paracap.data_shards.extractors.blobs import BlobExtractor
-
-        options.allow_only()
-        return BlobExtractor()
     from paracap.data_shards.extractors.detr import DetrExtractor
     from paracap.data_shards.extractors.grid import GridExtractor
     from paracap.data_shards.extractors.pretrained import model_type
@@ -60,6 +74,28 @@ def build_extractor(options: ExtractorOptions, device: str | None = None) -> Ext
     if resolution is None and name == DEFAULT_EXTRACTOR:
         resolution = DEFAULT_RESOLUTION
     return GridExtractor(name, resolution, options.grid or DEFAULT_GRID, device)
+
+
+def _build_registered(options: ExtractorOptions, device: str | None) -> Extractor:
+    """Build an entry of the registry, and check now that a model can restore it later."""
+    create = EXTRACTORS.load(name := options.name)
+    try:
+        extractor = create(options, device)
+        identity = extractor.identity
+        if json.loads(json.dumps(identity)) != identity:
+            raise TypeError("its identity must hold only JSON's values, such as lists for tuples")
+        if identity.get("name") != name or not {"kind", "feature_size"} <= identity.keys():
+            raise ValueError(f"its identity needs the name '{name}', a kind and a feature_size")
+        if identity["kind"] in ("given", "detectron2", *_FROM_MODEL_FOLDER):
+            raise ValueError(f"the kind '{identity['kind']}' is taken")
+    except UserError:
+        raise
+    except Exception as error:  # Another package's code may raise anything.
+        raise UserError(
+            f"The extractor plug-in '{name}' cannot be used ({type(error).__name__}: {error}). "
+            "Mend its package, or choose another --extractor."
+        ) from None
+    return extractor
 
 
 def restore_extractor(
@@ -85,6 +121,9 @@ def restore_extractor(
 
         extractor = RcnnExtractor.restore(identity, weights, device)
         place, fix = weights or options.name, "Give --weights the original checkpoint."
+    elif identity["kind"] not in _FROM_MODEL_FOLDER:
+        extractor = _build_registered(replace(options, weights=weights), device)
+        place, fix = options.name, "Install the version of its package that made the shards."
     else:
         is_gone = os.path.isabs(options.name) and not os.path.isdir(options.name)
         if not name and (identity.get("local") or is_gone):
@@ -107,7 +146,8 @@ def restore_extractors(
 ) -> list[Extractor]:
     """For the members of an ensemble. `name` and `weights` must each be of use to one."""
     from_config = [identity.get("kind") == "detectron2" for identity in identities]
-    if weights and not any(from_config):
+    from_folder = [identity.get("kind") in _FROM_MODEL_FOLDER for identity in identities]
+    if weights and all(from_folder):
         raise UserError("--weights is for models whose regions come from detectron2. Leave it out.")
     if name and all(from_config):
         raise UserError("The model holds its detector's config. Give --weights, not --extractor.")

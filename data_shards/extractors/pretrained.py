@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.hub import download
 
 CONFIG, PREPROCESSING, WEIGHTS = "config.json", "preprocessor_config.json", "model*.safetensors*"
 
@@ -78,7 +79,7 @@ def _loading(name: str, patterns: list[str]) -> Iterator[Path]:
         ) from None
 
 
-def _is_whole(folder: Path, patterns: list[str]) -> bool:
+def _is_complete(folder: Path, patterns: list[str]) -> bool:
     """A cut download, or another program's, leaves only some of a model's files in the cache."""
     from_timm = "architecture" in json.loads((folder / CONFIG).read_bytes())
     needed = set(patterns) - ({PREPROCESSING} if from_timm else set())
@@ -86,24 +87,10 @@ def _is_whole(folder: Path, patterns: list[str]) -> bool:
 
 
 def _download(name: str, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-
-    def snapshot(cached_only: bool) -> Path:
-        return Path(snapshot_download(name, allow_patterns=patterns, local_files_only=cached_only))
-
     # The cache comes first: it works offline, and the weights never change under a model.
-    try:
-        if _is_whole(folder := snapshot(cached_only=True), patterns):
+    with suppress(UserError, OSError, ValueError):
+        if _is_complete(folder := download(name, patterns, cached_only=True), patterns):
             return folder
-    except (OSError, ValueError):
-        pass
     if WEIGHTS in patterns:
         logging.getLogger(__name__).info(f"Downloading extractor {name}.")
-    try:
-        return snapshot(cached_only=False)
-    except Exception as error:  # The hub client's errors share no base class.
-        raise UserError(
-            f"Extractor '{name}' is no folder, and cannot be downloaded "
-            f"({str(error).strip().splitlines()[0]}). Check the name (such as "
-            "facebook/dinov2-small or timm/resnet50.a1_in1k) and the connection."
-        ) from None
+    return download(name, patterns, examples="facebook/dinov2-small or timm/resnet50.a1_in1k")

@@ -37,7 +37,7 @@ def match_rows(
             matched[image.id] = Rows(tuple(rows), own_boxes[0] if own_boxes else None)
         else:
             reason = reason or f"the features have no row for id {image.id}"
-            missing[image.id] = LeftOut("picture", image.file, reason)
+            missing[image.id] = image.left_out(reason)
     used = {id(row) for rows in features.values() for row in rows}
     if spare := [row for row in catalogue.features if id(row) not in used]:
         log.info(

@@ -35,6 +35,10 @@ class CaptionedImage:
     split: str | None = None
     location: Location | None = None  # Where the format itself says where the picture is.
 
+    def left_out(self, reason: str) -> "LeftOut":
+        """Return the record that says why this picture cannot be used."""
+        return LeftOut("picture", self.file, reason, self.split)
+
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:

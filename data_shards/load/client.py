@@ -4,14 +4,15 @@ import errno
 import logging
 import re
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import fsspec
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from paracap.data_shards.common.errors import UserError
 
@@ -64,7 +65,7 @@ class Client:
         return {"client_kwargs": {"timeout": timeout, "trust_env": True}}
 
     def size(self, file: str) -> int | None:
-        return self._insist(file, self._system.size)
+        return self._with_retries(file, self._system.size)
 
     def fetch(self, file: str, start: int | None = None, end: int | None = None) -> bytes:
         """A server may ignore the range, and send the whole file."""
@@ -78,24 +79,23 @@ class Client:
                     return b""  # As a local read beyond a file's end gives.
                 raise
 
-        return self._insist(file, request)
+        return self._with_retries(file, request)
 
-    def _insist(self, file: str, request: Callable[[str], T]) -> T:
+    def _with_retries(self, file: str, request: Callable[[str], T]) -> T:
         address = f"{self._root}/{quote(file) if self._is_http else file}{self._query}"
-        began, pause = time.monotonic(), 0.02
-        while True:
-            try:
-                answer = request(address)
-            except Exception as error:
-                self._give_up_or_warn(f"{self.name}/{file}", error, time.monotonic() - began)
-                if ABANDONED.get(threading.Event()).wait(pause):
-                    raise CancelledError from None
-                pause = min(2 * pause, 5)
-            else:
-                self._has_answered, self._has_warned = True, False
-                return answer
+        answer = Retrying(
+            retry=retry_if_exception_type(Exception),  # Each store's driver has errors of its own.
+            wait=wait_exponential(0.02, max=5),
+            before_sleep=partial(self._give_up_or_warn, f"{self.name}/{file}"),
+            sleep=_sleep_unless_abandoned,
+        )(request, address)
+        self._has_answered, self._has_warned = True, False
+        return answer
 
-    def _give_up_or_warn(self, place: str, error: BaseException, waited: float) -> None:
+    def _give_up_or_warn(self, place: str, state: RetryCallState) -> None:
+        assert state.outcome is not None
+        error, waited = state.outcome.exception(), state.seconds_since_start or 0
+        assert error is not None
         if isinstance(error, FileNotFoundError) and self._is_http:
             error = error.__cause__ or error  # fsspec calls any failure to learn a size so.
         status = _status(error)
@@ -111,6 +111,11 @@ class Client:
         if waited >= WARN_SECONDS and not self._has_warned:
             self._has_warned = True
             log.warning(f"{failure} Trying again for up to {RETRY_SECONDS} s.")
+
+
+def _sleep_unless_abandoned(seconds: float) -> None:
+    if ABANDONED.get(threading.Event()).wait(seconds):
+        raise CancelledError
 
 
 def _split(url: str) -> tuple[str, str, str, str, str]:

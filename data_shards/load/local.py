@@ -46,6 +46,6 @@ class _LocalTar:
         if self._descriptor >= 0:
             os.close(self._descriptor)
 
-    def read(self, offset: int, size: int, is_whole: Check) -> memoryview | None:
+    def read(self, offset: int, size: int, is_intact: Check) -> memoryview | None:
         content = memoryview(os.pread(self._descriptor, size, offset))
-        return content if is_whole(content) else None
+        return content if is_intact(content) else None

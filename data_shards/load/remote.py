@@ -96,10 +96,10 @@ class _RemoteTar:
         self._key = fingerprint([storage.name, shard.sha256])
         self._block_lock = threading.Lock()
 
-    def read(self, offset: int, size: int, is_whole: Check) -> memoryview | None:
+    def read(self, offset: int, size: int, is_intact: Check) -> memoryview | None:
         def cached() -> memoryview | None:
             content = memoryview(self._cache.read(self._key, offset, size))
-            return content if is_whole(content) else None
+            return content if is_intact(content) else None
 
         start, end, lock = offset, offset + size, None
         if self._shard.bytes < SMALL_SAMPLE * self._shard.images and self._cache.holds(64 * BLOCK):
@@ -115,7 +115,9 @@ class _RemoteTar:
                 return content
             for _ in range(TRIES):
                 first, fetched = self._fetch(start, end)
-                if is_whole(content := memoryview(fetched[offset - first : offset - first + size])):
+                if is_intact(
+                    content := memoryview(fetched[offset - first : offset - first + size])
+                ):
                     self._cache.write(self._key, first, fetched)
                     return content
         return None

@@ -48,7 +48,7 @@ class ShardReader:
         start, end = min(spans)[0], sum(max(spans)[:2])
         members: list[memoryview] = []
 
-        def is_whole(content: memoryview) -> bool:
+        def is_intact(content: memoryview) -> bool:
             members.clear()
             for offset, size, checksum in spans:
                 members.append(content[offset - start : offset - start + size])
@@ -57,7 +57,7 @@ class ShardReader:
             return True
 
         try:
-            if self._tar.read(start, end - start, is_whole) is not None:
+            if self._tar.read(start, end - start, is_intact) is not None:
                 return members
         except FileNotFoundError:
             pass

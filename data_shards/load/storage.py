@@ -16,7 +16,7 @@ Check = Callable[[memoryview], bool]
 
 
 class Tar(Protocol):
-    def read(self, offset: int, size: int, is_whole: Check) -> memoryview | None:
+    def read(self, offset: int, size: int, is_intact: Check) -> memoryview | None:
         """None if the bytes fail the check. Any thread may call it."""
 
 

@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.readers import read_captions
 from tests.backbones import save_backbone
 from tests.data_shards.features.writing import records, write_tsv
+from tests.data_shards.readers.writing import save
 from tests.support import contents, snapshot
 
 OWN_NAMES = (
@@ -165,21 +167,93 @@ def test_strict_stops_at_the_first_fault_and_a_failure_leaves_its_report(
 
 
 def test_a_folder_without_a_shard_yet_takes_new_settings(shards, pictures):
-    for path in pictures.glob("test/*"):
-        path.write_bytes(b"")
+    (pictures / "test/00023.png").write_bytes(b"")
     assert shards("--strict").status == 1
-    assert shards("--shard-size", 9, "--max-left-out", 0.1, "--json").json["images"] == 23
+    assert shards("--shard-size", 9, "--max-left-out", 0.5, "--json").json["images"] == 24
 
 
-def test_equal_pictures_in_two_splits_are_pointed_out(shards, pictures, tmp_path):
+def files_by_split(folder):
+    dataset = Dataset(folder)
+    return {name: {s.file for s in dataset.split(name).texts()} for name in dataset.manifest.splits}
+
+
+def test_equal_pictures_in_two_splits_stay_only_in_the_held_out_one(shards, pictures, tmp_path):
     shutil.copy(pictures / "train/00001.png", pictures / "train/00002.png")
     assert "two splits" not in shards(out="within").err
+    expected = files_by_split(tmp_path / "within")
+    assert len(expected["train"]) == 20
     shutil.copy(pictures / "train/00005.png", pictures / "val/00021.png")
-    assert "train/00005.png in train and val/00021.png in val" in shards().err
-    assert json.loads((tmp_path / "data/in_two_splits.jsonl").read_text()) == [
+    for name in ("val/00022.png", "test/00023.png"):
+        shutil.copy(pictures / "train/00001.png", pictures / name)
+    assert "leaves out 4 image(s)" in shards("--strict").err
+    expected["train"] -= {"train/00001.png", "train/00002.png", "train/00005.png"}
+    expected["val"] -= {"val/00022.png"}
+    assert files_by_split(tmp_path / "data") == expected
+    report = (tmp_path / "data/in_two_splits.jsonl").read_text().splitlines()
+    assert sorted(map(len, groups := list(map(json.loads, report)))) == [2, 4]
+    assert min(groups, key=len) == [
         {"split": "train", "file": "train/00005.png"},
         {"split": "val", "file": "val/00021.png"},
     ]
+    assert "5 of 5 shards" in shards().err
+    for part in ("3/3", "1/3", "2/3"):
+        shards("--part", part, out="parts")
+    assert contents(tmp_path / "parts") == contents(tmp_path / "data")
+
+
+def test_photos_that_are_there_twice_never_land_on_both_sides_of_new_splits(paracap, tmp_path):
+    write_scenes(tmp_path / "in", {"train": 60})
+    for path in list((tmp_path / "in/train").glob("*.png")):
+        for copy in (tmp_path / "photos" / path.name, tmp_path / "photos" / f"copy of {path.name}"):
+            save(copy, path.read_bytes())
+            save(copy.with_suffix(".txt"), "A shape")
+    paracap("shards", tmp_path / "photos", "--extractor", "scenes", "--out", tmp_path / "data")
+    photos = [
+        {file.removeprefix("copy of ") for file in files}
+        for files in files_by_split(tmp_path / "data").values()
+    ]
+    assert len(photos) == 3
+    assert sum(map(len, photos)) == len(set.union(*photos)) == 60
+
+
+def test_a_held_out_copy_that_turns_up_later_takes_its_picture_out_of_train(
+    shards, pictures, tmp_path
+):
+    (pictures / "val/00021.png").unlink()
+    shards("--max-left-out", 0.5)
+    assert "train/00005.png" in files_by_split(tmp_path / "data")["train"]
+    shutil.copy(pictures / "train/00005.png", pictures / "val/00021.png")
+    assert "train/00005.png in train and val/00021.png in val" in shards().err
+    assert "train/00005.png" not in files_by_split(tmp_path / "data")["train"]
+
+
+def test_equal_given_features_stay_only_in_the_held_out_split(paracap, pictures, tmp_path):
+    made = records(range(25))
+    made[3] = replace(made[24], id=3)
+    flags = ["--features", write_tsv(tmp_path / "x.tsv", made), "--out", tmp_path / "data"]
+    assert paracap("shards", pictures / "captions.json", *flags, "--json").json["images"] == 24
+    assert "train/00003.png" not in files_by_split(tmp_path / "data")["train"]
+
+
+@pytest.mark.parametrize("fault", ["missing", "damaged", "uncaptioned", "empty caption"])
+def test_the_limit_on_what_is_left_out_holds_for_each_split(shards, pictures, fault):
+    """One picture of 25 is within 5% of all, and half of the test split."""
+    document = json.loads((pictures / "captions.json").read_text())
+    if fault == "missing":
+        (pictures / "test/00024.png").unlink()
+    elif fault == "damaged":
+        os.truncate(pictures / "test/00024.png", 200)
+    elif fault == "uncaptioned":
+        document["images"][24]["sentences"] = []
+    else:
+        document["images"][24]["sentences"][0]["raw"] = ""
+    save(pictures / "captions.json", document)
+    share = "1 of 10 captions" if fault == "empty caption" else "1 of 2 pictures"
+    assert shards("--max-left-out", 0.5).status == 0
+    for out in ("new", "data"):  # The faults of finished shards count too.
+        refused = shards(out=out)
+        assert refused.status == 1
+        assert f"{share} of the split 'test' cannot be used" in refused.err
 
 
 def test_the_first_twelve_stored_pictures_of_a_split_have_previews(shards, tmp_path):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from paracap.data_shards.build.plan import Part
+from paracap.data_shards.build.plan import Part, in_stored_order
 from paracap.data_shards.build.processes import start_processes, visible_gpus
 from paracap.data_shards.build.scenes import write_scenes
 from paracap.data_shards.build.writer import ShardOptions, write_shards
@@ -69,9 +69,10 @@ def test_parts_cover_each_shard_once_and_evenly():
 
 
 def test_faults_that_are_too_many_only_together_fail_the_last_part(paracap, tmp_path):
-    write_scenes(tmp_path / "in", {"train": 4, "val": 4})
-    for name in ("train/00000.png", "val/00004.png"):
-        os.truncate(tmp_path / "in" / name, 0)
+    write_scenes(tmp_path / "in", {"val": 8})
+    images = in_stored_order(read_captions([tmp_path / "in/captions.json"]).images)
+    for image in (images[0], images[-1]):  # One in each shard.
+        os.truncate(tmp_path / "in" / image.file, 0)
     first, last = (
         paracap(*words(tmp_path / "in", tmp_path / "out", "--part", part, "--max-left-out", 0.2))
         for part in ("1/2", "2/2")

@@ -5,7 +5,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.hub import download
 
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILES = ["*.json", "*.safetensors", "*.model"]
@@ -19,13 +19,4 @@ def is_hub_name(path: Path) -> bool:
 
 @cache
 def download_model(name: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, allow_patterns=_FILES))
-    except Exception as error:  # The hub client's errors share no base class.
-        raise UserError(
-            f"{name} is no folder, and cannot be downloaded from the hub "
-            f"({str(error).strip().splitlines()[0]}). Check the name and the connection."
-        ) from None
+    return download(name, _FILES)

@@ -19,7 +19,7 @@ def add_extractor_flags(parser: argparse.ArgumentParser) -> None:
         "--extractor",
         metavar="NAME",
         default=DEFAULT_EXTRACTOR,
-        help="a backbone or DETR, by hub name or folder, or a detectron2 config "
+        help="a backbone or DETR, by hub name or folder; a detectron2 config; or a plug-in "
         "(default: %(default)s)",
     )
     add(
@@ -48,7 +48,7 @@ def add_extractor_copy(parser: argparse.ArgumentParser) -> None:
 
 
 def extractor_options(arguments: argparse.Namespace) -> ExtractorOptions:
-    """Equal to `ExtractorOptions()` if no flag was given."""
+    """Return the options that the flags choose, which are the defaults if none was given."""
     return ExtractorOptions(
         arguments.extractor,
         arguments.resolution,

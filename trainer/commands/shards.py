@@ -78,6 +78,8 @@ def run(arguments: argparse.Namespace) -> Report:
     _check_flags(arguments)
     captions = read_captions(arguments.captions, arguments.format)
     complete_splits(captions.images, arguments.new_splits)
+    if arguments.new_splits:
+        captions.left_out = [replace(fault, split=None) for fault in captions.left_out]
     manifest, data = _write(captions, arguments), shlex.quote(str(arguments.out))
     if not manifest.complete:
         part = f"{arguments.part.number}/{arguments.part.count}"

@@ -66,8 +66,8 @@ def _starting_model(
     constraint = before.constraint if keeps_encoder and not from_another_run else None
     model = replace(info, constraint=info.constraint or constraint).with_network(network)
     main = plan.tasks[0]
-    is_whole = set(main.parts) <= set(parts) and (same_features or not main.reads_pictures)
-    if not is_whole or main.ability not in before.abilities:
+    is_intact = set(main.parts) <= set(parts) and (same_features or not main.reads_pictures)
+    if not is_intact or main.ability not in before.abilities:
         return model, None
     abilities = tuple(name for name in info.abilities if name in before.abilities)
     return model, replace(info, tasks=before.tasks, abilities=abilities, constraint=constraint)

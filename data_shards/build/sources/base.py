@@ -16,6 +16,7 @@ class Outcome:
     checksum: str  # Of its input, to tell later whether that has changed. Empty if it has none.
     sample: Sample | None = None
     faults: list[LeftOut] = field(default_factory=list)
+    is_duplicate: bool = False  # A more held-out split has the same input, so there is no sample.
 
 
 Outcomes = Generator[Outcome, None, None]
@@ -30,7 +31,7 @@ class FeatureSource(Protocol[Origin]):
     def make(self, shards: Sequence[Sequence[Member[Origin]]]) -> Outcomes:
         """An outcome for each member, in order. No shard's outcomes depend on the other shards."""
 
-    def survey(self, members: Sequence[Member[Origin]]) -> Outcomes:
+    def checksums(self, members: Sequence[Member[Origin]]) -> Outcomes:
         """The checksums of `make`, and its faults of kind "row", without its slow work."""
 
 
@@ -38,7 +39,7 @@ def checksum(*contents: bytes) -> str:
     return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
 
 
-class TextSupply:
+class TextSource:
     def start(self) -> None:
         return None
 
@@ -46,5 +47,5 @@ class TextSupply:
         for image in (member.image for members in shards for member in members):
             yield Outcome("", Sample(image.id, image.file, (0, 0), image.captions))
 
-    def survey(self, members: Sequence[Member[None]]) -> Outcomes:
+    def checksums(self, members: Sequence[Member[None]]) -> Outcomes:
         return self.make([members])

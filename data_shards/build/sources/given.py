@@ -23,7 +23,7 @@ class Given:
     picture: Location | None  # For its size and its preview.
 
 
-class FeatureSupply:
+class GivenFeatureSource:
     """What most of the first rows are like, all must be like."""
 
     def __init__(self, members: Sequence[Member[Given]]) -> None:
@@ -38,7 +38,7 @@ class FeatureSupply:
     def make(self, shards: Sequence[Sequence[Member[Given]]]) -> Outcomes:
         return work_ahead(self._convert, chain.from_iterable(shards))
 
-    def survey(self, members: Sequence[Member[Given]]) -> Outcomes:
+    def checksums(self, members: Sequence[Member[Given]]) -> Outcomes:
         return self.make([members])
 
     def _convert(self, member: Member[Given]) -> Outcome:
@@ -56,7 +56,7 @@ class FeatureSupply:
                 faults.append(LeftOut("row", row.place, str(error)))
         if first is None:
             reason = f"its features cannot be used ({faults[0]})"
-            return Outcome("", None, [LeftOut("picture", image.file, reason), *faults[1:]])
+            return Outcome("", None, [image.left_out(reason), *faults[1:]])
         checked = first[1]
         measured = picture_size(given.picture) if given.picture and not checked.size else None
         size, regions = checked.placed(measured)

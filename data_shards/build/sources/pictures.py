@@ -33,7 +33,7 @@ def find_pictures(
         try:
             found.append(Member(image, locate(image, pictures)))
         except BadPictureError as error:
-            missing.append(LeftOut("picture", image.file, error.reason))
+            missing.append(image.left_out(error.reason))
     claims: dict[Location, set[str]] = {}
     for member in found:
         claims.setdefault(member.place, set()).add(member.image.file)
@@ -46,7 +46,7 @@ def find_pictures(
             kept.append(member)
         else:
             reason = f"the picture is missing, and {path} may be another of that name"
-            missing.append(LeftOut("picture", file, reason))
+            missing.append(member.image.left_out(reason))
     return kept, missing
 
 
@@ -58,7 +58,7 @@ class _Decoded:
     prepared: Any = None
 
 
-class PictureSupply:
+class PictureSource:
     def __init__(self, load_extractor: Callable[[], Extractor]) -> None:
         self._load_extractor = load_extractor
 
@@ -75,8 +75,8 @@ class PictureSupply:
                 while batch := list(islice(own, size)):
                     yield from self._extract(batch)
 
-    def survey(self, members: Sequence[Picture]) -> Outcomes:
-        return work_ahead(_survey, members)
+    def checksums(self, members: Sequence[Picture]) -> Outcomes:
+        return work_ahead(_checksum_of, members)
 
     def _decode(self, member: Picture) -> _Decoded:
         image, outcome = member.image, Outcome("")
@@ -85,7 +85,7 @@ class PictureSupply:
             outcome.checksum = checksum(content)
             picture = decode_picture(content, image.file)
         except BadPictureError as error:
-            outcome.faults.append(LeftOut("picture", image.file, error.reason))
+            outcome.faults.append(image.left_out(error.reason))
             return _Decoded(image, outcome)
         return _Decoded(image, outcome, picture.size, self._extractor.prepare(picture))
 
@@ -98,7 +98,7 @@ class PictureSupply:
         return (one.outcome for one in batch)
 
 
-def _survey(member: Picture) -> Outcome:
+def _checksum_of(member: Picture) -> Outcome:
     try:
         return Outcome(checksum(read_picture(member.place)))
     except BadPictureError:

@@ -37,7 +37,7 @@ class TarReader:
         if any(image.location for image in found.images):
             for image in found.images:
                 if image.location is None:
-                    found.leave_out("picture", image.file, "the sample has no picture", image.split)
+                    found.left_out.append(image.left_out("the sample has no picture"))
             found.images = [image for image in found.images if image.location]
         return found
 
