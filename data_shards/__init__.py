@@ -1,1 +1,1 @@
-"""From captions and pictures to tar shards, and from shards to ordered samples."""
+"""Turn captions and pictures into tar shards, and read those back as ordered samples."""

@@ -15,7 +15,7 @@ from paracap.trainer.artifacts.model_folder import save_model
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.inference import captioner
-from tests.support import SHAPE, TOKENIZER, random_model
+from tests.support import tiny_spec
 
 
 def noise(width, height):
@@ -41,6 +41,14 @@ def slow_selection(boxes, scores, fewest, most):
     return ranked[:fewest] if len(sure) < fewest else sure[:most]
 
 
+def save_untrained_model(extractor, folder):
+    torch.manual_seed(0)
+    spec = replace(tiny_spec(), feature_size=extractor["feature_size"])
+    known = (extractor, Decoding(2, 0, 5), ("caption",), ("caption",), None, {})
+    folder.mkdir()
+    save_model(TrainedModel(spec, *known, spec.build().eval()), folder)
+
+
 def shard_photos(paracap, folder, *flags):
     """Shards of JPEGs of unequal shapes, an untrained model of them, and the photos' samples."""
     photos = folder / "photos"
@@ -49,11 +57,7 @@ def shard_photos(paracap, folder, *flags):
         Image.open(path).resize((400 + 150 * number, 500)).save(path, "jpeg")
     made = paracap("shards", captions, "--images", photos, "--out", folder / "data", *flags)
     assert made.status == 0, made.err
-    identity = read_manifest(folder / "data").extractor
-    network = random_model(replace(SHAPE, feature_size=identity["feature_size"]))
-    model = TrainedModel(network, TOKENIZER, identity, Decoding(2, 0, 5), ("caption",), None, {})
-    (folder / "model").mkdir()
-    save_model(model, folder / "model")
+    save_untrained_model(read_manifest(folder / "data").extractor, folder / "model")
     data = Dataset(folder / "data")
     samples = [next(data.split(name).stored([0], True)) for name in ("train", "val", "test")]
     return folder / "model", {photos / sample.file: sample for sample in samples}

@@ -1,1 +1,1 @@
-"""Making shards from captions and pictures or features. `writer` is the way in."""
+"""Make shards from captions and pictures or features. Callers use the functions of `writer`."""

@@ -1,4 +1,4 @@
-"""What lies beside the shards once all are made: previews, and the pictures that splits share."""
+"""Write what lies beside the finished shards: previews, and the list of duplicate pictures."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""All that is left out, with a stop as soon as it is too much."""
+"""Count the input that is left out, and stop as soon as it is too much."""
 
 import json
 import logging

@@ -48,11 +48,11 @@ class ShardFolder:
         return read_manifest(self.path, unfinished=True) if exists else None
 
     def indexes(self) -> set[str]:
-        """Listing the folder also makes an NFS client see other machines' new files."""
+        """Return the index files' names. Listing also makes NFS show other machines' new files."""
         return {name for name in os.listdir(self.path) if name.endswith(index_name(""))}
 
     def claim(self, wanted: Manifest, shards: range) -> None:
-        """Take some shards of a folder that has the same settings, or nothing yet to lose."""
+        """Lock some shards. The folder must have the same settings, or no shards yet."""
         with self.alone():
             earlier = self.manifest()
             cause = _other_setting(earlier, wanted) if earlier else None
@@ -73,7 +73,7 @@ class ShardFolder:
                 wanted.save(self.path, self.writer)
 
     def discard(self, stems: Iterable[str], unfinished: Manifest) -> None:
-        """Until these shards are made again, nothing may take them or the folder for whole."""
+        """Mark some shards and the folder as unfinished, until those shards are made again."""
         with self.alone():
             unfinished.save(self.path, self.writer)
             for stem in stems:

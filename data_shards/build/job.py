@@ -1,4 +1,4 @@
-"""One run of `paracap shards`: make this part's missing shards, and finish the folder if whole."""
+"""Run `paracap shards`: make this part's missing shards, and finish the folder if all exist."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -38,7 +38,10 @@ class Job:
         self._captions, self._folder, self._options = captions, folder, options
 
     def usable_images(self, uncaptioned_splits: bool) -> list[CaptionedImage]:
-        """Those with captions, and perhaps the splits that have none, to be captioned."""
+        """Return the images that have captions, and record the others as left out.
+
+        With `uncaptioned_splits`, a split that has no captions at all is kept, to be captioned.
+        """
         images = self._captions.images
         captioned = {image.split for image in images if image.captions or not uncaptioned_splits}
         bare = [image for image in images if not image.captions and image.split in captioned]
@@ -53,7 +56,7 @@ class Job:
         source: FeatureSource[Origin],
         picture_of: Callable[[Origin], Location | None],
     ) -> Manifest:
-        """The manifest is not complete if other parts have shards yet to make."""
+        """Make this part's shards. The manifest is incomplete if other parts have more to make."""
         options, folder = self._options, self._folder
         plan = plan_shards(images, found, options.shard_size)
         digest = fingerprint([(i.id, i.file, i.split, i.captions) for i in self._captions.images])
@@ -118,7 +121,7 @@ class Job:
 
 @contextmanager
 def open_job(captions: CaptionSet, out: Path, options: ShardOptions) -> Iterator[Job]:
-    """If too much is left out, the report is written all the same."""
+    """Yield a job on an output folder. If too much is left out, its report is still written."""
     with closing(ShardFolder(out, options.part)) as folder:
         job = Job(captions, folder, options)
         try:

@@ -1,4 +1,4 @@
-"""Making shards in this process, and telling which of an earlier run's are still right."""
+"""Make shards in this process, and tell which shards of an earlier run are up to date."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -20,7 +20,7 @@ Notify = Callable[[list[LeftOut]], None]  # Called for each member, with its fau
 
 @dataclass(frozen=True)
 class Finished:
-    """A shard, and what it was made from. Checksums go by the images' ids."""
+    """A finished shard, with the checksums of its inputs by their images' ids."""
 
     shard: Shard
     stored: dict[str, str]
@@ -57,7 +57,7 @@ def _samples(
 
 
 def read_finished(out: Path, stem: str) -> Finished | None:
-    """A shard's index is written last, so it marks a whole tar."""
+    """Return a shard if it is finished. Its index shows that, since it is written last."""
     try:
         index = read_index(out / index_name(stem))
         shard, origin = Shard(**index["shard"]), index["origin"]
@@ -75,7 +75,10 @@ def read_finished(out: Path, stem: str) -> Finished | None:
 def is_current(
     finished: Finished, members: Sequence[Member[Origin]], source: FeatureSource[Origin], out: Path
 ) -> bool:
-    """False if the tar is damaged or some input was mended. Other changes are refused."""
+    """Tell whether a shard can be kept: its tar is intact, and no input has been mended.
+
+    If a stored picture has changed or gone, raise an error, since the shard may be its only record.
+    """
     checksums, duplicates, broken_rows = {}, set(), []
     for member, outcome in zip(members, source.checksums(members), strict=True):
         if outcome.checksum:

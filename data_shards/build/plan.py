@@ -1,4 +1,4 @@
-"""Which images each shard holds, and which shards each part makes. Neither depends on a machine."""
+"""Decide which images each shard holds and which shards each part makes, on any machine alike."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Origin = TypeVar("Origin")
 
 @dataclass(frozen=True, slots=True)
 class Member(Generic[Origin]):
-    """An image, and where its picture or its features are."""
+    """An image of a shard, with the place of its picture or its features."""
 
     image: CaptionedImage
     place: Origin
@@ -35,14 +35,17 @@ def split_of(stem: str) -> str:
 
 
 def in_stored_order(images: Iterable[CaptionedImage]) -> list[CaptionedImage]:
-    """It is hashed, so any prefix of a split is a random sample of it."""
+    """Sort images by a hash of their ids, so that any prefix of a split is a random sample."""
     return sorted(images, key=lambda image: derive_seed("place", str(image.id)))
 
 
 def plan_shards(
     images: Sequence[CaptionedImage], found: Iterable[Member[Origin]], shard_size: int
 ) -> Plan[Origin]:
-    """An image that was not found keeps its place, so finding it later moves no other."""
+    """Deal the images out to shards.
+
+    An image that was not found keeps its place, so finding it later moves no other.
+    """
     members = {id(member.image): member for member in found}
     splits: dict[str, list[CaptionedImage]] = {}
     for image in in_stored_order(images):

@@ -1,4 +1,4 @@
-"""Making shards in several processes, each with its own GPU or its share of the cores."""
+"""Make shards in several processes, each with its own GPU or its share of the cores."""
 
 import multiprocessing
 import os
@@ -25,7 +25,7 @@ _maker: OneProcess[Any]  # In a worker, it keeps the extractor loaded from one s
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """Return the GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     import torch
 
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -104,7 +104,7 @@ def _make(out: Path, plan: Plan[Origin]) -> list[list[LeftOut]]:
 
 
 def _end_with_parent() -> None:
-    """The parent holds the locks. An orphan would write on beside the next command."""
+    """Exit when the parent does. It holds the locks, so an orphan would write without them."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

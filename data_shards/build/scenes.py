@@ -1,4 +1,4 @@
-"""The embedded data: pictures of coloured shapes, with known boxes and five captions each."""
+"""Draw the built-in data: pictures of coloured shapes, with known boxes and five captions each."""
 
 import random
 from collections.abc import Mapping

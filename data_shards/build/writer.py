@@ -1,6 +1,6 @@
-"""From captions to a folder of shards. Every image needs a split.
+"""Write captions, and their pictures' features, as a folder of shards.
 
-Each function writes the shards of its part that an earlier call left missing.
+Every image needs a split. Each function writes the shards of its part that are still missing.
 """
 
 import logging
@@ -29,7 +29,7 @@ def write_shards(
     out: Path,
     options: ShardOptions,
 ) -> Manifest:
-    """With several processes, `load_extractor` is pickled and called in each."""
+    """Write shards of extracted features. Each worker process calls `load_extractor` itself."""
     with open_job(captions, out, options) as job:
         found, missing = find_pictures(job.usable_images(uncaptioned_splits=True), pictures)
         job.faults.add(missing)
@@ -45,7 +45,7 @@ def write_feature_shards(
     format_name: str | None = None,
     pictures: Path | None = None,
 ) -> Manifest:
-    """Pictures, where there are any, give the previews and the sizes that the features lack."""
+    """Write shards of given features. `pictures` gives previews, and any sizes that they lack."""
     with open_job(captions, out, options) as job:
         images = job.usable_images(uncaptioned_splits=True)
         located, lost = find_pictures(images, pictures)

@@ -1,4 +1,4 @@
-"""Keeping freed memory in the process."""
+"""Tune glibc's allocator to keep freed memory in the process."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ _tuned: ctypes.CDLL | None = None
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and then every step faults them in again.
+    """Stop glibc from returning large blocks at once, which every step would fault in again.
 
     The price is that the process stays at its peak size. The user's own settings win.
     """
@@ -27,7 +27,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def returning_freed_memory() -> Iterator[None]:
-    """For work that is done once, whose large blocks would stay as holes that nothing fills."""
+    """Let glibc return memory during one-off work, whose large blocks would never be reused."""
     if _tuned is None:
         yield
         return

@@ -1,4 +1,4 @@
-"""Choosing where a network runs."""
+"""Choose the device that a network runs on."""
 
 import torch
 
@@ -6,7 +6,7 @@ from paracap.data_shards.common.errors import UserError
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """The named device, or else a GPU if there is one."""
+    """Return the named device, or else a GPU if there is one."""
     try:
         return torch.empty(
             0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")

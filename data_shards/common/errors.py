@@ -23,7 +23,7 @@ def describe_error(error: UserError | OSError) -> str:
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest right spelling, and all the choices."""
+    """Return a sentence that names the nearest right spelling, and all the choices."""
     known = list(choices)
     nearest = difflib.get_close_matches(wrong, known, n=1, cutoff=0.4)
     guess = f"Did you mean '{nearest[0]}'? " if nearest else ""

@@ -1,4 +1,4 @@
-"""Writing files so that a kill never leaves half of one, and reading our own versioned JSON."""
+"""Write files atomically, so that a kill never leaves half of one, and read versioned JSON."""
 
 import hashlib
 import json
@@ -83,5 +83,5 @@ def file_sha256(path: Path) -> str:
 
 
 def fingerprint(document: Any) -> str:
-    """A short hash of anything that JSON can hold."""
+    """Return a short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]

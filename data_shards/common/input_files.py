@@ -1,4 +1,4 @@
-"""Listing the files that users give, and telling the compressed ones."""
+"""List the files that users give, and recognise compressed ones."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ COMPRESSED = {
 
 
 def list_files(folder: Path, suffixes: Container[str] | None = None) -> list[Path]:
-    """All below `folder`, without hidden files and macOS's resource forks."""
+    """Return all files below `folder`, without hidden files and macOS's resource forks."""
     found = []
     visited = set()
 

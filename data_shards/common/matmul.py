@@ -1,7 +1,7 @@
-"""Matrix products in fp32, by the faster of torch's two CPU libraries.
+"""Multiply fp32 matrices with the faster of torch's two CPU libraries.
 
-torch gives them to MKL, which leaves AMD's AVX-512 unused. oneDNN uses it: twice as fast on
-Zen 5, and about as fast on Zen 4.
+torch gives them to MKL, which leaves AMD's AVX-512 unused. oneDNN uses it: twice as fast on Zen 5,
+and about as fast on Zen 4.
 """
 
 from typing import Any
@@ -60,7 +60,7 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As `torch.nn.functional.linear`."""
+    """Compute `torch.nn.functional.linear`, with oneDNN where that is faster."""
     if not suits_onednn(x, weight):
         return nn.functional.linear(x, weight, bias)
     return _Linear.apply(x, weight, bias) if torch.is_grad_enabled() else _product(x, weight, bias)

@@ -1,4 +1,4 @@
-"""Cleaning text and splitting it into words, in one way for inspection, training and scoring."""
+"""Normalise text and split it into words, in one way for inspection, training and scoring."""
 
 import re
 import unicodedata
@@ -17,15 +17,16 @@ _CONTROL = regex.compile(r"\p{Cc}")
 
 @dataclass(frozen=True)
 class Normalizer:
-    """Composes accents and makes one space of white space and control codes.
+    """Composes accents (NFC), and turns white space and control codes into single spaces.
 
-    On request it also does as the papers do."""
+    On request it also lowercases and strips punctuation, as the papers do.
+    """
 
     lowercase: bool = False
     strip_punctuation: bool = False
 
     def usual_words(self, text: str) -> list[str] | None:
-        """The result's words, if they are easy to find and have only the letters a to z."""
+        """Return the normalised words of plain English by a fast path, or None for other text."""
         if not (self.strip_punctuation and _USUAL.fullmatch(text)):
             return None
         return (
@@ -54,7 +55,7 @@ _UNSPACED_CHARACTER = regex.compile(rf"([{_UNSPACED}]\p{{M}}*)")
 
 
 def _is_plain(text: str) -> bool:
-    """Then its tokens are what lies between its spaces."""
+    """Tell whether a text has only ASCII letters, digits and spaces, so spaces split it."""
     return text.isascii() and text.encode().replace(b" ", b"").isalnum()
 
 
@@ -65,5 +66,5 @@ def split_words(text: str) -> list[str]:
 
 
 def space_out(text: str) -> str:
-    """With spaces around each character of the scripts that have none."""
+    """Put spaces around each character of the scripts that are written without them."""
     return text if text.isascii() else _UNSPACED_CHARACTER.sub(r" \1 ", text)

@@ -1,4 +1,4 @@
-"""The folder of --out: it is new, empty or ours, and one command writes it at a time."""
+"""Guard the folder of --out: it is new, empty or Paracap's own, and has one writer at a time."""
 
 import errno
 import os

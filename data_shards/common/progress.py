@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, plain lines in a log."""
+"""Show progress on standard error, as a bar on a terminal and as plain lines in a log."""
 
 import logging
 import sys

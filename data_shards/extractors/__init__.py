@@ -20,7 +20,7 @@ SCENE_EXTRACTOR = "scenes"
 
 @dataclass(frozen=True)
 class ExtractorOptions:
-    """What users choose. None is the extractor's own default."""
+    """The user's choice of extractor. None stands for the extractor's own default."""
 
     name: str = DEFAULT_EXTRACTOR
     resolution: int | None = None
@@ -104,7 +104,7 @@ def restore_extractor(
     name: str | None = None,
     weights: Path | None = None,
 ) -> Extractor:
-    """The extractor that made some features.
+    """Load the extractor that an identity describes, and check that it is still the same.
 
     `name` is another place of a hub model, and `weights` the checkpoint of a detectron2 one.
     """
@@ -144,7 +144,7 @@ def restore_extractor(
 def restore_extractors(
     identities: Sequence[Identity], device: str | None, name: str | None, weights: Path | None
 ) -> list[Extractor]:
-    """For the members of an ensemble. `name` and `weights` must each be of use to one."""
+    """Load the extractors of an ensemble. `name` and `weights` must each apply to one."""
     from_config = [identity.get("kind") == "detectron2" for identity in identities]
     from_folder = [identity.get("kind") in _FROM_MODEL_FOLDER for identity in identities]
     if weights and all(from_folder):

@@ -1,4 +1,4 @@
-"""Vision backbones from timm and transformers, behind one shape of output."""
+"""Load vision backbones from timm and transformers, and give their outputs one shape."""
 
 import json
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class Backbone:
 
 
 def load_backbone(name: str, resolution: int | None) -> Backbone:
-    """`name` is a hub model or a folder. Without `resolution`, the model's own is used."""
+    """Load a hub model or a folder. Without `resolution`, the model's own is used."""
     family = pretrained.model_type(name)
     with pretrained.model_folder(name) as folder:
         if "architecture" in json.loads((folder / pretrained.CONFIG).read_bytes()):

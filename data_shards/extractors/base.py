@@ -1,4 +1,4 @@
-"""What an extractor is, and how two of them are told apart."""
+"""The protocol of an extractor, and the comparison of extractors by their identities."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ class Extractor(Protocol):
     batch: int  # Pictures for each call of `extract`.
 
     def prepare(self, picture: Image.Image) -> Any:
-        """The work on one RGB picture that needs no batch, such as resizing. Thread-safe."""
+        """Preprocess one RGB picture, such as by resizing it. Several threads call this at once."""
 
     def extract(self, prepared: Sequence[Any]) -> list[Regions]: ...
 

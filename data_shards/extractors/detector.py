@@ -1,4 +1,4 @@
-"""What the detectors share: resizing, and the way from candidate boxes to regions."""
+"""The base of the detectors, which resizes pictures and selects regions from candidate boxes."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -62,7 +62,7 @@ class Detector(ABC):
 
     @abstractmethod
     def _detect(self, pixels: Tensor) -> Candidates:
-        """`pixels` is [3, height, width], RGB from 0 to 255."""
+        """Find candidate boxes in `pixels`, which is [3, height, width], RGB from 0 to 255."""
 
     def prepare(self, picture: Image.Image) -> _Prepared:
         short, long = self.identity["resolution"], self.identity["long_side"]

@@ -1,4 +1,4 @@
-"""Regions from DETR: a query's box, with the decoder's last state as its features."""
+"""Extract regions with DETR: a query's box, with the decoder's last state as its features."""
 
 import json
 from pathlib import Path
@@ -52,7 +52,7 @@ def _short_side(size: dict[str, int]) -> int:
 
 
 def _config(folder: Path) -> Any:
-    """With the backbone spelt out, since transformers may look a named one up on the hub."""
+    """Load the config with its backbone spelt out, which transformers would seek on the hub."""
     from transformers import DetrConfig
 
     settings = json.loads((folder / pretrained.CONFIG).read_bytes())

@@ -1,4 +1,4 @@
-"""Regions from a backbone's grid: the whole picture first, then the cells row by row."""
+"""Extract regions from a backbone's grid: the whole picture first, then the cells row by row."""
 
 from collections.abc import Sequence
 
@@ -73,7 +73,7 @@ class GridExtractor:
 
     @torch.inference_mode()
     def _run(self, pixels: NDArray[np.uint8]) -> tuple[Tensor, Tensor]:
-        """`pixels` is [batch, side, side, 3]."""
+        """Run the backbone on `pixels`, which is [batch, side, side, 3]."""
         mean = torch.tensor(self._backbone.mean, device=self._device)
         std = torch.tensor(self._backbone.std, device=self._device)
         scaled = (torch.from_numpy(pixels).to(self._device) / 255 - mean) / std
@@ -81,7 +81,10 @@ class GridExtractor:
 
 
 def _unit_boxes(grid: int, side: int) -> NDArray[np.float32]:
-    """The parts that adaptive pooling averages; they overlap unless `grid` divides `side`."""
+    """Return the areas that adaptive pooling averages.
+
+    They overlap unless `grid` divides `side`.
+    """
     spans = [(i * side // grid / side, -(-(i + 1) * side // grid) / side) for i in range(grid)]
     cells = [(left, top, right, bottom) for top, bottom in spans for left, right in spans]
     return np.array([(0, 0, 1, 1), *cells], np.float32)

@@ -1,4 +1,4 @@
-"""Pretrained networks by hub name or folder: finding, loading and recognising them."""
+"""Find, load and hash pretrained networks, which are named by hub name or folder."""
 
 import hashlib
 import json
@@ -19,19 +19,19 @@ CONFIG, PREPROCESSING, WEIGHTS = "config.json", "preprocessor_config.json", "mod
 
 
 def lasting_name(name: str) -> str:
-    """A name that means the same from any working folder."""
+    """Make a folder's name absolute, so that it means the same from any working folder."""
     return str(Path(name).resolve()) if os.path.exists(name) else name
 
 
 def model_type(name: str) -> str | None:
-    """Without the weights, so that a wrong flag is refused before a long download."""
+    """Read a model's type without its weights, to refuse a wrong flag before a long download."""
     with _loading(name, [CONFIG]) as folder:
         return json.loads((folder / CONFIG).read_bytes()).get("model_type")
 
 
 @contextmanager
 def model_folder(name: str) -> Iterator[Path]:
-    """Any failure to load from the folder becomes a message."""
+    """Yield a model's folder, and turn any failure to load from it into a UserError."""
     with _loading(name, [CONFIG, PREPROCESSING, WEIGHTS]) as folder:
         if not any(folder.glob(WEIGHTS)):
             raise UserError(f"Extractor {name} has no model.safetensors. Choose one that has.")
@@ -53,7 +53,7 @@ def load_transformers(class_name: str, folder: Path, **options: Any) -> Any:
 
 
 def weights_hash(module: nn.Module) -> str:
-    """A hash of a sample of each weight, without names, which library versions change."""
+    """Hash a sample of each weight. Names are left out, since library versions change them."""
     digests = []
     for weight in module.parameters():
         # Position tables are resampled for the resolution, with a processor's own rounding.
@@ -80,7 +80,7 @@ def _loading(name: str, patterns: list[str]) -> Iterator[Path]:
 
 
 def _is_complete(folder: Path, patterns: list[str]) -> bool:
-    """A cut download, or another program's, leaves only some of a model's files in the cache."""
+    """Tell whether all files are cached. A cut download, or another program's, leaves only some."""
     from_timm = "architecture" in json.loads((folder / CONFIG).read_bytes())
     needed = set(patterns) - ({PREPROCESSING} if from_timm else set())
     return all(any(folder.glob(pattern)) for pattern in needed)

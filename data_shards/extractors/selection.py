@@ -1,4 +1,4 @@
-"""Which of a detector's boxes become regions: the bottom-up selection of Anderson et al."""
+"""Select which of a detector's boxes become regions, as Anderson et al.'s bottom-up model does."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ Floats = NDArray[np.float32]
 
 
 def surviving_scores(boxes: Floats, scores: Floats) -> Floats:
-    """Each box's best score among the classes in which it survives NMS, or else 0.
+    """Return each box's best score among the classes in which it survives NMS, or else 0.
 
     `boxes` is [boxes, 4] and `scores` [boxes, classes]. All classes share the boxes, so their
     overlaps are found once, and all classes go down their rankings together.
@@ -26,13 +26,13 @@ def surviving_scores(boxes: Floats, scores: Floats) -> Floats:
 
 
 def best_boxes(scores: Floats, fewest: int, most: int) -> NDArray[np.intp]:
-    """The numbers of the boxes to keep, best first."""
+    """Return the indices of the boxes to keep, best first."""
     count = np.clip(np.count_nonzero(scores >= LEAST_SCORE), fewest, most)
     return np.argsort(-scores, kind="stable")[:count]
 
 
 def _overlaps(boxes: Floats) -> Floats:
-    """Intersection over union, [boxes, boxes]."""
+    """Return the intersection over union of each pair of boxes, as [boxes, boxes]."""
     starts, ends = boxes[:, :2], boxes[:, 2:]
     sides = np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)
     shared, areas = sides.clip(0).prod(axis=2), (ends - starts).prod(axis=1)

@@ -1,4 +1,4 @@
-"""Features that users already have, recognised by their content. Nothing is unpickled."""
+"""Read features that users already have, in a format found from the content, never unpickling."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _REFUSED = {
 
 
 def scan_features(paths: Sequence[Path], format_name: str | None = None) -> Catalogue:
-    """Where each image's features are, in files and folders of any of the formats."""
+    """List where each image's features are, in files and folders of any of the formats."""
     catalogue, arrays = Catalogue(), []
     found = (one for path in paths for one in _expand(path, format_name))
     for path in {os.path.realpath(one): one for one in found}.values():
@@ -46,7 +46,7 @@ def scan_features(paths: Sequence[Path], format_name: str | None = None) -> Cata
 
 
 def _expand(path: Path, format_name: str | None) -> Iterator[Path]:
-    """A folder stands for the files in it, and x.tsv for x.tsv.0, x.tsv.1 and so on."""
+    """List the files of a path: those in a folder, or x.tsv.0, x.tsv.1 and so on for x.tsv."""
     if path.is_dir():
         files = list_files(path)
         if format_name in (None, "npz") and any(file.suffix.lower() in SUFFIXES for file in files):

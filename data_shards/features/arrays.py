@@ -1,4 +1,4 @@
-"""Folders of npz and npy files, one for each image. Pickled members are never opened."""
+"""Read folders of npz and npy files, one for each image. Pickled members are never opened."""
 
 import logging
 import math
@@ -79,7 +79,7 @@ def _read_archive(archive: zipfile.ZipFile) -> Arrays:
 
 
 def scan_arrays(paths: Sequence[Path], catalogue: Catalogue) -> None:
-    """Each folder holds regions, their boxes, or one vector for each image."""
+    """List the arrays of folders that each hold regions, their boxes, or one vector an image."""
     named = {os.path.realpath(path): path for path in paths}
     roles: dict[str, list[list[ArrayRow]]] = {"regions": [], "boxes": [], "vectors": []}
     for path in named.values():
@@ -116,7 +116,7 @@ def _role(rows: Sequence[ArrayRow]) -> str:
 
 
 def _boxes_beside(path: Path) -> list[list[ArrayRow]]:
-    """cocobu_box belongs to cocobu_att."""
+    """Find the boxes that belong to a folder of features, such as cocobu_box for cocobu_att."""
     path = Path(os.path.abspath(path))
     beside = path.parent / re.sub("att$", "box", path.name)
     if beside == path or not beside.is_dir():

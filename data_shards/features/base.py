@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"\+?([0-9]{1,30})(?:[.,]([0-9]{1,30}))?(?:[eE]\+([0-9]{1,2
 
 
 class BrokenRowError(Exception):
-    """Its text says what is wrong with the row."""
+    """A row cannot be used. The message says what is wrong with it."""
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class Arrays:
 
 
 class Row(Protocol):
-    """Only where the arrays are, so that those of all images fit in memory."""
+    """The place of a row. Its arrays are loaded on demand, so that all rows fit in memory."""
 
     @property
     def name(self) -> str:
@@ -47,14 +47,14 @@ class Catalogue:
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """All that belongs to one image."""
+    """The rows of features and boxes that belong to one image."""
 
     features: tuple[Row, ...]
     boxes: Row | None
 
 
 def require_numbers(what: str, kind: str, size: int) -> None:
-    """Call it with an array's header, before reading the values."""
+    """Check an array's type and size by its header, before its values are read."""
     if kind == "O":
         raise BrokenRowError(
             f"{what} holds Python objects, which are never unpickled; save plain arrays"
@@ -66,7 +66,7 @@ def require_numbers(what: str, kind: str, size: int) -> None:
 
 
 def whole_number(text: str) -> int | None:
-    """Also as 640.0 or 6.40E+02. Not 6.4E+02 (perhaps rounded) or 1.000 (perhaps 1,000)."""
+    """Parse 640, 640.0 or 6.40E+02, but not 6.4E+02 (perhaps rounded) or 1.000 (perhaps 1,000)."""
     if not (match := _NUMBER.fullmatch(text)):
         return None
     whole, fraction, power = match[1], match[2] or "", int(match[3] or 0)

@@ -1,4 +1,4 @@
-"""HDF5 in the Meshed-Memory layout: ID_features and ID_boxes."""
+"""Read HDF5 in the Meshed-Memory layout, which has ID_features and ID_boxes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ _FEATURES, _BOXES = "_features", "_boxes"
 
 
 class _File:
-    """Opened once in each process: opening reads all names."""
+    """An HDF5 file that is opened once in each process, since opening it reads all names."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

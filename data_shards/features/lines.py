@@ -1,4 +1,4 @@
-"""The lines of a text file too large to hold, found by their offsets and read one at a time."""
+"""Find the lines of a text file that is too large for memory, and read them by their offsets."""
 
 import codecs
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ class LineFile:
         return len("\n".encode(self.wide or "ascii"))
 
     def spans(self) -> Iterator[tuple[int, int, int]]:
-        """Each line's number, offset and size, unless it is empty. Lines end in LF, CRLF or CR."""
+        """Yield each non-empty line's number, offset and size. Lines end in LF, CRLF or CR."""
         unit = self._unit
         number, start, base, after_cr = 1, 0, 0, False
         with self.path.open("rb") as stream:
@@ -70,7 +70,7 @@ def _find_all(content: bytes, mark: bytes) -> Iterator[int]:
 
 
 def split_cells(line: bytes, separator: bytes, most: int) -> list[bytes]:
-    """The first `most` cells. The csv module has a global limit, and is ten times slower."""
+    """Return the first `most` cells. The csv module has a global limit, and is ten times slower."""
     cells: list[bytes] = []
     start = 0
     while start <= len(line) and len(cells) < most:

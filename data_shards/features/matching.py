@@ -1,4 +1,4 @@
-"""Which rows belong to which image. Features go by the images' ids, or by their files' names."""
+"""Match rows of features to images, by the images' ids or by their files' names."""
 
 import logging
 import re
@@ -20,7 +20,7 @@ Matches = dict[ImageId, list[Row]]
 def match_rows(
     images: Sequence[CaptionedImage], catalogue: Catalogue
 ) -> tuple[dict[ImageId, Rows], dict[ImageId, LeftOut]]:
-    """The rows of each image that has some, and why each other has none."""
+    """Return the rows of each image that has some, and for each other image the reason."""
     features = _match(images, catalogue.features)
     if not features:
         raise UserError(
@@ -48,7 +48,7 @@ def match_rows(
 
 
 def _rivals(rows: Sequence[Row]) -> str | None:
-    """A row may come twice, but cats/1 and dogs/1 cannot both be one image's."""
+    """Describe a clash, if any: a row may come twice, but not as both cats/1 and dogs/1."""
     for row in rows[1:]:
         if _parts(row.name)[:-1] != _parts(rows[0].name)[:-1]:
             return f"both {rows[0].place} and {row.place} have its name; keep one"
@@ -85,7 +85,7 @@ def _parts(name: str) -> list[str]:
 
 
 def _spellings(name: str) -> list[str]:
-    """From the most exact to the loosest: fewer folders, no extension, the bare number."""
+    """List a name's forms, most exact first: with fewer folders, no extension, as a bare number."""
     *folders, whole = _parts(name)
     stem = whole.rpartition(".")[0] if is_picture_name(whole) else whole
     number = whole_number(_COCO_PREFIX.sub("", stem))  # COCO_train2014_000000000009 is 9.
@@ -95,7 +95,7 @@ def _spellings(name: str) -> list[str]:
 
 
 def _by_name(names: dict[ImageId, str], rows: Sequence[Row]) -> Matches:
-    """Each row goes to the one image with its most exact spelling. Images keep their best rows."""
+    """Give each row to the one image with its most exact spelling. Images keep their best rows."""
     owners: dict[str, ImageId | None] = {}  # None where several images have the spelling.
     for key, name in names.items():
         for spelling in _spellings(name):

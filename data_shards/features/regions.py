@@ -1,4 +1,4 @@
-"""From a row's arrays, whatever their format, to the regions that a shard stores."""
+"""Check a row's arrays, whatever their format, and convert them to the regions of a shard."""
 
 import math
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Checked:
         return np.array_equal(self.features, other.features)
 
     def placed(self, size: tuple[int, int] | None) -> tuple[tuple[int, int], Regions]:
-        """`size` is that of the picture's file. With no size, it ends where its boxes do."""
+        """Return the picture's size and its regions. Without `size`, it ends where its boxes do."""
         boxes = self.boxes
         if boxes is None:
             boxes = np.tile(np.array([0, 0, 1, 1], np.float32), (len(self.features), 1))

@@ -1,4 +1,4 @@
-"""The bottom-up TSV and LXMERT's. One pass notes where each row is; shards then read their own."""
+"""Read the bottom-up TSV and LXMERT's. One pass finds the rows, and each shard reads its own."""
 
 import binascii
 import logging
@@ -119,7 +119,7 @@ def _row_columns(cells: list[bytes]) -> tuple[int, ...] | None:
 
 
 def _find_table(path: Path) -> _Table:
-    """The layout that a header or the first whole row shows."""
+    """Find a file's layout from its header, or from its first intact row."""
     file = LineFile.at(path)
     for _, offset, size in islice(file.spans(), MOST_TITLE_LINES):
         line = file.read(offset, size) if size <= MOST_ROW_BYTES else b""
@@ -153,7 +153,7 @@ def scan_tsv(path: Path, catalogue: Catalogue) -> None:
 
 
 def _name(table: _Table, line: bytes, on_top: bool) -> str | None:
-    """The id of a row. None for an empty line, a header, or a title above the rows."""
+    """Return a row's id, or None for an empty line, a header, or a title above the rows."""
     cells = split_cells(line, table.separator, MOST_COLUMNS)
     filled = [cell for cell in cells if cell.strip(b"\x1a")]
     if not filled or (len(line) < NAME_CHARACTERS and _header_columns(cells)):

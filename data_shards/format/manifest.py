@@ -1,4 +1,4 @@
-"""manifest.json: what a folder of shards holds, and how it was made."""
+"""Read and write manifest.json, which says what a folder of shards holds and how it was made."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -26,7 +26,7 @@ class Shard:
     sha256: str
 
     def is_sound(self) -> bool:
-        """A manifest may come from anyone."""
+        """Check the fields' types and the files' names, since a manifest may come from anyone."""
         names, counts = (self.file, self.index), (self.images, self.captions, self.bytes)
         return (
             all(isinstance(name, str) and name.isprintable() and name.strip(".") for name in names)

@@ -1,4 +1,4 @@
-"""Finding pictures in a folder, and opening them whatever their mode."""
+"""Find pictures in a folder, and open them as RGB whatever their mode."""
 
 import io
 import os
@@ -31,7 +31,7 @@ class BadPictureError(UserError):
 
 
 def to_rgb(picture: Image.Image) -> Image.Image:
-    """The picture as a viewer shows it: upright, 8-bit RGB, transparent parts white."""
+    """Return the picture as a viewer shows it: upright, 8-bit RGB, with transparent parts white."""
     picture.load()
     with suppress(Exception):  # Damaged EXIF data raises many kinds, and the pixels are good.
         picture = _upright(picture)
@@ -79,7 +79,7 @@ def read_picture(place: Location) -> bytes:
 
 
 def decode_picture(content: bytes, name: object) -> Image.Image:
-    """Thread-safe, and so it leaves Pillow's warnings to the caller."""
+    """Decode a picture to RGB. To be thread-safe, it leaves Pillow's warnings to the caller."""
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
             if picture.width * picture.height <= MOST_PIXELS:
@@ -105,7 +105,7 @@ def open_picture(place: Path | Location) -> Image.Image:
 
 
 def picture_size(place: Location) -> tuple[int, int] | None:
-    """The upright size, without decoding. None for a picture that cannot be read."""
+    """Return the upright size without decoding, or None for a picture that cannot be read."""
     with suppress(Exception), Image.open(io.BytesIO(read_picture(place)), formats=_FORMATS) as head:
         # Pillow states a TIFF's size upright already.
         turned = head.format != "TIFF" and head.getexif().get(0x0112) in (5, 6, 7, 8)
@@ -154,7 +154,7 @@ class PictureFolder:
 
 
 def locate(image: CaptionedImage, pictures: PictureFolder | None) -> Location:
-    """Where its format says that it is, or else in `pictures`."""
+    """Return where an image's picture is: where its format says, or else in `pictures`."""
     if image.location and os.path.exists(image.location.path):
         return image.location
     if pictures:
@@ -164,5 +164,5 @@ def locate(image: CaptionedImage, pictures: PictureFolder | None) -> Location:
 
 
 def _folded(name: str) -> str:
-    """Windows ignores case, and macOS stores an accent apart from its letter."""
+    """Fold a name for comparing, since Windows ignores case and macOS decomposes accents."""
     return unicodedata.normalize("NFC", name).lower()

@@ -1,4 +1,4 @@
-"""One shard: a WebDataset tar, and beside it an index of where each sample lies.
+"""Write one shard: a WebDataset tar, and beside it an index of where each sample lies.
 
 The offsets are not in the manifest, so that no process holds those of all shards.
 """

@@ -1,4 +1,4 @@
-"""The figures of a caption file, or of a data set without reading its features."""
+"""Compute the statistics of caption files, or of shards without reading all their features."""
 
 import hashlib
 import json
@@ -56,7 +56,7 @@ def caption_figures(found: Reading) -> Facts:
 
 
 def data_counts(dataset: Dataset) -> Facts:
-    """What the manifest alone says."""
+    """Return the counts that the manifest alone gives."""
     splits = {
         name: {
             "images": sum(shard.images for shard in shards),
@@ -97,7 +97,7 @@ def data_figures(dataset: Dataset) -> Facts:
 
 
 def _array_spans(dataset: Dataset) -> Iterator[NDArray[np.int64]]:
-    """For each shard, [samples, features and boxes, size and checksum]."""
+    """Yield each shard's sizes and checksums of features and boxes, as [samples, 2, 2]."""
     for shards in dataset.manifest.splits.values():
         for shard in shards:
             index = dataset.storage.parse(shard.index, read_index)
@@ -105,7 +105,7 @@ def _array_spans(dataset: Dataset) -> Iterator[NDArray[np.int64]]:
 
 
 def _equal_features(dataset: Dataset, spans: NDArray[np.int64]) -> list[Copies]:
-    """Equal checksums name the suspects, whose bytes are then compared."""
+    """Group the samples with equal features. Only those with equal checksums are read."""
     _, kinds, counts = np.unique(spans[:, 0, 1], return_inverse=True, return_counts=True)
     suspects, start = np.flatnonzero(counts[kinds] > 1), 0
     groups: dict[bytes, Copies] = {}

@@ -1,4 +1,4 @@
-"""What self-contained pages share: pictures inside them, and users' text kept as text."""
+"""Build self-contained HTML pages, with their pictures inside and users' text escaped."""
 
 import base64
 import io
@@ -18,7 +18,7 @@ from paracap.data_shards.readers.reading import printable
 
 
 def small_jpeg(picture: Image.Image, side: int) -> str:
-    """In base64. It shrinks `picture`."""
+    """Shrink `picture` in place, and return it as a JPEG in base64."""
     stream = io.BytesIO()
     picture.thumbnail((side, side))
     picture.save(stream, "jpeg", quality=85)
@@ -26,7 +26,7 @@ def small_jpeg(picture: Image.Image, side: int) -> str:
 
 
 def stored_preview(dataset: Dataset, image_id: ImageId) -> str:
-    """In base64, or empty."""
+    """Return a shard folder's preview of an image in base64, or "" if it has none."""
     try:
         content = dataset.storage.parse(preview_path(Path(), image_id).as_posix(), Path.read_bytes)
     except (FileNotFoundError, UserError):
@@ -35,7 +35,7 @@ def stored_preview(dataset: Dataset, image_id: ImageId) -> str:
 
 
 def require_free(path: Path, command: str) -> None:
-    """Only an earlier page of the same command is ever replaced."""
+    """Refuse to replace any file but an earlier page of the same command."""
     if path.exists():
         with path.open("rb") as stream:
             if f'"generator" content="paracap {command}"'.encode() not in stream.read(1000):
@@ -45,7 +45,7 @@ def require_free(path: Path, command: str) -> None:
 
 
 def fill_page(template: Path, path: Path, values: Mapping[str, Any]) -> None:
-    """Every value is escaped. Each template's policy forbids other scripts and requests besides."""
+    """Write a template with every value escaped. Its own policy forbids scripts and requests."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     page = environment.from_string(template.read_text(encoding="utf-8")).render(values)
     write_text(path, "\n".join(map(printable, page.split("\n"))))

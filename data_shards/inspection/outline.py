@@ -1,4 +1,4 @@
-"""Figures as indented text for people."""
+"""Format statistics as indented text for people to read."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""One self-contained HTML page of sample pictures, with their boxes and captions."""
+"""Write one self-contained HTML page of sample pictures, with their boxes and captions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -52,7 +52,7 @@ def _card(dataset: Dataset, sample: Sample) -> Card:
 
 
 def caption_cards(images: Sequence[CaptionedImage], pictures: Path | None) -> Cards:
-    """The images that come first in shards too."""
+    """Make cards of the images of caption files that would come first in shards."""
     folder = PictureFolder(pictures) if pictures else None
     ordered = in_stored_order(images)
     cards: Cards = {}

@@ -1,4 +1,4 @@
-"""Lengths, vocabulary and repeats of captions, counted in one pass."""
+"""Count the lengths, vocabulary and repeats of captions in one pass."""
 
 from array import array
 from collections import Counter
@@ -16,13 +16,13 @@ _NORMALIZE = Normalizer(lowercase=True, strip_punctuation=True)
 
 @lru_cache(1 << 17)
 def _words(spaced: str) -> tuple[str, ...]:
-    """The words in a text without spaces: usually one, but many in Chinese."""
+    """Return the words in a text without spaces: usually one, but many in Chinese."""
     text = _NORMALIZE(spaced)
     return tuple(word.strip() for word in split_words(text)) if text else ()
 
 
 def spread(counts: Counter[int]) -> dict[str, float]:
-    """A summary of values, given how often each occurs."""
+    """Summarise some values, given how often each occurs."""
     if not counts:
         return {}
     values = sorted(counts)
@@ -33,7 +33,7 @@ def spread(counts: Counter[int]) -> dict[str, float]:
 
 
 class TextFigures:
-    """It keeps the vocabulary, and eight bytes a caption."""
+    """Accumulates the statistics. It keeps only the vocabulary, and eight bytes a caption."""
 
     def __init__(self) -> None:
         self._per_image: Counter[int] = Counter()

@@ -1,4 +1,4 @@
-"""Checking every byte of a data set against its manifest and indexes."""
+"""Check every byte of a data set against its manifest and indexes."""
 
 import hashlib
 import zlib
@@ -16,7 +16,7 @@ from paracap.data_shards.load.storage import Storage
 
 
 def find_damage(dataset: Dataset) -> list[str]:
-    """A sentence for each fault, so that one pass names all that must be mended."""
+    """Return a sentence for each fault, so that one pass names all that must be mended."""
     shards = [shard for shards in dataset.manifest.splits.values() for shard in shards]
     faults = []
     with Progress("Verifying", len(shards), "shards") as progress:
@@ -57,7 +57,7 @@ def _verify(storage: Storage, shard: Shard) -> None:
 
 
 def _members(storage: Storage, shard: Shard) -> list[tuple[int, int, int, int]]:
-    """The offset, size, checksum and sample of each member, in the tar's order."""
+    """Return the offset, size, checksum and sample of each member, in the tar's order."""
     index = storage.parse(shard.index, read_index)
     try:
         if index["shard"] != asdict(shard) or len(index["samples"]) != shard.images:

@@ -1,1 +1,1 @@
-"""Reading shards for training: their order, local and remote storage, and the cache."""
+"""Read shards for training: their order, local and remote storage, and the cache."""

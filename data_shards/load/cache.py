@@ -45,11 +45,11 @@ class Cache:
         return size + _ROUNDING <= FULL * self._limit
 
     def holds(self, size: int) -> bool:
-        """Whether so many bytes can be expected to be there after they are written."""
+        """Tell whether so many bytes can be expected to stay in the cache once they are written."""
         return self._fits(size) and not self._is_failing
 
     def read(self, key: str, offset: int, size: int) -> bytes:
-        """What was never written is zeros, or is missing."""
+        """Return cached bytes. What was never written comes back as zeros, or is missing."""
         content = b""
         with suppress(OSError), self._path(key).open("rb", buffering=0) as stream:
             content = os.pread(stream.fileno(), size, offset)
@@ -75,7 +75,7 @@ class Cache:
                 self._is_failing = self._has_warned = True
 
     def _make_room(self, needed: int) -> None:
-        """Drop the copies that have been unused the longest."""
+        """Evict the least recently used copies until `needed` bytes fit."""
         self.folder.mkdir(parents=True, exist_ok=True)
         self._unchecked += needed
         if self._unchecked <= (1 - FULL) / PROCESSES * self._limit:

@@ -1,4 +1,4 @@
-"""Requests to a store through fsspec, with retries. No message holds a URL's secrets."""
+"""Make requests to a store through fsspec, with retries. No message holds a URL's secrets."""
 
 import errno
 import logging
@@ -35,7 +35,7 @@ ABANDONED: ContextVar[threading.Event] = ContextVar("abandoned")
 
 
 class RefusedError(UserError):
-    """The store's answer is no, so asking again would not help."""
+    """The store has refused a request, so a retry would not help."""
 
 
 class Client:
@@ -68,7 +68,10 @@ class Client:
         return self._with_retries(file, self._system.size)
 
     def fetch(self, file: str, start: int | None = None, end: int | None = None) -> bytes:
-        """A server may ignore the range, and send the whole file."""
+        """Return a range of a file's bytes.
+
+        A server may ignore the range, and send the whole file.
+        """
 
         def request(address: str) -> bytes:
             try:
@@ -119,7 +122,7 @@ def _sleep_unless_abandoned(seconds: float) -> None:
 
 
 def _split(url: str) -> tuple[str, str, str, str, str]:
-    """The scheme, the user with its @, the host, the path, and the query with its ?."""
+    """Return a URL's scheme, user with its @, host, path, and query with its ?."""
     parts = _URL.fullmatch(url)
     if not parts or "://" in parts["host"] + parts["path"]:
         raise UserError(
@@ -154,5 +157,5 @@ def _status(error: BaseException) -> int:
 
 
 def _reason(error: BaseException) -> str:
-    """Never the error's own text, which may hold the URL."""
+    """Name an error by its status or type. Its own text may hold the URL's secrets."""
     return f"status {status}" if (status := _status(error)) else type(error).__name__

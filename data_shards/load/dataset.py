@@ -1,4 +1,4 @@
-"""Reading samples from a folder of shards, in bounded memory."""
+"""Read samples from a folder of shards, in bounded memory."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,12 +37,12 @@ class Dataset:
 
     @property
     def full_name(self) -> str:
-        """As `name`, but it holds in any working folder."""
+        """The name, with a local path made absolute."""
         return self.name if self.storage.is_remote else str(Path(self.name).resolve())
 
     @property
     def extractor(self) -> Identity:
-        """For work that needs regions."""
+        """The identity of the extractor. Text shards have none, which is an error here."""
         if self.manifest.extractor is None:
             raise UserError(
                 f"{self.name} holds text alone, and no pictures. Name shards that were made with "
@@ -66,7 +66,7 @@ class Dataset:
     def split(
         self, name: str, start: int = 0, stop: int | None = None, captions: int | None = None
     ) -> "Split":
-        """Images `start` to `stop` of a split, each with its first `captions` captions."""
+        """Return images `start` to `stop` of a split, each with its first `captions` captions."""
         spans = []
         before = 0
         for shard in self.shards_of(name):
@@ -145,7 +145,7 @@ class Split:
         return self._each(read, ((s, s.dataset.reader(s.shard), within) for s, within in spans))
 
     def stored(self, positions: Iterable[int], with_regions: bool) -> Iterator[Sample]:
-        """Samples by their positions in the stored order."""
+        """Yield samples by their positions in the stored order."""
         spans = ((bisect_right(self._starts, position) - 1, position) for position in positions)
         return self._read(((span, at - self._starts[span]) for span, at in spans), with_regions)
 
@@ -155,5 +155,5 @@ class Split:
     def shuffled(
         self, seed: int, epoch: int, positions: Iterable[int], with_regions: bool
     ) -> list[Sample]:
-        """Samples by their positions in an epoch's order."""
+        """Return samples by their positions in an epoch's order."""
         return list(self._read(map(self._order(seed, epoch).locate, positions), with_regions))

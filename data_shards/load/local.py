@@ -1,4 +1,4 @@
-"""Shards in a folder on this machine."""
+"""Read shards from a folder on this machine."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator

@@ -33,7 +33,7 @@ class EpochOrder:
         self._windows: dict[int, tuple[int, list[tuple[int, int]]]] = {}  # The latest of each lane.
 
     def locate(self, position: int) -> tuple[int, int]:
-        """The shard, and the sample within it, at this position of the epoch."""
+        """Return the shard, and the sample within it, at this position of the epoch."""
         along, lane = divmod(position, LANES)
         window, within = divmod(along, WINDOW)
         known = self._windows.get(lane)
@@ -57,19 +57,22 @@ def steps_per_epoch(samples: int, batch: int) -> int:
 
 
 def step_positions(step: int, samples: int, batch: int) -> tuple[int, range]:
-    """The epoch of a step, and its positions. An epoch's last batch may be short."""
+    """Return the epoch of a step, and its positions. An epoch's last batch may be short."""
     epoch, number = divmod(step, steps_per_epoch(samples, batch))
     return epoch, range(number * batch, min((number + 1) * batch, samples))
 
 
 def share(items: Sequence[T], part: int, parts: int) -> Sequence[T]:
-    """One of `parts` runs of nearly equal length. It may be empty."""
+    """Return one of `parts` slices of nearly equal length. It may be empty."""
     return items[-(-len(items) * part // parts) : -(-len(items) * (part + 1) // parts)]
 
 
 def rank_positions(positions: range, rank: int, ranks: int) -> Sequence[int]:
-    """A rank's share of a step, taken lane by lane. It thus reads few shards, and mostly the same
-    ones as in the step before, however many ranks there are."""
+    """Return a rank's share of a step, taken lane by lane.
+
+    A rank thus reads few shards, and mostly the same ones as in the step before, however many ranks
+    there are.
+    """
     by_lane = [positions[(lane - positions.start) % LANES :: LANES] for lane in range(LANES)]
     ours, taken, before = share(range(len(positions)), rank, ranks), [], 0
     for lane in by_lane if ours else ():

@@ -1,4 +1,4 @@
-"""Shards behind a URL. A rank fetches only its own samples, by byte range, and caches them."""
+"""Read shards from a URL. A rank fetches only its own samples, by byte range, and caches them."""
 
 import logging
 import tempfile
@@ -123,7 +123,10 @@ class _RemoteTar:
         return None
 
     def _fetch(self, start: int, end: int) -> tuple[int, bytes]:
-        """Where in the tar the answer begins, and the answer."""
+        """Request a range of the tar.
+
+        Return the offset at which the answer begins, and the answer.
+        """
         storage, whole = self._storage, self._shard.bytes
         fetched = storage.client.fetch(self._shard.file, start, end)
         if len(fetched) == end - start < whole:

@@ -1,4 +1,4 @@
-"""Reading one shard's samples by their offsets."""
+"""Read one shard's samples by their offsets."""
 
 import json
 from dataclasses import asdict
@@ -31,7 +31,7 @@ def check_size(storage: Storage, shard: Shard) -> None:
 
 
 class ShardReader:
-    """It checks every byte that it returns. Any thread may call it."""
+    """Reads samples, and checks every byte against its checksum. It is thread-safe."""
 
     def __init__(self, storage: Storage, shard: Shard) -> None:
         self._storage, self._shard = storage, shard
@@ -43,7 +43,7 @@ class ShardReader:
             raise
 
     def _members(self, number: int, count: int) -> list[memoryview]:
-        """The sample's first `count` members, in one read."""
+        """Read a sample's first `count` members at once."""
         spans = self._spans[number, :count].tolist()
         start, end = min(spans)[0], sum(max(spans)[:2])
         members: list[memoryview] = []
@@ -84,7 +84,7 @@ class ShardReader:
 
 
 def _read_spans(shard: Shard, path: Path) -> NDArray[np.int64]:
-    """[samples, members, 3]: an offset, a size and a checksum."""
+    """Return each member's offset, size and checksum from an index, as [samples, members, 3]."""
     index = read_index(path)
     if index.get("shard") != asdict(shard):
         raise UserError(f"{path} is the index of another shard. {REBUILD}")
@@ -98,5 +98,5 @@ def _read_spans(shard: Shard, path: Path) -> NDArray[np.int64]:
 
 
 def _npy_values(content: memoryview, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Skip the header: parsing it costs more than the read, and the format fixes the type."""
+    """Read an array without parsing its header, which is slow. The format fixes the type."""
     return np.frombuffer(content, dtype, -1, 10 + content[8] + 256 * content[9])

@@ -1,4 +1,4 @@
-"""Where a data set's files lie: in a local folder, or behind a URL."""
+"""The protocol of the place that holds a data set's files: a local folder, or a URL."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ Check = Callable[[memoryview], bool]
 
 class Tar(Protocol):
     def read(self, offset: int, size: int, is_intact: Check) -> memoryview | None:
-        """None if the bytes fail the check. Any thread may call it."""
+        """Return a range of bytes, or None if they fail the check. It is thread-safe."""
 
 
 class Storage(Protocol):
@@ -25,23 +25,26 @@ class Storage(Protocol):
     is_remote: bool
 
     def size(self, file: str) -> int | None:
-        """None if it cannot be told. Raises FileNotFoundError."""
+        """Return a file's size, or None if it is unknown.
+
+        A missing one raises FileNotFoundError.
+        """
 
     def parse(self, file: str, read: Callable[[Path], T]) -> T:
-        """What `read` makes of a small file, which may be missing."""
+        """Call `read` on a local path of a small file. The file may be missing."""
 
     def open(self, shard: Shard) -> Tar:
-        """If the tar is missing, this or a read raises FileNotFoundError."""
+        """Open a shard's tar. If it is missing, this or a read raises FileNotFoundError."""
 
     def pieces(self, file: str, size: int) -> Iterator[bytes]:
-        """The whole file as it is stored now, never from a cache."""
+        """Yield the whole file in pieces as it is stored now, never from a cache."""
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-        """`map`, with as many reads at once as pay."""
+        """Map `work` over `items` in order, with as many reads at once as suit this storage."""
 
 
 def parse_place(text: str) -> Place:
-    """pathlib would drop one of a URL's two slashes."""
+    """Return a Path for a folder. A URL stays text, since pathlib would drop one of its slashes."""
     if text.startswith("file:///"):
         return Path(unquote(text.removeprefix("file://")))
     return text if "://" in text else Path(text)

@@ -49,9 +49,11 @@ class Page(HTMLParser):
 def captions(tmp_path):
     write_scenes(tmp_path / "scenes", {"train": 3})
     first, second, third = sorted(tmp_path.glob("scenes/train/*"))
-    copies = {"1.png": first, "copy.png": first, ODD_NAME: second, "3.png": third}
+    copies = {"1.png": first, ODD_NAME: second, "3.png": third}
     for name, path in copies.items():
         save(tmp_path / "photos" / name, path.read_bytes())
+    # With other bytes it is stored in both splits, and only its equal features give it away.
+    save(tmp_path / "photos/copy.png", first.read_bytes() + b"\0")
     return save(tmp_path / "captions.csv", table(ROWS))
 
 
@@ -154,9 +156,7 @@ def flip(path, offset):
 
 
 def test_verify_names_every_damaged_file(paracap, small_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "paracap.data_shards.load.storage.PIECE", 1000
-    )  # So that members span pieces.
+    monkeypatch.setattr("paracap.data_shards.load.local.PIECE", 1000)  # Members span pieces.
     data = shutil.copytree(small_data, tmp_path / "data")
     assert paracap("inspect", data, "--verify", "--json").json["verified"] is True
     index = json.loads((data / "train-000000.index.json").read_text())

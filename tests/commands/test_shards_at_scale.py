@@ -81,6 +81,7 @@ def test_faults_that_are_too_many_only_together_fail_the_last_part(paracap, tmp_
     assert "2 of 8 pictures" in last.err
 
 
+@pytest.mark.slow
 def test_a_backbone_gives_the_same_bytes_in_parts(paracap, pictures, tmp_path):
     save_backbone("resnet", tmp_path / "net")
     for out, part in (("one", "1/1"), ("two", "2/2"), ("two", "1/2")):
@@ -89,6 +90,7 @@ def test_a_backbone_gives_the_same_bytes_in_parts(paracap, pictures, tmp_path):
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
 
 
+@pytest.mark.slow
 def test_processes_give_the_same_folder(paracap, pictures, tmp_path):
     path = write_hdf5(tmp_path / "x.h5", records(range(1, 25)))
     inputs = ["shards", pictures / "captions.json", "--features", path, "--shard-size", 4]
@@ -124,6 +126,7 @@ def wait_for(process, *paths):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_after_a_kill_the_command_goes_on_and_no_worker_lives_on(
     paracap, pictures, whole, tmp_path
 ):
@@ -140,6 +143,7 @@ def test_after_a_kill_the_command_goes_on_and_no_worker_lives_on(
     assert contents(tmp_path) == whole
 
 
+@pytest.mark.slow
 def test_a_part_works_while_another_is_running(paracap, pictures, whole, tmp_path):
     paracap(*words(pictures, tmp_path, "--part", "1/7"))
     with stuck_at("train-000001", tmp_path, words(pictures, tmp_path, "--part", "1/2")) as process:
@@ -149,6 +153,7 @@ def test_a_part_works_while_another_is_running(paracap, pictures, whole, tmp_pat
     assert contents(tmp_path) == whole
 
 
+@pytest.mark.slow
 def test_each_process_gets_one_of_the_visible_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,GPU-ab")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
@@ -156,6 +161,7 @@ def test_each_process_gets_one_of_the_visible_gpus(tmp_path, monkeypatch):
         assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["3", "3", "GPU-ab"]
 
 
+@pytest.mark.slow
 def test_a_process_that_dies_is_reported():
     with pytest.raises(UserError, match="status -9"), start_processes(Dying(), 2, []):
         pass

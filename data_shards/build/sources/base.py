@@ -1,4 +1,4 @@
-"""Where samples come from: pictures, given features, or the sentences alone."""
+"""The protocol of a source of samples, and the source that gives sentences alone."""
 
 import hashlib
 from collections.abc import Generator, Sequence
@@ -11,7 +11,7 @@ from paracap.data_shards.format.records import Identity, LeftOut, Sample
 
 @dataclass(slots=True)
 class Outcome:
-    """What became of one member."""
+    """The result for one image: its sample, or the reasons why it has none."""
 
     checksum: str  # Of its input, to tell later whether that has changed. Empty if it has none.
     sample: Sample | None = None
@@ -23,16 +23,16 @@ Outcomes = Generator[Outcome, None, None]
 
 
 class FeatureSource(Protocol[Origin]):
-    """Until it is started, it can be sent to another process."""
+    """Turns images into samples. It must be picklable until `start` is called."""
 
     def start(self) -> Identity | None:
-        """Load what `make` needs."""
+        """Load what `make` needs, and return the identity of the features' extractor."""
 
     def make(self, shards: Sequence[Sequence[Member[Origin]]]) -> Outcomes:
-        """An outcome for each member, in order. No shard's outcomes depend on the other shards."""
+        """Yield an outcome for each image, in order. No shard's outcomes depend on another's."""
 
     def checksums(self, members: Sequence[Member[Origin]]) -> Outcomes:
-        """The checksums of `make`, and its faults of kind "row", without its slow work."""
+        """Yield the checksums and the "row" faults that `make` would, without extracting."""
 
 
 def checksum(*contents: bytes) -> str:

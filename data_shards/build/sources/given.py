@@ -1,4 +1,4 @@
-"""Samples from features that were made elsewhere."""
+"""Make samples from features that were extracted elsewhere."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Given:
 
 
 class GivenFeatureSource:
-    """What most of the first rows are like, all must be like."""
+    """A source of given features. All rows must have the shape that most of the first have."""
 
     def __init__(self, members: Sequence[Member[Given]]) -> None:
         whole = filter(None, (_first_whole(member.place.rows) for member in members))
@@ -42,7 +42,7 @@ class GivenFeatureSource:
         return self.make([members])
 
     def _convert(self, member: Member[Given]) -> Outcome:
-        """The first whole row is the image's."""
+        """Make a sample from the image's first intact row, and record its other rows' faults."""
         image, given = member.image, member.place
         first: tuple[Row, Checked] | None = None
         faults = []

@@ -1,4 +1,4 @@
-"""Samples from pictures, which threads decode while the extractor works on the batch before."""
+"""Make samples from pictures. Threads decode a batch while the extractor runs on the last."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -26,7 +26,7 @@ Picture = Member[Location]
 def find_pictures(
     images: Sequence[CaptionedImage], folder: Path | None
 ) -> tuple[list[Picture], list[LeftOut]]:
-    """Those that are found, and the faults of the others."""
+    """Return the images whose pictures are found, and a fault for each of the others."""
     pictures = PictureFolder(folder) if folder else None
     found, missing = [], []
     for image in images:

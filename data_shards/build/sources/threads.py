@@ -1,4 +1,4 @@
-"""Working ahead in threads. Reading, hashing, decoding and resizing all release Python's lock."""
+"""Prefetch in threads. Reading, hashing, decoding and resizing all release the GIL."""
 
 import os
 import warnings
@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 def own_cores() -> int:
-    """The cores that this process may use: a job's share, not all that the node has."""
+    """Count the cores that this process may use, which under SLURM are not all of the node's."""
     cores = len(os.sched_getaffinity(0))
     stated = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"))
     return max(min([cores, *(int(count) for count in stated if count.isdecimal())]), 1)
@@ -23,7 +23,10 @@ def own_cores() -> int:
 def work_ahead(
     work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 1
 ) -> Generator[Result, None, None]:
-    """Like `map`. It holds `ahead` results beyond one for each thread, so memory is bounded."""
+    """Map `work` over `items` in threads, in order.
+
+    Only `ahead` results are held beyond one for each thread, so memory is bounded.
+    """
     threads = min(own_cores(), MOST_THREADS)
     pool = ThreadPoolExecutor(threads)
     waiting: deque[Future[Result]] = deque()

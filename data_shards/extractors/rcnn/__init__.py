@@ -1,4 +1,4 @@
-"""Regions from a Faster R-CNN of detectron2, which is optional and imported only here."""
+"""Extract regions with a Faster R-CNN of detectron2, which is optional and imported only here."""
 
 import importlib.util
 import os
@@ -20,7 +20,7 @@ def is_config(name: str) -> bool:
 
 
 def library_folder() -> Path:
-    """Found without an import, which takes seconds."""
+    """Return detectron2's folder without importing it, which takes seconds."""
     package = importlib.util.find_spec("detectron2")
     if package is None or package.origin is None:  # A clone in the working folder has no origin.
         raise UserError(f"This extractor needs detectron2, which is not installed. {INSTALL}")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 class CeilPoolStem(BasicStem):  # type: ignore[misc]
-    """Caffe's pooling rounds its size up where detectron2's pads."""
+    """A ResNet stem whose pooling rounds its size up, as Caffe's does. detectron2's pads."""
 
     def forward(self, pixels: Tensor) -> Tensor:
         hidden = self.conv1(pixels).relu_()
@@ -25,7 +25,7 @@ def build_ceil_pool_resnet_backbone(config: Any, shape: Any) -> nn.Module:
 
 
 class DilatedRes5ROIHeads(Res5ROIHeads):  # type: ignore[misc]
-    """res5 with stride 1 and dilation 2. The library's C4 head ignores RES5_DILATION."""
+    """A C4 head whose res5 has stride 1 and dilation 2. detectron2's ignores RES5_DILATION."""
 
     @classmethod
     def _build_res5_block(cls, config: Any) -> tuple[nn.Module, int]:

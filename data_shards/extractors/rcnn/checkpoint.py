@@ -1,4 +1,4 @@
-"""A detector's weights: reading them without running code, checking them, and keeping a copy."""
+"""Read a detector's weights without running code, check them, and keep a copy."""
 
 import codecs
 import hashlib
@@ -45,7 +45,7 @@ _NUMPY: dict[str, Any] = {"numpy.ndarray": np.ndarray, "numpy.dtype": np.dtype} 
 
 
 def read_weights(path: Path) -> Weights:
-    """Whatever its name, the file is safetensors, PyTorch's own, or a pickle of arrays."""
+    """Read safetensors, PyTorch's own format or a pickle of arrays, whatever the file's name."""
     if not path.is_file():
         raise UserError(f"--weights {path} is no file. Download the checkpoint, and give its path.")
     with path.open("rb") as stream:
@@ -77,7 +77,7 @@ def read_weights(path: Path) -> Weights:
 
 
 def needed_weights(found: Weights, model: Mapping[str, Tensor], misfit: str) -> Weights:
-    """Exactly the weights of `model`, a state dict. `misfit` begins the message if they differ."""
+    """Return just the weights that the state dict `model` has. `misfit` begins any error."""
     needed = [name for name in model if not _EXTRAS.fullmatch(name)]
     present = [name for name in needed if name in found]
     faults = {
@@ -101,7 +101,7 @@ def needed_weights(found: Weights, model: Mapping[str, Tensor], misfit: str) -> 
 
 
 def weights_sha256(weights: Weights) -> str:
-    """Of the names and values, so that it is the same in any file format."""
+    """Hash the weights' names and values, so that the hash is the same in any file format."""
     digest = hashlib.sha256()
     for name in sorted(weights):
         digest.update(name.encode())
@@ -110,7 +110,7 @@ def weights_sha256(weights: Weights) -> str:
 
 
 def keep_copy(weights: Weights, sha256: str) -> None:
-    """A model finds its detector here by the hash, so no file that a model names is ever opened."""
+    """Cache the weights by their hash, so that no file which a model names is ever opened."""
     path = _copy_path(sha256)
     try:
         if not _holds(path, sha256):

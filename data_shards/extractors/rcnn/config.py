@@ -1,4 +1,4 @@
-"""detectron2's YAML configs, read as data. Its own reader runs their code and fetches URLs."""
+"""Read detectron2's YAML configs as data. Its own reader runs their code and fetches URLs."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ Settings = dict[str, Any]  # By dotted key, such as MODEL.RESNETS.DEPTH.
 
 
 class _Loader(yaml.SafeLoader):
-    """Older versions of detectron2 tagged the tuples in the configs that they saved."""
+    """A safe loader that also reads the tuples which older versions of detectron2 tagged."""
 
 
 def _as_list(loader: _Loader, node: Any) -> list[Any]:
@@ -28,7 +28,7 @@ _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _as_list)
 
 
 def read_settings(name: str) -> Settings:
-    """`name` is a file, a name in the model zoo, or the shipped config."""
+    """Read a config with its bases. `name` is a file, a model of the zoo, or the shipped config."""
     return _with_bases(_find(name, Path()), MOST_BASES)
 
 

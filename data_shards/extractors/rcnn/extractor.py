@@ -1,4 +1,4 @@
-"""A Faster R-CNN's proposals as regions, from a user's files or from what a model recorded."""
+"""Use a Faster R-CNN's proposals as regions, built from a user's files or a model's record."""
 
 import warnings
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Building a Faster R-CNN from settings, and running it as far as its boxes' features."""
+"""Build a Faster R-CNN from settings, and run it as far as its boxes' features."""
 
 import difflib
 import json
@@ -55,7 +55,7 @@ class FasterRCNN:
             raise UserError(f"detectron2 cannot run {name} ({error!r}). Mend it.") from None
 
     def propose(self, pixels: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """From RGB [3, height, width] to the backbone's maps, and boxes [proposals, 4]."""
+        """Return the feature maps and the boxes [proposals, 4] of RGB [3, height, width]."""
         model = self.model
         images = model.preprocess_image([{"image": pixels.flip(0) if self._reversed else pixels}])
         maps = model.backbone(images.tensor)
@@ -63,7 +63,7 @@ class FasterRCNN:
         return maps, proposals.proposal_boxes.tensor
 
     def describe(self, maps: dict[str, Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Features [boxes, feature size], and scores [boxes, classes] without the background."""
+        """Return features [boxes, feature size] and non-background scores [boxes, classes]."""
         features = torch.cat([self._pool(maps, part) for part in boxes.split(BOXES_AT_ONCE)])
         predictor = self.model.roi_heads.box_predictor
         (scores,) = predictor.predict_probs(predictor(features), [boxes])
@@ -83,7 +83,7 @@ def _shapes_network(key: str) -> bool:
 
 
 def _plain(config: Any) -> Settings:
-    """As JSON returns it, with lists for tuples."""
+    """Return a value as JSON would give it back, with lists for tuples."""
     flat = flatten(json.loads(json.dumps(config)))
     return {key: value for key, value in flat.items() if _shapes_network(key)}
 

@@ -37,6 +37,7 @@ RECORDS = st.builds(
 few = settings(max_examples=20)
 
 
+@pytest.mark.slow
 @given(
     made=RECORDS,
     encoding=ENCODINGS,

@@ -112,6 +112,7 @@ def test_an_endless_line_is_left_out_unread(tmp_path, monkeypatch):
     assert (fault.place, fault.reason) == (f"{path}, line 1", "it is longer than 1,000 bytes")
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_size_of_the_file(tmp_path):
     importlib.import_module("webdataset")  # Its import must not count.
 

@@ -76,6 +76,7 @@ def test_a_bad_manifest_is_refused(data, old, new, message):
         Dataset(data)
 
 
+@pytest.mark.slow
 def test_memory_and_open_files_do_not_grow_with_the_shards(tmp_path):
     samples = random_samples((5,) * 200)
     first = write_shard(tmp_path, "first", samples)

@@ -315,6 +315,7 @@ def test_a_bad_url_is_explained_without_its_secrets(server, monkeypatch, url, me
     assert "secret" not in "".join(traceback.format_exception(raised.value, limit=0))
 
 
+@pytest.mark.slow
 def test_training_and_evaluating_over_a_failing_server_equal_the_local_and_keep_no_secret(
     group, small_data, tmp_path, paracap, monkeypatch, caplog
 ):
