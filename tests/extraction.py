@@ -12,7 +12,7 @@ from paracap.data_shards.extractors import ExtractorOptions, build_extractor
 from paracap.data_shards.format.manifest import read_manifest
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.artifacts.model_folder import save_model
-from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.inference import captioner
 from tests.support import tiny_spec
@@ -44,9 +44,10 @@ def slow_selection(boxes, scores, fewest, most):
 def save_untrained_model(extractor, folder):
     torch.manual_seed(0)
     spec = replace(tiny_spec(), feature_size=extractor["feature_size"])
-    known = (extractor, Decoding(2, 0, 5), ("caption",), ("caption",), None, {})
+    info = ModelInfo(spec, extractor, Decoding(2, 0, 5), ("caption",), ("caption",), None, {})
+    network = spec.build()
     folder.mkdir()
-    save_model(TrainedModel(spec, *known, spec.build().eval()), folder)
+    save_model(info, network.weights_of(parts := list(network.parts())), parts, folder)
 
 
 def shard_photos(paracap, folder, *flags):

@@ -2,17 +2,13 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 
 from paracap.data_shards.build.scenes import write_scenes
 from paracap.data_shards.load.dataset import Dataset
-from paracap.trainer.artifacts.model_folder import save_model
-from paracap.trainer.artifacts.trained_model import TrainedModel
-from paracap.trainer.decoding.options import Decoding
 from tests.data_shards.readers.writing import save
-from tests.support import SHAPE, TOKENIZER, random_model
+from tests.extraction import save_untrained_model
 
 TO_CAPTION = {40: "test/00000.png", 41: "test/00001.png"}
 INFO = {"images": [{"id": key, "file_name": name} for key, name in TO_CAPTION.items()]}
@@ -44,10 +40,7 @@ def test_a_split_without_captions_is_captioned(paracap, tmp_path, files, split, 
     made = paracap("shards", *inputs, "--extractor", "scenes", "--out", data, "--json").json
     assert (made["splits"][split]["captions"], made["left_out"]) == (0, {})
 
-    extractor = Dataset(data).extractor
-    network = random_model(replace(SHAPE, feature_size=extractor["feature_size"]))
-    model = TrainedModel(network, TOKENIZER, extractor, Decoding(1, 0, 5), ("caption",), None, {})
-    save_model(model, tmp_path / "model")
+    save_untrained_model(Dataset(data).extractor, tmp_path / "model")
     done = paracap("evaluate", tmp_path / "model", "--data", data, "--split", split, "--json")
     assert done.json == {}
     results = json.loads((tmp_path / f"model/results-{split}.json").read_text())
