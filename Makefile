@@ -6,7 +6,11 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 .PHONY: train test test-slurm test-detectron2 lint install
 
 train: install
+ifeq (,$(findstring --deepspeed,$(ARGS)))
 	deepspeed trainer/main.py --deepspeed_config ds_configs/zero2.json $(ARGS)
+else
+	deepspeed trainer/main.py $(ARGS)
+endif
 
 test: install
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile \

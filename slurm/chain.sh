@@ -2,7 +2,7 @@
 # Usage: slurm/chain.sh [--out DIR] [PRETRAIN FLAGS] [-- FINETUNE FLAGS [-- EVALUATE FLAGS]]
 # Submits pretrain.sh, finetune.sh and evaluate.sh, each to start when the one before has finished.
 # The runs are DIR/pretrain and DIR/finetune, and DIR is runs/chain by default. Of the first flags,
-#   --data and --deepspeed_config hold for both trainings;
+#   --data and --deepspeed_config hold for both trainings, unless fine-tuning is given its own;
 #   --nodes, --ntasks-per-node, --cpus-per-task, --gpus-per-node and --time go to sbatch for both;
 #   --dependency goes to sbatch for the first.
 # The same command again resumes the chain. See site.sh.
@@ -19,7 +19,13 @@ me="$0"
 SUBMITS_JOBS=1
 source "$(dirname "${me%%.sh *}")/common.sh"
 
-out=runs/chain size=() after=() both=() pretrain=() finetune=() jobs=()
+out="" data="" config="" size=() after=() pretrain=() finetune=() jobs=()
+
+set_once() {
+    [[ -z "${!1}" || "${!1}" == "$value" ]] || fail "$flag is given twice. Give it once."
+    printf -v "$1" %s "$value"
+}
+
 while (($#)) && [[ "$1" != -- ]]; do
     case "${1%%=*}" in
     --out | --data | --deepspeed[_-]config | --nodes | --ntasks-per-node | --cpus-per-task | \
@@ -31,8 +37,9 @@ while (($#)) && [[ "$1" != -- ]]; do
         fi
         [[ -n "$value" && "$value" != --* ]] || fail "$flag needs a value."
         case "$flag" in
-        --out) out="$value" ;;
-        --data | --deepspeed*) both+=("$flag" "$value") ;;
+        --out) set_once out ;;
+        --data) set_once data ;;
+        --deepspeed*) set_once config ;;
         --dependency) after=("$flag=$value") ;;
         *) size+=("$flag=$value") ;;
         esac
@@ -43,7 +50,18 @@ while (($#)) && [[ "$1" != -- ]]; do
     shift
 done
 shift || true
+out="${out:-runs/chain}"
+pretrain=(${data:+--data "$data"} ${config:+--deepspeed_config "$config"} --out "$out/pretrain"
+    "${pretrain[@]}")
+# `paracap train` takes each path once, so fine-tuning's own flags replace the chain's.
+from="$out/pretrain"
 while (($#)) && [[ "$1" != -- ]]; do
+    case "${1%%=*}" in
+    --data) data="" ;;
+    --deepspeed[_-]config) config="" ;;
+    --from) from="" ;;
+    --out) fail "The chain names fine-tuning's folder itself. Give --out before the first --." ;;
+    esac
     finetune+=("$1")
     shift
 done
@@ -65,7 +83,8 @@ submit() {
     echo "$name: job $job"
 }
 
-submit pretrain "${size[@]}" "$SCRIPTS/pretrain.sh" "${both[@]}" --out "$out/pretrain" "${pretrain[@]}"
-submit finetune "${size[@]}" "$SCRIPTS/finetune.sh" "${both[@]}" --from "$out/pretrain" \
-    --out "$out/finetune" "${finetune[@]}"
+submit pretrain "${size[@]}" "$SCRIPTS/pretrain.sh" "${pretrain[@]}"
+submit finetune "${size[@]}" "$SCRIPTS/finetune.sh" ${data:+--data "$data"} \
+    ${config:+--deepspeed_config "$config"} ${from:+--from "$from"} --out "$out/finetune" \
+    "${finetune[@]}"
 submit evaluate "$SCRIPTS/evaluate.sh" "$out/finetune" "$@"

@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from paracap.trainer.commands import main
-from tests.support import make_scene_shards
+from tests.support import OFFLINE, ROOT, make_scene_shards, run_to_end
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -37,6 +38,15 @@ def reference_data():
 @pytest.fixture(scope="session")
 def small_data(tmp_path_factory):
     return make_scene_shards(tmp_path_factory.mktemp("small"))
+
+
+@pytest.fixture(scope="session")
+def installed_plugin(tmp_path_factory):
+    """A folder for PYTHONPATH, into which pip has installed the example plug-in."""
+    folder = tmp_path_factory.mktemp("plugin")
+    install = ["pip", "install", *OFFLINE, "--target", str(folder), str(ROOT / "tests/plugin")]
+    run_to_end([sys.executable, "-m", *install], folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

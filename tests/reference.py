@@ -11,7 +11,7 @@ from paracap.trainer.text.tokenizer import BOS, EOS
 
 def plain_weights(model):
     """A JointModel's weights under PlainTransformer's names. Gradients flow back to the first."""
-    ours = dict(model.named_parameters())
+    ours = dict(model.named_parameters(remove_duplicate=False))
     weights = {
         "source_words.weight": ours["text_embedding.tokens.weight"],
         "target_words.weight": ours["decoder.embedding.tokens.weight"],
@@ -111,7 +111,7 @@ def recurrent_steps(decoder, kind, regions, ids):
 def pair_scorer(model):
     """A function from one source and one sentence to log-probabilities [len(ids) + 1, words]."""
     kind = model.spec.config.decoder
-    if kind != "transformer":
+    if kind in ("att2in", "updown"):
         return lambda source, ids: torch.stack(
             [
                 log_p

@@ -27,6 +27,7 @@ from paracap.trainer.text.words import WordTokenizer
 
 ROOT = Path(__file__).parent.parent
 TINY_RECIPE = str(ROOT / "tests" / "tiny.yaml")
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]  # For pip.
 WORDS = [f" w{number}" for number in range(9)]
 TOKENIZER = WordTokenizer(WORDS, Normalizer())
 FEATURE_SIZE = 6

@@ -21,6 +21,7 @@ from paracap.trainer.artifacts.model_folder import load_model
 from paracap.trainer.evaluation.split_scores import caption_split, score_captioned
 from tests.support import ROOT, program, run_to_end
 
+pytestmark = pytest.mark.slow
 THING = re.compile(rf"({'|'.join(COLOURS)}) ({'|'.join(SHAPES)})")
 
 
@@ -196,9 +197,9 @@ def test_inspect_describes_a_run_and_a_model(run, paracap):
 def test_a_damaged_or_newer_model_is_refused(run, paracap, photos, tmp_path):
     model = shutil.copytree(run / "model", tmp_path / "model")
     os.truncate(model / "model.safetensors", 9000)
-    assert "Cannot load" in paracap("caption", model, photos[0]).err
+    assert "model.safetensors is missing or damaged" in paracap("caption", model, photos[0]).err
     (model / "config.json").write_text(
-        (model / "config.json").read_text().replace('"version": 1', '"version": 9')
+        (model / "config.json").read_text().replace('"version": 2', '"version": 9')
     )
     assert "format version 9" in paracap("caption", model, photos[0]).err
 

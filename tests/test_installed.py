@@ -7,10 +7,10 @@ import venv
 
 import pytest
 
-from tests.support import ROOT, run_to_end
+from tests.support import OFFLINE, ROOT, run_to_end
 
 SOURCES = ["paracap", "trainer", "data_shards", "ds_configs", "slurm"]
-OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -38,6 +38,10 @@ def test_an_installed_paracap_trains(way, small_data, tmp_path):
         [python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", requirement], tmp_path
     )
     shutil.rmtree(source)
+    for name in ("trainer", "data_shards"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('A module of the user was run.')")
+    if way == "git":
+        run_to_end([python, "-c", "from paracap import Captioner"], tmp_path)
 
     short = [word for stage in range(3) for word in ("--set", f"stages.{stage}.max_steps=2")]
     ranks = ["--ranks", "2" if way == "wheel" else "1"]

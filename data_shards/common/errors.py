@@ -2,7 +2,11 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable
+
+# A URL that has been through pathlib has one slash. Punctuation at its end is the sentence's.
+_URL = re.compile(r"(?P<scheme>\b[a-zA-Z][\w+-]*://?)(?P<rest>\S*[^\s.,:;?'\")])")
 
 
 class UserError(Exception):
@@ -28,3 +32,17 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(wrong, known, n=1, cutoff=0.4)
     guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return f"{guess}The choices are: {', '.join(known)}."
+
+
+def hide_url_secrets(text: str) -> str:
+    """Remove the credentials and the query from every URL in a message."""
+    return _URL.sub(_public_part, text)
+
+
+def _public_part(url: re.Match[str]) -> str:
+    user, _, address = url["rest"].rpartition("@")
+    if "?" in user:  # There is no telling a password with a ? from a query with an @.
+        return f"{url['scheme']}..."
+    # Without a password, the user may be a token over HTTP, and is a container on Azure.
+    is_public = user and ":" not in user and not url["scheme"].lower().startswith("http")
+    return f"{url['scheme']}{user + '@' if is_public else ''}{address.partition('?')[0]}"

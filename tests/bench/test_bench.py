@@ -1,27 +1,32 @@
-from dataclasses import replace
+from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
-from paracap.trainer.bench import footprint
+import pytest
+
+from paracap.trainer.bench import footprint, runner
 from paracap.trainer.bench.rows.caption_files import FORMATS
 from paracap.trainer.bench.rows.extraction import SIGLIP_BASE
 from paracap.trainer.bench.runner import CASES, run_cases
+from paracap.trainer.bench.workloads import made_up_spec
 
 
+@pytest.mark.slow
 def test_every_row_runs_at_a_tiny_size(group):
     def shrunk(case):
         if case.args[0] is SIGLIP_BASE:
             return partial(case.func, dict.fromkeys(SIGLIP_BASE, 2), 1)
         if len(case.args) == 1:
             return partial(case.func, 20)
-        kind, shape, _ = case.args
+        kind, spec, _ = case.args
         sizes = {"width": 16, "feed_forward": 16, "lstm_size": 8, "attention_size": 8}
-        return partial(case.func, kind, replace(shape, vocabulary_size=50, **sizes), 2)
+        small = made_up_spec(50, spec.feature_size, **(spec.config.model_dump() | sizes))
+        return partial(case.func, kind, small, 2, **case.keywords)
 
     rows = run_cases({name: shrunk(case) for name, case in CASES.items()}, 1, group)
     names = {"caption-step-base", "caption-step-small", "paraphrase-step", "beam-2", "beam-20"}
     assert names <= {row["name"] for row in rows}
     timed = [row for row in rows if "repeats" in row]
-    assert all(row["ratio"] == row["baseline_seconds"] / row["seconds"] for row in timed)
     rows = {row["name"]: row for row in rows}
     assert rows.keys() - {row["name"] for row in timed} == {"step-memory", "cold-start"}
     assert rows["step-in-product"]["useful_gflop"] > 0
@@ -30,6 +35,20 @@ def test_every_row_runs_at_a_tiny_size(group):
     assert rows["convert-tsv"]["ten_times"]["images"] == 200
 
 
+def test_a_side_that_is_four_times_as_fast_has_a_ratio_of_four(group, monkeypatch):
+    spent = []
+    monkeypatch.setattr(runner, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
+
+    def side(*seconds):
+        turns = iter([100, *seconds])  # The first turn only warms up.
+        return lambda: spent.append(next(turns))
+
+    (row,) = run_cases({"known": lambda _: nullcontext((side(2, 2, 1), side(6, 8, 9)))}, 3, group)
+    assert (row["seconds"], row["baseline_seconds"], row["ratio"]) == (2, 8, 4)
+    assert (row["lowest_ratio"], row["highest_ratio"]) == (3, 9)
+
+
+@pytest.mark.slow
 def test_what_a_measuring_process_prints_stays_out_of_the_report(capfd):
     footprint.spawned(partial(print, "a library's greeting", flush=True))
     assert capfd.readouterr() == ("", "a library's greeting\n")

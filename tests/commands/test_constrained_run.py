@@ -17,6 +17,8 @@ from paracap.trainer.training.train import train
 from tests.backbones import save_backbone
 from tests.support import ROOT, tiny_recipe
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(group, tmp_path_factory):

@@ -1,9 +1,13 @@
 import json
 import subprocess
 
+import pytest
+
 from paracap.trainer.distributed.launch import rank_variables
 from tests.release.released import released
 from tests.support import ROOT, clean_environment, free_port, program
+
+pytestmark = pytest.mark.slow
 
 
 def doctor(folder, *flags, **variables):

@@ -30,7 +30,8 @@ TRAIN = "".join(f"train/0000{number}.png,A shape\n" for number in range(3))
         ({"pictures/metadata.csv": "file_name,text\n" + TRAIN}, "test", TO_CAPTION.values()),
     ],
 )
-def test_a_split_without_captions_is_captioned(paracap, tmp_path, files, split, ids):
+def test_a_split_without_captions_is_captioned(paracap, tmp_path, monkeypatch, files, split, ids):
+    monkeypatch.chdir(tmp_path)
     pictures, data = tmp_path / "pictures", tmp_path / "data"
     write_scenes(pictures, {"train": 3, "test": 2})
     for number, path in enumerate(sorted(pictures.glob("test/*"))):
@@ -43,7 +44,7 @@ def test_a_split_without_captions_is_captioned(paracap, tmp_path, files, split, 
     save_untrained_model(Dataset(data).extractor, tmp_path / "model")
     done = paracap("evaluate", tmp_path / "model", "--data", data, "--split", split, "--json")
     assert done.json == {}
-    results = json.loads((tmp_path / f"model/results-{split}.json").read_text())
+    results = json.loads((tmp_path / f"results-{split}.json").read_text())
     assert sorted(row["image_id"] for row in results) == list(ids)
     assert all(row["caption"].startswith("w") for row in results)
     assert paracap("inspect", data, "--html", tmp_path / "page.html").status == 0

@@ -50,6 +50,7 @@ def train_into_a_fault(group, folder, data, fault, victim):
     train(recipe, Inputs(data), Path("run"), "zero2", group)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "victim", "words"),
     [
@@ -67,9 +68,13 @@ def test_a_lost_rank_ends_the_others_and_is_named(small_data, tmp_path, fault, v
             assert rank.exitcode == 1, log.read_text()
     assert log.read_text().count(words) == 1, log.read_text()
     assert "Traceback" not in log.read_text()
-    assert victim == 0 or (tmp_path / "status").read_text() == "failed\n"
+    if victim == 0:  # Only rank 0 writes it, and a batch script takes no status as a failure.
+        assert not (tmp_path / "status").exists()
+    else:
+        assert (tmp_path / "status").read_text() == "failed\n"
 
 
+@pytest.mark.slow
 def test_the_short_drill(paracap, tmp_path):
     out = tmp_path / "drill"
     found = paracap("drill", "--kills", 5, "--out", out, "--json").json

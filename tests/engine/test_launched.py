@@ -18,12 +18,14 @@ from safetensors.torch import load_file
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.order import step_positions
-from paracap.trainer.artifacts.model_folder import load_info
+from paracap.trainer.artifacts.model_folder import load_info, load_model
 from paracap.trainer.distributed.signals import StoppedError
+from paracap.trainer.models.shared.joint import DECODERS as INSTALLED_DECODERS
 from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
+from tests.plugin.paracap_example import TiedDecoder
 from tests.reference import literal_loss
 from tests.support import (
     DECODERS,
@@ -37,6 +39,8 @@ from tests.support import (
     tiny_recipe,
 )
 from tests.training.mishaps import StopAfter
+
+pytestmark = pytest.mark.slow
 
 # RAdam's first five steps are plain momentum, so a wrong scale of the gradient shows.
 MIXED_STAGE = """stages=[{name: mixed, max_steps: 5,
@@ -91,10 +95,10 @@ def write_config(folder, name, base, **changes):
     return str(folder / f"{name}.json")
 
 
-def launch(folder, ranks, data):
+def launch(folder, ranks, data, plugin):
     cases = {}
 
-    def add(name, base, settings, data=data, stops=(None,), poison=(), **changes):
+    def add(name, base, settings, data=data, stops=(None,), poison=(), previews=0, **changes):
         config = write_config(folder, name, base, **changes)
         cases[name] = {
             "recipe": TINY_RECIPE,
@@ -103,6 +107,7 @@ def launch(folder, ranks, data):
             "config": config,
             "stops": stops,
             "poison": poison,
+            "previews": previews,
         }
 
     for base, passes in LAYOUTS:
@@ -113,7 +118,9 @@ def launch(folder, ranks, data):
         for base in ("zero1", "zero2", "zero3") if ranks == 2 else ("zero3_offload",):
             lean = f"running.activation_checkpointing={base != 'zero1'}"
             settings = [EVERY_TASK, f"model.decoder={decoder}", lean]
-            add(f"{decoder}-{base}", base, settings, gradient_accumulation_steps=3 - ranks)
+            drawn = int(ranks == 2 and base == "zero3")
+            passes = {"gradient_accumulation_steps": 3 - ranks}
+            add(f"{decoder}-{base}", base, settings, previews=drawn, **passes)
     if ranks == 1:
         add("scant", "zero2", [MIXED_STAGE, *SCANT])
     else:
@@ -131,6 +138,7 @@ def launch(folder, ranks, data):
             add(f"moved-{number}", base, LONGER, stops=(4,))
         for base in ("zero0", "zero2", "zero3"):
             add(f"{base}-poisoned", base, [MIXED_STAGE, *SEVEN_STEPS], poison=POISON)
+            add(f"{base}-tied", base, [MIXED_STAGE, "model.decoder=tied"], stops=(2, None))
         add("scant", "zero2", [MIXED_STAGE, *SCANT])
         add("unbroken", "zero2", WITH_DROPOUT)
         add(
@@ -142,7 +150,7 @@ def launch(folder, ranks, data):
         add("disk-full", "zero2", [])  # Last, since the second rank can write little after it.
     (folder / "cases.json").write_text(json.dumps(cases))
     command = deepspeed_command(ranks, ROOT / "tests/training/cases.py", "cases.json")
-    run_to_end(command, folder, PYTHONPATH=str(ROOT))
+    run_to_end(command, folder, PYTHONPATH=f"{ROOT}:{plugin}")
     return folder
 
 
@@ -157,17 +165,17 @@ def damaged_copy(data, folder):
 
 
 @pytest.fixture(scope="module")
-def one_rank(tmp_path_factory, small_data):
-    return launch(tmp_path_factory.mktemp("one"), 1, small_data)
+def one_rank(tmp_path_factory, small_data, installed_plugin):
+    return launch(tmp_path_factory.mktemp("one"), 1, small_data, installed_plugin)
 
 
 @pytest.fixture(scope="module")
-def two_ranks(tmp_path_factory, small_data, group):
+def two_ranks(tmp_path_factory, small_data, group, installed_plugin):
     folder = tmp_path_factory.mktemp("two")
     for number, (base, _, _) in enumerate(MOVES):
         with pytest.raises(StoppedError):
             train_here(folder / f"moved-{number}", base, small_data, group, StopAfter(3))
-    return launch(folder, 2, small_data)
+    return launch(folder, 2, small_data, installed_plugin)
 
 
 def train_here(out, base, data, group, stop=None):
@@ -177,6 +185,16 @@ def train_here(out, base, data, group, stop=None):
 
 def weights(run):
     return load_file(run / "model/model.safetensors")
+
+
+def last_weights(run):
+    """Join the newest checkpoint's weights, which need not be the best."""
+    files = [load_file(path) for path in sorted(max(run.glob("checkpoints/*")).glob("rank*"))]
+    keys = {key for file in files for key in file if key.endswith("/weight")}
+    return {
+        key.removesuffix("/weight"): torch.cat([file[key] for file in files if key in file])
+        for key in keys
+    }
 
 
 def plain_training(run, data, *settings, steps=range(5)):
@@ -203,7 +221,9 @@ def plain_training(run, data, *settings, steps=range(5)):
 
 
 def distance(first, second):
-    return max((first[name] - second[name]).abs().max().item() for name in first)
+    return max(
+        (first[name].flatten() - second[name].flatten()).abs().max().item() for name in first
+    )
 
 
 def test_ranks_accumulation_and_zero_stages_give_the_weights_of_a_plain_loop(
@@ -248,12 +268,37 @@ def test_every_task_and_decoder_works_under_every_zero_stage(one_rank, two_ranks
         assert distance(stage(run, "02-caption"), stage(first, "02-caption")) < 1e-5, run
     # Samples depend on the rank, so only equal layouts end alike.
     for run in others:
-        assert distance(weights(run), weights(first)) < 1e-5, run
+        assert distance(last_weights(run), last_weights(first)) < 1e-5, run
+        assert validations(run) == pytest.approx(validations(first), rel=1e-4), run
     for run in (first, alone, two_ranks / f"{decoder}-mixed"):
         lines = RunFolder(run).metric_lines()
         assert all(math.isfinite(line["loss"]) for line in lines)
         assert lines[-1]["sample_length"] > 1
-    assert distance(weights(first), stage(first, "02-caption")) > 1e-4
+    assert distance(last_weights(first), stage(first, "02-caption")) > 1e-4
+    # Under ZeRO 3 the ranks have decoded in step, though their shares and sentences differ.
+    for path in first.glob("samples/*.txt"):
+        assert (others[-1] / "samples" / path.name).read_text() == path.read_text()
+    assert len(list(others[-1].glob("samples/*.jpg"))) == 3
+
+
+def validations(run):
+    lines = RunFolder(run).metric_lines()
+    return [value for line in lines for key, value in line.items() if key.startswith("val/")]
+
+
+def test_frozen_and_tied_weights_survive_the_engine_and_a_resume(
+    two_ranks, small_data, monkeypatch
+):
+    monkeypatch.setitem(INSTALLED_DECODERS.built_in, "tied", TiedDecoder)
+    first, expected = plain_training(two_ranks / "zero0-tied", small_data)
+    frozen = [name for name in first if name.startswith("decoder.blocks.0.attention.")]
+    assert len(frozen) == 4 and distance(first, expected) > 0.05
+    for run in (two_ranks / f"zero{number}-tied" for number in (0, 2, 3)):
+        loaded = load_model(run / "model").network
+        assert loaded.decoder.softmax.weight is loaded.decoder.embedding.tokens.weight
+        assert distance(loaded.state_dict(), expected) < 2e-6, run
+        assert all(torch.equal(weights(run)[name], first[name]) for name in frozen), run
+        assert weights(run).keys() - last_weights(run).keys() == set(frozen), run
 
 
 def test_a_run_moves_between_ranks_and_zero_stages(two_ranks, small_data, group, tmp_path):

@@ -30,6 +30,7 @@ from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.train import train
 from tests.support import ROOT, clean_environment, free_port, kill_family, program, tiny_recipe
 
+pytestmark = pytest.mark.slow
 MARKUP = '</td><script>document.title="run"</script><img src="http://127.0.0.1:9/x"> & {{ 7*7 }}'
 OFFLINE = [
     "--disable-background-networking",

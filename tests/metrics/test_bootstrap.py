@@ -31,7 +31,7 @@ def test_a_resample_has_the_corpus_bleu_of_its_images():
     found = scores_from_means(image_statistics(made, references, False)[drawn].mean(0), 30)
     expected = score_captions([made[n] for n in drawn], [references[n] for n in drawn]).values
     for name in ("Bleu_1", "Bleu_4", "ROUGE_L"):
-        assert found[name] == pytest.approx(expected[name])
+        assert found.values[name] == pytest.approx(expected[name])
 
 
 def test_compare_tells_a_gain_from_none(paracap, tmp_path):

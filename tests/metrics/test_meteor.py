@@ -37,12 +37,13 @@ def assert_java_is_gone(folder):
 
 
 def why_missing():
-    scores = score_captions(["a dog"], [["a dog"]], meteor=True)
+    scores = score_captions(["a dog", "a cat"], [["a dog"], ["a cat"]], meteor=True)
     assert list(scores.values) == ["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"]
     assert "--no-meteor" in scores.missing["METEOR"]
     return scores.missing["METEOR"]
 
 
+@pytest.mark.slow
 @needs_java
 def test_equals_pycocoevalcap_despite_line_breaks_and_a_decimal_comma(monkeypatch, capfd):
     candidates = ["A dog is running ||| fast.", "", "Un café, 1 1/2 cups", "two cats on a sofa"]
@@ -116,6 +117,7 @@ def test_java_that_fails(fake_java, tmp_path, program, cause):
 
 
 @pytest.mark.parametrize("words", [1, 500_000], ids=["on reading", "on a full pipe"])
+@pytest.mark.slow
 def test_java_that_hangs(fake_java, tmp_path, words):
     fake_java("time.sleep(600)")
     with pytest.raises(MeteorUnavailableError, match="did not answer for 2 s"):

@@ -1,32 +1,28 @@
 import random
 from collections import Counter
 
-import numpy as np
+from paracap.trainer.metrics.ngrams import count_ngrams, distinct_ngrams, hash_word
 
-from paracap.trainer.metrics.ngrams import count_ngrams, number_tokens
+
+def tuples(sentence, order):
+    return Counter(zip(*(sentence[start:] for start in range(order)), strict=False))
 
 
 def test_counts_equal_those_of_tuples():
-    rng = random.Random(0)
-    vocabulary = [0, 1, 2, 250_000, 2**31]
-    sentences = [rng.choices(vocabulary, k=rng.randint(0, 12)) for _ in range(60)]
-    tokens = np.array([token for sentence in sentences for token in sentence])
-    orders = count_ngrams(tokens, np.array([len(sentence) for sentence in sentences]))
+    rng, vocabulary = random.Random(0), list(map(hash_word, ["a", "b", "犬", "\ud800"]))
 
-    assert len(orders) == 4
-    for order, counts in enumerate(orders, start=1):
-        expected = Counter(
-            (index, tuple(sentence[start : start + order]))
-            for index, sentence in enumerate(sentences)
-            for start in range(len(sentence) - order + 1)
-        )
-        # Ids rise with the n-grams' own order, which lets the test read them back.
-        names = dict(zip(np.unique(counts.ngram), sorted({g for _, g in expected}), strict=True))
-        rows = zip(counts.sentence, counts.ngram, counts.count, strict=True)
-        assert {(index, names[ngram]): count for index, ngram, count in rows} == expected
+    def sentences(count):
+        return [rng.choices(vocabulary, k=rng.randint(0, 12)) for _ in range(count)]
 
-
-def test_words_and_ids_are_numbered_alike():
-    for sentences in ([["a", "dog"], [], ["a"]], [[70, 5], [], [70]]):
-        tokens, lengths = number_tokens(sentences)
-        assert (tokens.tolist(), lengths.tolist()) == ([0, 1, 0], [2, 0, 1])
+    candidates = [sentences(2) for _ in range(20)]
+    references = [sentences(rng.randint(1, 3)) for _ in range(20)]
+    counts, distinct = count_ngrams(candidates, references), 0
+    for image, (made, true) in enumerate(zip(candidates, references, strict=True)):
+        for order in range(1, 5):
+            columns = [tuples(sentence, order) for sentence in (*made, *true, [], [])[:5]]
+            expected = [[column[ngram] for column in columns] for ngram in set().union(*columns)]
+            rows = counts.groups == 4 * image + order - 1
+            found = zip(counts.candidates[rows], counts.references[rows], strict=True)
+            assert sorted([*left, *right] for left, right in found) == sorted(expected)
+            distinct += len(set().union(*columns[2:]))
+    assert len(distinct_ngrams(references)) == distinct

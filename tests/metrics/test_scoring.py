@@ -4,9 +4,8 @@ import pytest
 from pycocoevalcap.cider.cider import Cider
 
 from paracap.data_shards.common.errors import UserError
-from paracap.trainer.metrics.cider import cider_d
-from paracap.trainer.metrics.ngrams import count_corpus
-from paracap.trainer.metrics.scoring import score_captions
+from paracap.trainer.metrics import ngrams
+from paracap.trainer.metrics.scoring import image_statistics, score_captions
 from tests.metrics.oracle import (
     coco_captions,
     flickr8k_captions,
@@ -55,7 +54,8 @@ def test_known_values_and_their_order():
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_random_corpora_equal_pycocoevalcap(seed):
+def test_random_corpora_equal_pycocoevalcap(seed, monkeypatch):
+    monkeypatch.setattr(ngrams, "IMAGES_AT_ONCE", 7)
     corpus = random_corpus(seed)
     assert score_captions(*corpus).values == pytest.approx(official_scores(*corpus), abs=1e-12)
 
@@ -63,7 +63,6 @@ def test_random_corpora_equal_pycocoevalcap(seed):
 @pytest.mark.parametrize(
     "corpus",
     [
-        pytest.param((["a dog"], [["a dog"]]), id="one image"),
         pytest.param((["", "a cat"], [["a dog"], ["a cat"]]), id="one empty candidate"),
         pytest.param((["", ""], [["a dog"], ["a cat"]]), id="only empty candidates"),
         pytest.param((["", "cat"], [["", "dog"], ["cat", ""]]), id="empty references"),
@@ -77,20 +76,23 @@ def test_edge_cases_equal_pycocoevalcap(corpus):
     assert score_captions(*corpus).values == pytest.approx(official_scores(*corpus), abs=1e-12)
 
 
-def test_a_corpus_without_any_word_has_no_cider():
-    assert score_captions([""], [["."]]).values["CIDEr"] == 0
+def test_one_image_has_no_cider_and_pycocoevalcaps_other_scores():
+    corpus = ["a dog"], [["a dog"]]
+    scores, expected = score_captions(*corpus), official_scores(*corpus)
+    assert expected.pop("CIDEr") == 0  # For a perfect caption.
+    assert scores.values == pytest.approx(expected, abs=1e-12)
+    assert "two or more" in scores.missing["CIDEr"]
 
 
-def test_cider_of_each_image_from_token_ids():
-    candidates, references = random_corpus(5)
+def test_a_corpus_without_any_word_scores_no_cider():
+    assert score_captions(["", ""], [["."], ["!"]]).values["CIDEr"] == 0
 
-    def ids(caption):
-        return [int(word[1:]) for word in caption.split()]
 
-    corpus = count_corpus(list(map(ids, candidates)), [list(map(ids, g)) for g in references])
-    _, expected = Cider().compute_score(*official_arguments(candidates, references))
+def test_cider_of_each_image():
+    corpus = random_corpus(5)
+    _, expected = Cider().compute_score(*official_arguments(*corpus))
     assert expected.max() > 0
-    assert cider_d(corpus) == pytest.approx(expected, abs=1e-12)
+    assert image_statistics(*corpus, False)[:, -1] == pytest.approx(expected, abs=1e-12)
 
 
 @needs_java

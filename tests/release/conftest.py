@@ -1,17 +1,14 @@
 import shlex
-import shutil
 
 import pytest
 
-from tests.release.released import FIXTURES
+from tests.release.released import copy_fixtures
 
 
 @pytest.fixture
 def fixtures(tmp_path, monkeypatch):
     """A copy of the fixtures, which is also the working folder."""
-    folder = shutil.copytree(FIXTURES, tmp_path.resolve() / "fixtures")
-    for record in folder.rglob("run.json"):
-        record.write_text(record.read_text().replace("$FIXTURES", str(folder)))
+    folder = copy_fixtures(tmp_path)
     monkeypatch.chdir(folder)
     return folder
 

@@ -1,6 +1,7 @@
 """Reading what the release wrote, and comparing today's output with it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,14 @@ ROUNDING = 1e-4  # Other processors add in another order.
 
 def released(name):
     return json.loads((FIXTURES / name).read_text())
+
+
+def copy_fixtures(parent):
+    """Copy the fixtures into a folder, and point their runs at the copied shards."""
+    folder = shutil.copytree(FIXTURES, parent.resolve() / "fixtures")
+    for record in folder.rglob("run.json"):
+        record.write_text(record.read_text().replace("$FIXTURES", str(folder)))
+    return folder
 
 
 def assert_includes(today, then, place="the output"):

@@ -64,6 +64,7 @@ def test_the_version_is_printed(usage):
     assert re.fullmatch(r"paracap \d\S+\n", said)
 
 
+@pytest.mark.slow
 def test_every_released_recipe_key_is_trained_with_and_recorded(run):
     then = resolved_recipe()
     keys = [key for row in INTERFACE["recipe_keys"] for key in spelt_out(row)]

@@ -30,12 +30,14 @@ def test_a_command_prints_what_the_release_printed(run, line):
     assert_includes(run(line), OUTPUTS["whole"][line])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", OUTPUTS["keys"])
 def test_a_command_prints_the_keys_that_the_release_printed(run, line):
     document = run(line)
     assert set(document[0] if isinstance(document, list) else document) >= {*OUTPUTS["keys"][line]}
 
 
+@pytest.mark.slow
 def test_the_stopped_run_resumes_to_the_weights_that_the_release_reached(run):
     report, then = run(RESUME), released("resumed.json")
     assert_includes(report, {"run": "stopped-run", "data": "data", **then["report"]})
@@ -50,6 +52,7 @@ def test_the_stopped_run_resumes_to_the_weights_that_the_release_reached(run):
     ]
 
 
+@pytest.mark.slow
 def test_best_weights_from_before_the_stop_are_exported_if_nothing_beats_them(run):
     path = Path("stopped-run/checkpoints/stage02-step000000040/record.json")
     record = json.loads(path.read_text())
@@ -64,6 +67,7 @@ def test_best_weights_from_before_the_stop_are_exported_if_nothing_beats_them(ru
     assert_includes(run(line), OUTPUTS["whole"][line])
 
 
+@pytest.mark.slow
 def test_a_finished_run_of_a_study_is_scored_again_and_not_trained(run):
     weights = Path("study/runs/constrained.0/model/model.safetensors")
     before = weights.read_bytes()
@@ -73,6 +77,7 @@ def test_a_finished_run_of_a_study_is_scored_again_and_not_trained(run):
     assert weights.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["transformer-word", "updown-bpe"])
 def test_a_training_starts_from_a_released_model(run, model):
     """With a learning rate of almost 0, it must end with the model that it was given."""

@@ -41,6 +41,7 @@ def study_file(tmp_path):
     return tmp_path / "mine.yaml"
 
 
+@pytest.mark.slow
 def test_a_study_shares_stages_resumes_and_writes_its_tables(
     study_file, small_data, group, tmp_path, paracap, monkeypatch
 ):
@@ -68,7 +69,7 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     assert trained == {"text": 3, "pictures": 5}
 
     (trial,) = [t for t in load_study(str(study_file)).trials if t.name == "both.1"]
-    train(trial.recipe, Inputs(small_data), tmp_path / "alone", "zero2", group)
+    train(trial.recipe, Inputs(small_data), tmp_path / "alone", None, group)
     alone, shared = RunFolder(tmp_path / "alone"), RunFolder(out / "runs/both.1")
     assert len({file_sha256(run.model / "model.safetensors") for run in (alone, shared)}) == 1
     assert [x["loss"] for x in alone.metric_lines()] == [x["loss"] for x in shared.metric_lines()]
@@ -122,6 +123,7 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     assert "Upgrade Paracap" in paracap(*tables).err
 
 
+@pytest.mark.slow
 def test_a_study_reports_the_pointing_of_the_pointing_command(
     small_data, group, tmp_path, paracap, monkeypatch
 ):
@@ -186,6 +188,7 @@ def test_a_study_can_set_the_seeds_of_all_its_cells(study_file):
     assert [trial.recipe.seed for trial in load_study(str(study_file), [], [8]).trials] == [8] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scores", sorted(ROOT.glob("docs/scores/*")), ids=lambda path: path.name)
 def test_the_published_tables_are_those_of_the_kept_scores(scores, tmp_path, paracap):
     assert paracap("study", scores.name, "--scores", scores, "--out", tmp_path).status == 0

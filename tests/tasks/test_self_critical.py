@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from paracap.data_shards.common.normalization import Normalizer
-from paracap.trainer.metrics.reward import Frequencies, hashed_words, reward
+from paracap.trainer.metrics.reward import hashed_words, reward, training_frequencies
 from paracap.trainer.text import train_tokenizer
 from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK
 from tests.reference import pair_scorer
@@ -108,7 +108,7 @@ def test_every_tokenizer_earns_the_reward_of_the_words(kind):
     task = make_task(samples, tokenizer=tokenizer, max_length=30)
     earned = task.rewards([list(map(tokenizer.encode, texts)) for texts in made], references)
     words = ([list(map(hashed_words, texts)) for texts in side] for side in (made, references))
-    expected = reward(*words, Frequencies.of(references))
+    expected = reward(*words, training_frequencies(references))
     torch.testing.assert_close(earned, torch.tensor(expected).float())
     assert earned[1, 1] > 0.5
     assert task.rewards([[[UNK], tokenizer.encode("two")]], references[:1]).tolist() == [[0, 0]]

@@ -17,6 +17,7 @@ from tests.training.mishaps import StopAfter, poisoned
 
 
 def run_case(name, case, group):
+    previews.DRAWN = case["previews"]  # In every case, they would take a third of the time.
     recipe, inputs = load_recipe(case["recipe"], case["settings"]), Inputs(Path(case["data"]))
     with poisoned(case["poison"]) if case["poison"] and group.rank == 1 else nullcontext():
         for steps in case["stops"]:
@@ -26,7 +27,6 @@ def run_case(name, case, group):
 
 
 def main():
-    previews.DRAWN = 0  # They would take a third of the time.
     cases = json.loads(Path(sys.argv[-1]).read_text())
     with join_process_group() as group:
         for name, case in cases.items():

@@ -23,6 +23,7 @@ from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
 from tests.support import TINY_RECIPE, tiny_recipe
 
+pytestmark = pytest.mark.slow
 SETS = 30
 
 
@@ -31,10 +32,7 @@ def text(paracap, tmp_path, small_data):
     leaked = next(Dataset(small_data).split("val").texts()).captions
     rows = [[f"zebra number {n} grazes", f"a grazing zebra called {n}"] for n in range(SETS)]
     rows = [[*row, max(leaked, key=len)] for row in rows[:3]] + rows[3:]
-    (tmp_path / "sets.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    made = paracap("shards", tmp_path / "sets.jsonl", "--text", "--out", tmp_path / "text")
-    assert made.status == 0, made.err
-    return tmp_path / "text"
+    return shard_text(paracap, tmp_path / "corpus", rows)
 
 
 @pytest.mark.parametrize("source", ["both", "text"])
@@ -71,6 +69,49 @@ def test_a_missing_or_unread_corpus_is_refused(source, given, words, text, small
     recipe = tiny_recipe(f"stages.text.tasks.paraphrase.corpus={source}")
     with pytest.raises(UserError, match=words):
         train(recipe, Inputs(small_data, [text] * given), text.parent / "run", "zero2", group)
+
+
+def shard_text(paracap, folder, rows):
+    folder.mkdir()
+    (folder / "sets.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    made = paracap("shards", folder / "sets.jsonl", "--text", "--out", folder / "text")
+    assert made.status == 0, made.err
+    return folder / "text"
+
+
+def test_no_word_of_a_set_with_a_held_out_caption_enters_the_vocabulary(
+    run, small_data, paracap, tmp_path
+):
+    splits = [Dataset(small_data).split(name) for name in ("val", "test")]
+    held_out = [text for split in splits for sample in split.texts() for text in sample.captions]
+    rows = [[f" {text.upper().rstrip('.')}!", "an okapi"] for text in held_out]
+    rows += [[f"zebra number {n}", "a zebra"] for n in range(SETS)]
+    tokenizer = load_tokenizer(run(text=[shard_text(paracap, tmp_path / "own", rows)]).model)
+    assert tokenizer.encode("okapi") == [UNK] != tokenizer.encode("zebra")
+
+
+def test_a_large_corpus_of_short_sentences_does_not_shorten_the_captions(
+    small_data, paracap, tmp_path
+):
+    rows = [[f"{letter}{n}" for letter in "abcdefghijklmnopqrst"] for n in range(2000)]
+    extra = Dataset(shard_text(paracap, tmp_path / "short", rows))
+
+    def length(*corpora):
+        whole = corpus.Corpus(Dataset(small_data), tiny_recipe().data, corpora)
+        tokenizer = choose_tokenizer(None, tiny_recipe(), whole)
+        return text_stats.measure_text(whole, tokenizer).usual_length
+
+    assert length(extra) == length() > 10
+
+
+@pytest.mark.parametrize("recipe", ["finetune", "adapt"])
+def test_recipes_for_a_trained_model_suit_small_data(recipe, small_data, paracap):
+    done = paracap("train", "--recipe", recipe, "--data", small_data, "--dry-run", "--json")
+    (stage,) = done.json["stages"]
+    schedule = load_recipe(recipe).stages[0].schedule
+    assert stage["steps"] == 100
+    assert [schedule.warmup_within(steps) for steps in (10, 1000)] == [2, 20]
+    assert "Validation has only 5 picture(s)" in done.err
 
 
 def test_tables_come_from_a_bounded_sample(small_data, monkeypatch):

@@ -24,7 +24,9 @@ def written(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("name", ["zero1", "zero2", "ds_configs/zero3.json", "zero3_offload"])
+@pytest.mark.parametrize(
+    "name", ["zero0", "zero1", "zero2", "ds_configs/zero3.json", "zero3_offload"]
+)
 @pytest.mark.parametrize(
     ("device", "ability", "expected"),
     [

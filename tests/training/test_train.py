@@ -23,24 +23,14 @@ from paracap.trainer.text import load_tokenizer
 from paracap.trainer.text.tokenizer import UNK
 from paracap.trainer.training.data.corpus import Corpus
 from paracap.trainer.training.data.inputs import Inputs
-from paracap.trainer.training.records import previews, tracking
+from paracap.trainer.training.records import tracking
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
 from tests.support import DECODERS, free_port, make_scene_shards, snapshot, tiny_recipe
 from tests.training.mishaps import StopAfter, poisoned
 
+pytestmark = pytest.mark.slow
 STANDING_STILL = "stages.pictures.optimizer.learning_rate=1e-30"
-
-
-@pytest.fixture
-def run(group, small_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(previews, "DRAWN", 0)  # They would take a third of the time.
-
-    def start(*settings, out="run", data=small_data, config="zero2", stop=None):
-        train(tiny_recipe(*settings), Inputs(data), tmp_path / out, config, group, stop)
-        return RunFolder(tmp_path / out)
-
-    return start
 
 
 def parts(folder):
@@ -236,7 +226,7 @@ def test_a_cut_off_tar_is_found_before_anything_is_written(run, small_data, tmp_
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("config", ["zero1", "zero2", "zero3", "zero3_offload"])
+@pytest.mark.parametrize("config", ["zero0", "zero1", "zero2", "zero3", "zero3_offload"])
 def test_a_failed_save_leaves_the_last_checkpoint_whole(run, monkeypatch, tmp_path, config):
     settings = ["model.dropout=0.1", "stages.pictures.epochs=3"]
     whole_save = engine.Engine.save

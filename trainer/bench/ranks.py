@@ -4,17 +4,17 @@ import logging
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
 from paracap.data_shards.common.allocator import keep_freed_memory
-from paracap.trainer.distributed.launch import free_port, rank_variables
+from paracap.trainer.distributed.launch import local_ranks
 from paracap.trainer.distributed.rendezvous import join_process_group
 
 
@@ -22,39 +22,22 @@ def has_gpus_for(ranks: int) -> bool:
     return torch.cuda.device_count() >= ranks
 
 
-@contextmanager
 def running_ranks(
     ranks: int, log: Path, work: Callable[..., object], *arguments: Any
-) -> Iterator[list[BaseProcess]]:
-    """Each has one thread, and calls `work(group, *arguments)`. Leaving the block kills them.
+) -> AbstractContextManager[list[BaseProcess]]:
+    """Start ranks of one thread that call `work(group, *arguments)`. Leaving the block kills them.
 
     With one GPU they run on the CPU, even one alone, so that it can be compared with two.
     """
-    context: Any = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
-    if not torch.cuda.is_available():
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["paracap.trainer.bench.preload"])
-    port, processes = free_port(), []
-    # DeepSpeed picks its device as it is imported, before any code of a rank runs.
-    on_cpu = (
-        {} if has_gpus_for(max(ranks, 2)) else {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
-    )
-    try:
-        with patch.dict(os.environ, on_cpu):
-            for rank in range(ranks):
-                variables = rank_variables(rank, ranks, port) | {"OMP_NUM_THREADS": "1"}
-                process = context.Process(target=_be, args=(variables, log, work, arguments))
-                process.start()
-                processes.append(process)
-        yield processes
-    finally:
-        for process in processes:
-            process.kill()
-            process.join()
+    multiprocessing.set_forkserver_preload(["paracap.trainer.bench.preload"])
+    method = "spawn" if torch.cuda.is_available() else "forkserver"  # CUDA does not survive a fork.
+    variables = {"OMP_NUM_THREADS": "1"}
+    if not has_gpus_for(max(ranks, 2)):
+        variables |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+    return local_ranks(ranks, partial(_work_as_rank, log, work, arguments), variables, method)
 
 
-def _be(variables: dict[str, str], log: Path, work: Callable[..., object], arguments: Any) -> None:
-    os.environ.update(variables)
+def _work_as_rank(log: Path, work: Callable[..., object], arguments: Any) -> None:
     with log.open("a") as stream:
         for standard in (sys.stdout, sys.stderr):
             os.dup2(stream.fileno(), standard.fileno())

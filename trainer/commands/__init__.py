@@ -8,12 +8,21 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from importlib import metadata
+from pathlib import Path
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
 from paracap.data_shards.common.allocator import keep_freed_memory
-from paracap.data_shards.common.errors import SharedError, UserError, describe_error
+from paracap.data_shards.common.errors import (
+    SharedError,
+    UserError,
+    describe_error,
+    hide_url_secrets,
+)
+from paracap.data_shards.load.storage import parse_place
 from paracap.trainer.commands import (
     bench,
     caption,
@@ -52,11 +61,42 @@ COMMANDS = (
     drill,
 )
 
+_NAMES_OR_PATHS = ("recipe", "deepspeed_config", "extractor")  # These flags are parsed as text.
 
-class _Messages(logging.Handler):
+
+class _Parser(argparse.ArgumentParser):
+    """The parser of the command line and of each command."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self.register("action", None, _StorePathOnce)  # For each flag that names no action.
+
+    def error(self, message: str) -> NoReturn:
+        super().error(hide_url_secrets(message))
+
+
+class _StorePathOnce(argparse.Action):
+    """Stores a value, and refuses a second path, for which argparse would drop the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        found: argparse.Namespace,
+        value: Any,
+        flag: Any = None,
+    ) -> None:
+        is_path = self.type in (Path, parse_place) or self.dest in _NAMES_OR_PATHS
+        earlier = getattr(found, self.dest)
+        if is_path and earlier is not self.default and earlier != value:
+            raise argparse.ArgumentError(self, f"give it once, not as both {earlier} and {value}")
+        setattr(found, self.dest, value)
+
+
+class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(label + record.getMessage(), file=sys.stderr)  # It keeps a progress bar whole.
+        # tqdm keeps a progress bar whole.
+        tqdm.write(label + hide_url_secrets(record.getMessage()), file=sys.stderr)
 
 
 class _Version(argparse.Action):
@@ -66,27 +106,25 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="paracap",
-        description="Train image captioners, and caption photos.",
-        allow_abbrev=False,
-    )
+    parser = _Parser(prog="paracap", description="Train image captioners, and caption photos.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in COMMANDS:
         name, summary = command.__name__.rpartition(".")[2], command.__doc__
-        own = choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        command.add_arguments(own)
-        own.add_argument("--json", action="store_true", help="print one JSON document")
-        own.set_defaults(run=command.run)
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        command.add_arguments(subparser)
+        subparser.add_argument("--json", action="store_true", help="print one JSON document")
+        subparser.set_defaults(run=command.run)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    arguments = build_parser().parse_args(words, argparse.Namespace(words=words))
+    """Run a command, print its report or its error, and return the exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    arguments = build_parser().parse_args(argv)
+    arguments.whole_command = partial(main, argv)  # What each rank runs, if ranks are started.
     logger = logging.getLogger("paracap")
-    logger.handlers, logger.propagate = [_Messages()], False
+    logger.handlers, logger.propagate = [_ConsoleHandler()], False
     logger.setLevel(logging.INFO)
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a caption's letters.
@@ -105,7 +143,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         if isinstance(error, SharedError) and os.environ.get("RANK", "0") != "0":
             return 0  # Rank 0 fails for all. A launcher would kill it before it has said why.
-        print(f"paracap: {describe_error(error)}", file=sys.stderr, flush=True)
+        print(f"paracap: {hide_url_secrets(describe_error(error))}", file=sys.stderr, flush=True)
         return 1
     except ModuleNotFoundError as error:
         if error.name not in ("deepspeed", "mlflow"):  # detectron2's environment lacks these.

@@ -8,17 +8,27 @@ from paracap.trainer.commands.common import Report, count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("rows", metavar="ROW", nargs="*", help="such as beam-20 (default: all)")
-    parser.add_argument("--repeats", type=count, default=5, help="default: %(default)s")
+    parser.add_argument(
+        "rows",
+        metavar="ROW",
+        nargs="*",
+        help="the benchmarks to run, such as beam-20 (default: all)",
+    )
+    parser.add_argument(
+        "--repeats",
+        type=count,
+        default=5,
+        help="how often to time each side (default: %(default)s)",
+    )
 
 
-def _figure(value: object) -> str:
+def _format_figure(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {_figure(inner)}" for key, inner in value.items())
+        return ", ".join(f"{key} {_format_figure(inner)}" for key, inner in value.items())
     return f"{value:,.3f}" if isinstance(value, float) else str(value)
 
 
-def _times(row: dict[str, Any]) -> str:
+def _format_times(row: dict[str, Any]) -> str:
     if "repeats" not in row:
         return ""
     return (
@@ -39,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Report:
         rows = run_cases(cases, arguments.repeats, group)
     lines = [f"{'':<20}{'seconds':>9}{'baseline':>10}{'ratio':>7}  range of the ratio"]
     for row in rows:
-        lines.append(f"{row['name']:<20}{_times(row)}".rstrip())
+        lines.append(f"{row['name']:<20}{_format_times(row)}".rstrip())
         own = list(row)[list(row).index("threads") + 1 :]  # A row's own figures come last.
-        lines += [f"  {key}: {_figure(row[key])}" for key in own]
+        lines += [f"  {key}: {_format_figure(row[key])}" for key in own]
     return Report(rows, "\n".join(lines))

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PHOTO|DIR",
         type=Path,
         nargs="+",
-        help="more models may come first, for an ensemble",
+        help="photos, or folders of them; more models may come first, for an ensemble",
     )
     add_extractor_copy(parser)
     add_decoding(parser)

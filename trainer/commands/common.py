@@ -1,7 +1,6 @@
 """Flags and output that several commands share."""
 
 import argparse
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,12 +9,15 @@ from paracap.data_shards.build.plan import Part
 
 if TYPE_CHECKING:
     from paracap.trainer.inference.generation import Candidate
+    from paracap.trainer.metrics.scoring import Scores
 
 _DECODING = ("beam", "length_penalty", "max_length", "n_best", "sample", "temperature", "seed")
 
 
 @dataclass(frozen=True)
 class Report:
+    """What a command prints on standard output, and whether it ends with status 1."""
+
     document: Any  # For --json.
     text: str
     failed: bool = False
@@ -28,7 +30,9 @@ def count(text: str) -> int:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    parser.add_argument(
+        "--device", help="where to run, such as cpu or cuda:1 (default: a GPU if there is one)"
+    )
 
 
 def add_deepspeed_config(parser: argparse.ArgumentParser) -> None:
@@ -36,22 +40,27 @@ def add_deepspeed_config(parser: argparse.ArgumentParser) -> None:
         "--deepspeed_config",
         "--deepspeed-config",
         metavar="NAME|FILE",
-        help="zero0, zero1, zero2, zero3, zero3_offload or a JSON file (default: zero0, which is "
-        "no ZeRO, on one rank, and zero2 on several)",
+        help="DeepSpeed's config: zero0 (no ZeRO), zero1, zero2, zero3, zero3_offload or a JSON "
+        "file (default: zero0 on one rank, and zero2 on several)",
     )
 
 
 def add_decoding(parser: argparse.ArgumentParser, n_best: bool = True) -> None:
     add_device(parser)
     group = parser.add_argument_group("decoding (the defaults are stored with the model)")
-    group.add_argument("--beam", type=count, help="beam width; 1 is greedy")
-    group.add_argument("--length-penalty", type=float, help="0 favours short sentences, 1 none")
-    group.add_argument("--max-length", type=count, help="in tokens")
+    group.add_argument("--beam", type=count, help="the beam width; 1 is greedy decoding")
+    group.add_argument(
+        "--length-penalty",
+        type=float,
+        help="the power of its length by which a sentence's log-probability is divided; "
+        "0 favours short sentences",
+    )
+    group.add_argument("--max-length", type=count, help="the most tokens in a sentence")
     if n_best:
-        group.add_argument("--n-best", type=count, help="sentences for each input")
+        group.add_argument("--n-best", type=count, help="how many sentences to give for each input")
     group.add_argument("--sample", action="store_true", help="sample instead of searching")
-    group.add_argument("--temperature", type=float, help="of sampling (default: 1)")
-    group.add_argument("--seed", type=int, help="of sampling")
+    group.add_argument("--temperature", type=float, help="the sampling temperature (default: 1)")
+    group.add_argument("--seed", type=int, help="the random seed for sampling")
 
 
 def decoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -75,7 +84,7 @@ def add_part(parser: argparse.ArgumentParser, meaning: str) -> None:
 def _part(text: str) -> Part:
     number, _, parts = text.partition("/")
     if not (number.isdecimal() and parts.isdecimal() and 1 <= int(number) <= int(parts)):
-        raise argparse.ArgumentTypeError(f"'{text}' is no part: of 4, they are 1/4 to 4/4")
+        raise argparse.ArgumentTypeError(f"'{text}' is not a part. The parts of 4 are 1/4 to 4/4")
     return Part(int(number), int(parts))
 
 
@@ -88,7 +97,7 @@ def add_by_character(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by-character",
         action="store_true",
-        help="split Chinese, Japanese and Thai, as training does",
+        help="score Chinese, Japanese and Thai by character, as training does",
     )
 
 
@@ -100,7 +109,7 @@ def add_java_metrics(parser: argparse.ArgumentParser) -> None:
 
 
 def scoring_options(arguments: argparse.Namespace) -> dict[str, bool]:
-    """Where there is no --by-character, scores are as in training."""
+    """Collect the scoring flags. A command without --by-character scores as training does."""
     return {name: getattr(arguments, name, True) for name in ("meteor", "spice", "by_character")}
 
 
@@ -110,7 +119,7 @@ def candidates_report(
     outputs: Sequence[Sequence["Candidate"]],
     n_best: bool,
 ) -> Report:
-    """A row for each input, with its text under `keys`."""
+    """Report a row for each input. `keys` are the JSON keys of the input and of its best text."""
     rows, lines = [], []
     for source, found in zip(inputs, outputs, strict=True):
         row: dict[str, Any] = {keys[0]: source, keys[1]: found[0].text}
@@ -130,8 +139,6 @@ def scores_text(values: Mapping[str, float]) -> str:
     )
 
 
-def scores_report(values: Mapping[str, float], missing: Mapping[str, str]) -> Report:
-    """The JSON has scores alone, as pycocoevalcap's has. What is missing is a warning."""
-    for name, cause in missing.items():
-        logging.getLogger(__name__).warning(f"{name} is missing: {cause}")
-    return Report(dict(values), scores_text(values))
+def scores_report(scores: "Scores") -> Report:
+    """Report the scores alone, as pycocoevalcap's JSON does, and warn of those that are missing."""
+    return Report(scores.report_missing(), scores_text(scores.values))

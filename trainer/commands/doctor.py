@@ -1,4 +1,4 @@
-"""Check this machine, or under srun an allocation, and say how to mend what fails."""
+"""Check this machine, or under srun an allocation, and say how to fix what fails."""
 
 import argparse
 import sys
@@ -19,33 +19,53 @@ HOSTS_NAMED = 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=parse_place, help="the shards that the training will read")
-    add("--out", metavar="RUN", type=Path, default=Path("runs"), help="where it will write")
+    add(
+        "--out",
+        metavar="RUN",
+        type=Path,
+        default=Path("runs"),
+        help="the folder that the training will write to",
+    )
     add_deepspeed_config(parser)
-    add("--ranks", type=count, help="processes on this machine (default: one a GPU, or one)")
-    add("--min-bandwidth", metavar="GB/S", type=float, help="fail if the collective is slower")
-    add("--wait", metavar="S", type=count, default=120, help="for the others (default: 120)")
+    add(
+        "--ranks",
+        type=count,
+        help="how many processes to start here (default: one for each GPU, or one)",
+    )
+    add(
+        "--min-bandwidth",
+        metavar="GB/S",
+        type=float,
+        help="fail if an all-reduce is slower than this",
+    )
+    add(
+        "--wait",
+        metavar="S",
+        type=count,
+        default=120,
+        help="seconds to wait for the other ranks (default: 120)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> Report | None:
     try:
-        from paracap.trainer.doctor.examination import Plans, examine
+        from paracap.trainer.doctor.examination import DoctorOptions, examine
     except (ImportError, OSError) as error:
         raise UserError(
             f"The libraries do not load ({first_line(error)}). "
             "Install Paracap into a new environment on this kind of node."
         ) from None
     if not was_launched() and (ranks := count_ranks(arguments.ranks)) > 1:
-        entry = ["-P", "-m", "paracap.trainer.commands"]
-        sys.exit(launch_ranks(ranks, arguments.words, StopRequest(), entry))
+        sys.exit(launch_ranks(ranks, arguments.whole_command, StopRequest()))
 
-    plans = Plans(
+    options = DoctorOptions(
         arguments.data,
         arguments.out,
         arguments.deepspeed_config,
         arguments.min_bandwidth,
         arguments.wait,
     )
-    if (findings := examine(plans)) is None:
+    if (findings := examine(options)) is None:
         return None
     hosts = list(dict.fromkeys(host for finding in findings for host in finding.hosts))
     failed = list(dict.fromkeys(f.check for f in findings if f.status == "failed"))

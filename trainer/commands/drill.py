@@ -10,9 +10,19 @@ from paracap.trainer.commands.common import Report, add_deepspeed_config, count
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--kills", type=count, default=30, help="default: %(default)s")
-    add("--seed", type=int, default=0, help="of the kills' moments (default: %(default)s)")
-    add("--out", metavar="DIR", type=Path, help="keep the runs here, to try that file system")
+    add("--kills", type=count, default=30, help="how often to kill a rank (default: %(default)s)")
+    add(
+        "--seed",
+        type=int,
+        default=0,
+        help="the random seed for the kills' timing (default: %(default)s)",
+    )
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="keep the runs in this folder, to test its file system",
+    )
     add_deepspeed_config(parser)
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +9,12 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors.base import require_same
 from paracap.data_shards.format.pictures import PictureFolder
 from paracap.data_shards.inspection.html import require_free
-from paracap.data_shards.load.dataset import Dataset
-from paracap.data_shards.load.storage import Place, parse_place
+from paracap.data_shards.load.dataset import Dataset, Split
+from paracap.data_shards.load.storage import parse_place
 from paracap.data_shards.readers.formats.results import read_results
 from paracap.data_shards.readers.reading import id_key
-from paracap.trainer.artifacts.hub_models import is_hub_name
-from paracap.trainer.artifacts.locations import data_of_run, find_model, read_config
+from paracap.trainer.artifacts.locations import CONFIG, data_of_run, find_model, read_config, run_of
+from paracap.trainer.artifacts.trained_pictures import held_out_split
 from paracap.trainer.commands.common import (
     Report,
     add_decoding,
@@ -24,46 +23,70 @@ from paracap.trainer.commands.common import (
     scores_report,
     scoring_options,
 )
-from paracap.trainer.evaluation.compared import captions_of
+from paracap.trainer.evaluation.candidates import caption_with_model, is_model, models_behind
+from paracap.trainer.evaluation.output_files import (
+    check_results_path,
+    mark_results,
+    require_writable,
+)
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "models", metavar="MODEL", type=Path, nargs="+", help="several form an ensemble"
+        "models",
+        metavar="MODEL",
+        type=Path,
+        nargs="+",
+        help="a model folder or a run; several form an ensemble",
     )
     add_decoding(parser, n_best=False)
-    parser.add_argument("--data", type=parse_place, help="shards (default: those of the RUN)")
-    parser.add_argument("--split", default="test", help="default: %(default)s")
+    parser.add_argument(
+        "--data", type=parse_place, help="the shards (default: those that the run was trained on)"
+    )
+    parser.add_argument(
+        "--split", default="test", help="the split to caption (default: %(default)s)"
+    )
     parser.add_argument(
         "--out",
         metavar="RESULTS",
         type=Path,
-        help="default: results-SPLIT.json in MODEL, with a number if other results have that name",
+        help="the file for the captions (default: results-SPLIT.json in the model's run, or else "
+        "in the working folder, with a number if other results have that name)",
     )
     parser.add_argument("--compile", action="store_true", help="decode through torch.compile")
     add_scoring(parser)
-    group = parser.add_argument_group("a page to look at")
-    group.add_argument("--html", metavar="PAGE", type=Path, help="every image, caption and score")
-    group.add_argument("--images", metavar="DIR", type=Path, help="the pictures for it")
-    group.add_argument("--beside", metavar="OTHER", type=Path, help="a second MODEL, or results")
+    group = parser.add_argument_group("an HTML report")
+    group.add_argument(
+        "--html", metavar="PAGE", type=Path, help="write a page with every image, caption and score"
+    )
+    group.add_argument(
+        "--images", metavar="DIR", type=Path, help="the folder with the page's pictures"
+    )
+    group.add_argument(
+        "--beside",
+        metavar="OTHER",
+        type=Path,
+        help="also show the captions of this model or results file",
+    )
 
 
 def run(arguments: argparse.Namespace) -> Report:
     first = arguments.models[0]
-    data = arguments.data or data_of_run(first)
-    dataset, home = Dataset(data), Path() if is_hub_name(first) else first
+    dataset, home = Dataset(arguments.data or data_of_run(first)), _results_folder(first)
     for path in arguments.models:
         extractor = read_config(find_model(path, "caption"))["extractor"]
         require_same(extractor, dataset.extractor, dataset.name)
     dataset.check_files([arguments.split])
     _check_outputs(arguments, home)
     pictures = PictureFolder(arguments.images) if arguments.images else None
-    other = _other_captions(arguments, data, dataset) if arguments.beside else None
+    beside = models_behind([arguments.beside] if arguments.beside else [])
+    split = held_out_split(dataset, arguments.split, [*arguments.models, *beside])
+    other = _other_captions(arguments, dataset, split) if arguments.beside else None
 
     from paracap.trainer.artifacts.model_folder import load_captioners
-    from paracap.trainer.evaluation.report import Side, write_report
+    from paracap.trainer.evaluation.report import System, write_report
     from paracap.trainer.evaluation.split_scores import (
         caption_split,
         free_results_path,
@@ -77,47 +100,65 @@ def run(arguments: argparse.Namespace) -> Report:
         require_compiler(models[0].device.type, "--compile")
         for model in models:
             model.network.compile_parts()
-    split, options = dataset.split(arguments.split), scoring_options(arguments)
+    options = scoring_options(arguments)
     decoding = models[0].decoding.changed(**decoding_options(arguments))
     images = list(caption_split(models, split, range(len(split)), decoding))
     out = arguments.out or free_results_path(images, home, arguments.split)
     write_results(images, out)
+    if arguments.out:
+        mark_results(out)
     log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
     scores = score_captioned(images, dataset, **options)
     if arguments.html:
-        sides = [Side(" + ".join(map(str, arguments.models)), images, scores.values)]
+        systems = [System(" + ".join(map(str, arguments.models)), images, scores.values)]
         if other:
             theirs = [replace(image, caption=other[id_key(image.id)]) for image in images]
             found = score_captioned(theirs, dataset, **options)
-            sides.append(Side(str(arguments.beside), theirs, found.values))
+            systems.append(System(str(arguments.beside), theirs, found.values))
         title = f"{dataset.name}, {len(images):,} {arguments.split} images"
-        write_report(arguments.html, title, sides, dataset, pictures, arguments.by_character)
+        write_report(arguments.html, title, systems, dataset, pictures, arguments.by_character)
         log.info(f"Wrote {arguments.html}.")
-    return scores_report(scores.values, scores.missing)
+    return scores_report(scores)
+
+
+def _results_folder(model: Path) -> Path:
+    """Choose where results go by default. They name test photos, and model folders get shared."""
+    run = run_of(model) if model.is_dir() else None
+    if run is None:
+        return Path()
+    return model if run == model.resolve() else run
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())
 
 
 def _check_outputs(arguments: argparse.Namespace, home: Path) -> None:
-    place = arguments.out.parent if arguments.out else home
-    if place.exists() and not os.access(place, os.W_OK):
+    if arguments.out:
+        check_results_path(arguments.out)
+    elif any((model / CONFIG).is_file() and _is_within(home, model) for model in arguments.models):
         raise UserError(
-            f"The results cannot be written into {place}. Name another file with --out."
+            "The working folder is the model's, and results do not belong in a folder that may "
+            "be shared. Name a file elsewhere with --out."
         )
-    if arguments.out and arguments.out.exists():
-        try:
-            read_results(arguments.out)
-        except UserError:
-            raise UserError(
-                f"{arguments.out} is not a results file. Choose another --out."
-            ) from None
+    else:
+        require_writable(home / f"results-{arguments.split}.json", "--out")
     if arguments.html:
+        require_writable(arguments.html, "--html")
         require_free(arguments.html, "evaluate")
+        if arguments.out and arguments.out.resolve() == arguments.html.resolve():
+            raise UserError(f"--out and --html both name {arguments.out}. Change one.")
     elif arguments.images or arguments.beside:
         raise UserError("--images and --beside are for the page of --html. Give that too.")
 
 
-def _other_captions(arguments: argparse.Namespace, data: Place, dataset: Dataset) -> dict[str, str]:
-    captions = captions_of(arguments.beside, data, arguments.split, arguments.device)
-    for sample in dataset.split(arguments.split).texts():
+def _other_captions(
+    arguments: argparse.Namespace, dataset: Dataset, split: Split
+) -> dict[str, str]:
+    if is_model(arguments.beside):
+        return caption_with_model(arguments.beside, dataset, split, arguments.device)
+    captions = read_results(arguments.beside)
+    for sample in split.texts():
         if id_key(sample.id) not in captions:
             raise UserError(
                 f"{arguments.beside} has no caption for image {sample.id}. Give --beside results "

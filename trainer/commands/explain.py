@@ -8,30 +8,28 @@ from paracap.data_shards.extractors import restore_extractors
 from paracap.data_shards.format.pictures import open_picture
 from paracap.trainer.commands.common import Report, add_device
 from paracap.trainer.commands.extractor_flags import add_extractor_copy
+from paracap.trainer.evaluation.output_files import check_picture_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="a run, or a model folder")
-    parser.add_argument("photo", metavar="PHOTO", type=Path)
-    parser.add_argument("--out", metavar="PICTURE", type=Path, required=True)
-    parser.add_argument("--caption", help="default: the model's own")
+    parser.add_argument("photo", metavar="PHOTO", type=Path, help="the photo to explain")
+    parser.add_argument(
+        "--out", metavar="PICTURE", type=Path, required=True, help="the .png, .jpg or .pdf to write"
+    )
+    parser.add_argument("--caption", help="the caption to explain (default: the model's own)")
     add_extractor_copy(parser)
     add_device(parser)
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from paracap.trainer.evaluation.aligner import Aligner
-    from paracap.trainer.evaluation.masks import (
-        best_regions,
-        draw_words,
-        picture_format,
-        save_picture,
-    )
-    from paracap.trainer.inference.generation import from_regions
-
-    picture_format(arguments.out)
     if arguments.out.resolve() == arguments.photo.resolve():
         raise UserError(f"--out is the photo itself, {arguments.photo}. Choose another.")
+    check_picture_path(arguments.out, "--out")
+    from paracap.trainer.evaluation.aligner import Aligner
+    from paracap.trainer.evaluation.masks import best_regions, draw_words, save_picture
+    from paracap.trainer.inference.generation import from_regions
+
     aligner, photo = Aligner.load(arguments.model, arguments.device), open_picture(arguments.photo)
     model = aligner.model
     (extractor,) = restore_extractors(

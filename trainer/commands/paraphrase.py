@@ -1,4 +1,4 @@
-"""Say sentences in other words."""
+"""Paraphrase sentences."""
 
 import argparse
 from pathlib import Path
@@ -14,7 +14,9 @@ from paracap.trainer.commands.common import (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder, or a run")
     add_decoding(parser)
-    parser.add_argument("sentences", metavar="SENTENCE", nargs="+")
+    parser.add_argument(
+        "sentences", metavar="SENTENCE", nargs="+", help="the sentences to paraphrase"
+    )
 
 
 def run(arguments: argparse.Namespace) -> Report:

@@ -1,21 +1,20 @@
 """Score COCO results JSON against references."""
 
 import argparse
-import logging
 from pathlib import Path
 
+from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.load.storage import parse_place
-from paracap.data_shards.readers.formats.results import read_results
 from paracap.trainer.commands.common import Report, add_scoring, scores_report, scoring_options
-from paracap.trainer.evaluation.references import references_for
-
-log = logging.getLogger(__name__)
+from paracap.trainer.evaluation.candidates import captions_and_references, is_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", metavar="RESULTS", type=Path, help="COCO results JSON")
     parser.add_argument(
-        "references", metavar="REFERENCES", type=parse_place, help="a caption file, or DATA"
+        "results", metavar="RESULTS", type=Path, help="the captions, as COCO results JSON"
+    )
+    parser.add_argument(
+        "references", metavar="REFERENCES", type=parse_place, help="a caption file, or shards"
     )
     add_scoring(parser)
 
@@ -23,9 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Report:
     from paracap.trainer.metrics.scoring import score_captions
 
-    results = read_results(arguments.results)
-    truths = references_for(list(results), arguments.results, arguments.references)
-    if len(results) == 1:
-        log.warning("CIDEr-D weighs words by the images being scored, so one image alone scores 0.")
-    scores = score_captions(list(results.values()), truths, **scoring_options(arguments))
-    return scores_report(scores.values, scores.missing)
+    if is_model(arguments.results):
+        raise UserError(
+            f"{arguments.results} is not a file. Name a results file, or score a model with "
+            "`paracap evaluate`."
+        )
+    (captions,), references = captions_and_references([arguments.results], arguments.references)
+    images = [key for key in captions if key in references]
+    made, true = [captions[key] for key in images], [references[key] for key in images]
+    return scores_report(score_captions(made, true, **scoring_options(arguments)))

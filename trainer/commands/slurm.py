@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=Path, help="where all nodes can read it")
+    parser.add_argument("folder", metavar="DIR", type=Path, help="a folder that all nodes can read")
 
 
 def run(arguments: argparse.Namespace) -> Report:

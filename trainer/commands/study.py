@@ -28,18 +28,38 @@ FORMAT, VERSION = "paracap-study", 1
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("study", metavar="NAME|FILE", help="a shipped study, such as masumura-small, or YAML")
+    add(
+        "study", metavar="NAME|FILE", help="a shipped study, such as masumura-small, or a YAML file"
+    )
     add(
         "--data",
         metavar="[NAME=]DATA",
         action="append",
         default=[],
-        help="shards; also those that a setup names. Without it, only the tables are made",
+        help="the shards, repeated as NAME=DATA for each that a setup names; without it, only "
+        "the tables are written",
     )
-    add("--out", metavar="DIR", type=Path, required=True, help="for the runs and the tables")
-    add("--scores", metavar="DIR", type=Path, help="each trial's scores (default: scores in --out)")
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        required=True,
+        help="the folder for the runs and the tables",
+    )
+    add(
+        "--scores",
+        metavar="DIR",
+        type=Path,
+        help="the folder for each trial's scores (default: scores in --out)",
+    )
     add("--entities", metavar="DIR", type=Path, help="Flickr30k Entities, for pointing accuracy")
-    add("--seeds", metavar="N", type=int, nargs="+", help="for all cells, in place of their own")
+    add(
+        "--seeds",
+        metavar="N",
+        type=int,
+        nargs="+",
+        help="the seeds for all cells, in place of their own",
+    )
     add_set(parser)
     add_part(parser, "train the I-th of N parts of the study")
     add_deepspeed_config(parser)

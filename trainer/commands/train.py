@@ -44,7 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="RUN", type=Path, help="the run's folder (default: runs/RECIPE)")
     add_set(parser)
     add_deepspeed_config(parser)
-    add("--ranks", type=count, help="processes on this machine (default: one a GPU, or one)")
+    add(
+        "--ranks",
+        type=count,
+        help="how many processes to start here (default: one for each GPU, or one)",
+    )
     add("--dry-run", action="store_true", help="only print the stages, steps and memory")
     add("--local_rank", type=int, help=argparse.SUPPRESS)  # DeepSpeed's launcher passes it.
 
@@ -59,14 +63,14 @@ def run(arguments: argparse.Namespace) -> Report | None:
 def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     from paracap.trainer.recipes import load_recipe
 
-    usual = "finetune" if arguments.start else "flickr8k" if arguments.data else "scenes"
-    name = arguments.recipe or usual
+    default_recipe = "finetune" if arguments.start else "flickr8k" if arguments.data else "scenes"
+    name = arguments.recipe or default_recipe
     if arguments.dry_run:
         return _dry_run(arguments, load_recipe(name, arguments.set))
     if not was_launched():
         load_recipe(name, arguments.set)  # A misspelt key should not cost a launch.
         if (ranks := count_ranks(arguments.ranks)) > 1:
-            sys.exit(launch_ranks(ranks, arguments.words[1:], stop))
+            sys.exit(launch_ranks(ranks, arguments.whole_command, stop))
     elif arguments.ranks not in (None, int(os.environ["WORLD_SIZE"])):
         raise UserError("The launcher sets the number of ranks here. Leave --ranks out.")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # Or a lost rank prints C++ stacks.
@@ -79,7 +83,7 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
 
         out = arguments.out or Path("runs", Path(name).stem)
         report = train(recipe, _inputs(arguments), out, arguments.deepspeed_config, group, stop)
-    return Report(report, _closing_words(report, not arguments.data)) if group.is_main else None
+    return Report(report, _summary(report, not arguments.data)) if group.is_main else None
 
 
 def _inputs(arguments: argparse.Namespace) -> Any:
@@ -114,11 +118,11 @@ def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
     return Report(report, "\n".join(lines))
 
 
-def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
+def _summary(report: dict[str, Any], on_scenes: bool) -> str:
     run = shlex.quote(report["run"])
     model = Path(report["run"], FINAL_MODEL)
     config = read_config(model)
-    lines, following = [""], []
+    lines, next_steps = [""], []
     if samples := report["samples"][:SAMPLES_PRINTED]:
         lines.append(f"Captions of unseen pictures ({report['split']} split):")
         for sample in samples:
@@ -129,15 +133,15 @@ def _closing_words(report: dict[str, Any], on_scenes: bool) -> str:
         scene = Path(report["data"]).parent / "pictures" / samples[0]["file"]
         photo = shlex.quote(str(scene)) if on_scenes else "PHOTO"
         if config["extractor"]["kind"] != "given":
-            following.append(f"paracap caption {run} {photo}")
-        following.append(f"paracap evaluate {run}")
+            next_steps.append(f"paracap caption {run} {photo}")
+        next_steps.append(f"paracap evaluate {run}")
     elif any("paraphrase" in read_config(path.parent)["abilities"] for path in model.rglob(CONFIG)):
-        following.append(f'paracap paraphrase {run} "SENTENCE"')
-    following.append("mlflow ui")
+        next_steps.append(f'paracap paraphrase {run} "SENTENCE"')
+    next_steps.append("mlflow ui")
     if on_scenes:
-        following.append("paracap shards CAPTIONS --images DIR --out DATA   # your own photos")
+        next_steps.append("paracap shards CAPTIONS --images DIR --out DATA   # your own photos")
     # `make train` runs in an environment that the user's shell has not activated.
     if sys.prefix != sys.base_prefix and os.environ.get("VIRTUAL_ENV") != sys.prefix:
-        following.insert(0, f"source {shlex.quote(os.path.relpath(sys.prefix))}/bin/activate")
-    lines += [f"The model is in {report['run']}/model. Next:", *(f"  {c}" for c in following)]
+        next_steps.insert(0, f"source {shlex.quote(os.path.relpath(sys.prefix))}/bin/activate")
+    lines += [f"The model is in {report['run']}/model. Next:", *(f"  {c}" for c in next_steps)]
     return "\n".join(lines)

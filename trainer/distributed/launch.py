@@ -1,28 +1,29 @@
 """Finding out which rank this process is, or starting the ranks."""
 
 import logging
+import multiprocessing
 import os
 import re
 import signal
 import socket
-import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
 from types import FrameType
+from typing import Any
 
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.distributed.signals import OUR_LAUNCHER, SIGNALS, WARNING, StopRequest
 
 log = logging.getLogger(__name__)
 
-SECONDS_TO_FOLLOW = 15  # For the other ranks, once one has failed.
-TRAINING = (str(Path(__file__).parent.parent / "main.py"),)
+GRACE_SECONDS = 15  # For the other ranks, once one has failed.
 
 
 def was_launched() -> bool:
-    """Whether a launcher made this process a rank. Translates srun's variables to the usual."""
+    """Say whether a launcher made this process a rank, and translate srun's variables if so."""
     env = os.environ
     if "RANK" in env and "WORLD_SIZE" in env:
         return True
@@ -49,6 +50,7 @@ def _first_node_of_step() -> str:
 
 
 def count_ranks(wanted: int | None) -> int:
+    """Return the number of ranks to start here: by default one for each GPU, or else one."""
     import torch
 
     gpus = torch.cuda.device_count()
@@ -64,45 +66,88 @@ def free_port() -> int:
 
 
 def rank_variables(rank: int, ranks: int, port: int) -> dict[str, str]:
-    """For a training on this machine alone."""
+    """Return a rank's environment variables, for a training on this machine alone."""
     numbers = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_SIZE": ranks}
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    return meeting | {name: str(number) for name, number in numbers.items()}
+    rendezvous = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    return rendezvous | {name: str(number) for name, number in numbers.items()}
 
 
-def launch_ranks(
-    ranks: int, arguments: Sequence[str], stop: StopRequest, entry: Sequence[str] = TRAINING
-) -> int:
-    """Run the ranks on this machine, and return their status.
+@contextmanager
+def local_ranks(
+    ranks: int, work: Callable[[], int | None], variables: Mapping[str, str], method: str = "spawn"
+) -> Iterator[list[BaseProcess]]:
+    """Start ranks on this machine that each call `work`. Leaving the block kills those that run.
+
+    `variables` are added to their environment, and `method` is multiprocessing's start method.
+    """
+    context: Any = multiprocessing.get_context(method)
+    port = free_port()
+    processes: list[BaseProcess] = []
+    try:
+        # Libraries read some variables as they are imported, before a rank's own code runs.
+        # The safe path keeps a user's random.py in the working folder from being imported.
+        with temporary_environment({**variables, "PYTHONSAFEPATH": "1"}):
+            for rank in range(ranks):
+                own = {**variables, **rank_variables(rank, ranks, port)}
+                process = context.Process(target=_run_rank, args=(own, work))
+                process.start()
+                processes.append(process)
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _run_rank(variables: Mapping[str, str], work: Callable[[], int | None]) -> None:
+    os.environ.update(variables)
+    sys.exit(work())
+
+
+@contextmanager
+def temporary_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of the block."""
+    earlier = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(earlier)
+
+
+def launch_ranks(ranks: int, work: Callable[[], int], stop: StopRequest) -> int:
+    """Run `work` on each rank to its end, pass signals on to them, and return their status.
 
     DeepSpeed's launcher would drop SIGUSR1, and kill a rank that takes over 30 s to save.
     """
-    port = free_port()
-    command = [sys.executable, "-u", *entry, *arguments]
-    children = []
     signal.pthread_sigmask(signal.SIG_BLOCK, [WARNING])  # It would kill a rank that is starting.
-    for rank in range(ranks):
-        own = rank_variables(rank, ranks, port) | {OUR_LAUNCHER: str(os.getpid())}
-        children.append(subprocess.Popen(command, env=os.environ | own))
+    variables = {OUR_LAUNCHER: str(os.getpid()), "PYTHONUNBUFFERED": "1"}
+    with local_ranks(ranks, work, variables) as processes:
 
-    def pass_on(number: int, frame: FrameType | None) -> None:
-        if number != signal.SIGINT or not os.isatty(0):  # A terminal has told the ranks itself.
-            for child in children:
-                child.send_signal(number)
+        def pass_on(number: int, frame: FrameType | None) -> None:
+            if number != signal.SIGINT or not os.isatty(0):  # A terminal has told the ranks itself.
+                for process in processes:
+                    if process.pid and process.is_alive():
+                        with suppress(ProcessLookupError):  # It has ended this very moment.
+                            os.kill(process.pid, number)
 
-    for number in SIGNALS:
-        signal.signal(number, pass_on)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [WARNING])
-    if stop.signalled:
-        pass_on(WARNING, None)
-    while None in (statuses := [child.poll() for child in children]) and not any(statuses):
+        for number in SIGNALS:
+            signal.signal(number, pass_on)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [WARNING])
+        if stop.signalled:
+            pass_on(WARNING, None)
+        return _wait_for(processes)
+
+
+def _wait_for(processes: list[BaseProcess]) -> int:
+    """Wait until all ranks have ended, or until one has failed and the others have had time to."""
+    while None in (statuses := [one.exitcode for one in processes]) and not any(statuses):
         time.sleep(0.1)
-    deadline = time.monotonic() + SECONDS_TO_FOLLOW
-    for rank, child in enumerate(children):
-        if (statuses[rank] or 0) < 0:
-            log.warning(f"Rank {rank} was ended by signal {-child.returncode}.")
-        try:
-            child.wait(deadline - time.monotonic())
-        except subprocess.TimeoutExpired:
-            child.kill()
+    deadline = time.monotonic() + GRACE_SECONDS
+    for rank, (process, status) in enumerate(zip(processes, statuses, strict=True)):
+        if status and status < 0:
+            log.warning(f"Rank {rank} was ended by signal {-status}.")
+        process.join(max(deadline - time.monotonic(), 0))
     return int(any(statuses))

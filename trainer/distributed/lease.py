@@ -21,7 +21,10 @@ BEATS_AWAITED = 5
 
 @contextmanager
 def lease(folder: Path) -> Iterator[None]:
-    """The holder counts in a file. A newcomer watches that count, since clocks may differ."""
+    """Hold a folder by writing a heartbeat into a file in it.
+
+    The heartbeat is a counter that a second job watches, since the nodes' clocks may differ.
+    """
     path, done = folder / LEASE, threading.Event()
     holder = f"{socket.gethostname()} {os.getpid()}"
     while True:

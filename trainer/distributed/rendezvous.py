@@ -1,4 +1,4 @@
-"""How ranks meet: each takes its device, and all find one store and one network."""
+"""The rendezvous: each rank picks its device, and all agree on a store and a network."""
 
 import ipaddress
 import logging
@@ -14,6 +14,7 @@ from torch.distributed import HashStore, Store, TCPStore  # type: ignore[attr-de
 
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.distributed.process_group import TIMEOUT, ProcessGroup
+from paracap.trainer.distributed.shared_warnings import warning_once
 
 _joined: ProcessGroup | None = None
 
@@ -29,16 +30,17 @@ def join_process_group() -> Iterator[ProcessGroup]:
         yield _joined
         return
     _joined = _rendezvous()
-    yield _joined
+    with warning_once(_joined):
+        yield _joined
     _joined = None
     dist.destroy_process_group()
 
 
 def _rendezvous() -> ProcessGroup:
     rank, size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-    device = _take_device(int(os.environ.setdefault("LOCAL_RANK", "0")))
+    device = _select_device(int(os.environ.setdefault("LOCAL_RANK", "0")))
     if rank > 0:
-        logging.disable(logging.WARNING)
+        logging.disable(logging.INFO)
     backend = "nccl" if device.type == "cuda" else "gloo"
     try:
         store = _private_store(rank, size)
@@ -53,9 +55,9 @@ def _rendezvous() -> ProcessGroup:
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
         on_host = dist.new_group(backend="gloo", timeout=TIMEOUT) if backend == "nccl" else None
     except RuntimeError as error:
-        meeting = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+        address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
         raise UserError(
-            f"Rank {rank} cannot meet the others at {meeting} ({str(error).splitlines()[0]}). "
+            f"Rank {rank} cannot meet the others at {address} ({str(error).splitlines()[0]}). "
             "Check that all have started and reach that address, that the port is free, and that "
             "any GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME names an interface of every node."
         ) from None
@@ -63,7 +65,10 @@ def _rendezvous() -> ProcessGroup:
 
 
 def _find_interface(store: Store, is_last: bool) -> str | None:
-    """Left alone, gloo takes the address of the node's own name, which is often loopback."""
+    """Find the network interface that leads to the other nodes.
+
+    Left alone, gloo takes the address of the node's own name, which is often loopback.
+    """
     ours = _address_towards(os.environ["MASTER_ADDR"])
     if is_last:
         store.set("last-address", ours or "")
@@ -84,7 +89,7 @@ def _address_towards(host: str) -> str | None:
     return None if ipaddress.ip_address(ours).is_loopback else ours
 
 
-def _take_device(local_rank: int) -> torch.device:
+def _select_device(local_rank: int) -> torch.device:
     if "OMP_NUM_THREADS" not in os.environ:
         neighbours = os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or "1"
         threads = max(torch.get_num_threads() // int(neighbours), 1)
@@ -99,7 +104,7 @@ def _take_device(local_rank: int) -> torch.device:
 
 
 def _private_store(rank: int, size: int) -> Store | None:
-    """On one machine, a rendezvous that no other can reach: torch's own listens everywhere."""
+    """Make a loopback store if all ranks share a machine, since torch's own listens everywhere."""
     if size == 1:
         return HashStore()
     on_one_machine = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost")

@@ -23,6 +23,8 @@ class StoppedError(SharedError):
 
 
 class StopRequest:
+    """Records that a signal has come, or that the launcher has died."""
+
     def __init__(self) -> None:
         self.signalled = False
         self._launchers = _launchers()
@@ -31,12 +33,12 @@ class StopRequest:
     def made(self) -> bool:
         return self.signalled or not all(map(_is_alive, self._launchers))
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _record_signal(self, number: int, frame: FrameType | None) -> None:
         self.signalled = True
 
     @contextmanager
     def catching(self, numbers: Iterable[int]) -> Iterator[None]:
-        earlier = {number: signal.signal(number, self._note) for number in numbers}
+        earlier = {number: signal.signal(number, self._record_signal) for number in numbers}
         signal.pthread_sigmask(signal.SIG_UNBLOCK, earlier)  # Our launcher holds them until now.
         try:
             yield
@@ -46,7 +48,10 @@ class StopRequest:
 
 
 def _launchers() -> list[psutil.Process]:
-    """Ranks would outlive these, and `deepspeed` dies of SIGTERM without passing it on."""
+    """Find the launcher's processes, whose death counts as a request to stop.
+
+    Ranks would outlive them, since `deepspeed` dies of SIGTERM without passing it on.
+    """
     try:
         parents = psutil.Process().parents()
         if parents and "deepspeed.launcher.launch" in parents[0].cmdline():
@@ -65,18 +70,18 @@ def _is_alive(process: psutil.Process) -> bool:
 
 @contextmanager
 def telling_status() -> Iterator[None]:
-    """Leave a batch script a word on how the training ended. Launchers garble exit codes."""
-    word = "failed"
+    """Write how the training ended into a batch script's file, as launchers garble exit codes."""
+    status = "failed"
     try:
         yield
-        word = "finished"
+        status = "finished"
     except StoppedError:
-        word = "saved"
+        status = "saved"
         raise
     finally:
-        tell_status(word)
+        tell_status(status)
 
 
-def tell_status(word: str) -> None:
+def tell_status(status: str) -> None:
     if (path := os.environ.get(STATUS_FILE)) and os.environ.get("RANK", "0") == "0":
-        write_text(Path(path), f"{word}\n")
+        write_text(Path(path), f"{status}\n")

@@ -1,4 +1,4 @@
-"""All the checks, on every node."""
+"""Running all the checks on every node, and gathering their findings."""
 
 import socket
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from paracap.trainer.distributed.launch import was_launched
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.doctor import hardware, network, places, software
 from paracap.trainer.doctor.findings import Finding, attempt, merge
+from paracap.trainer.engine.config import default_config
 
 T = TypeVar("T")
 
@@ -25,44 +26,49 @@ _MUST_AGREE = {
 
 
 @dataclass(frozen=True)
-class Plans:
-    """What the training will be given, and what is asked of the network."""
+class DoctorOptions:
+    """The flags that the training will be given, and the limits for the network's check."""
 
     data: Place | None
     out: Path
-    config: str
-    least_bandwidth: float | None
-    seconds_to_meet: float
+    config: str | None
+    min_bandwidth: float | None
+    wait_seconds: float
 
 
-def examine(plans: Plans) -> list[Finding] | None:
-    """Rank 0 gets the findings of all. A rank that could not meet the others gets its own."""
-    with ExitStack() as held:
+def examine(options: DoctorOptions) -> list[Finding] | None:
+    """Return all ranks' findings on rank 0. A rank that cannot reach the others returns its own."""
+    with ExitStack() as stack:
         group, collective = None, Finding("skipped", "there is one rank")
         if was_launched():
-            group, met = network.meet(held, plans.seconds_to_meet, plans.least_bandwidth)
-            collective = collective if group and group.size == 1 else met
-        findings = _run_checks(plans, group, collective, held)
+            group, measured = network.join_and_measure(
+                stack, options.wait_seconds, options.min_bandwidth
+            )
+            collective = collective if group and group.size == 1 else measured
+        findings = _run_checks(options, group, collective, stack)
     return None if group and not group.is_main else findings
 
 
 def _run_checks(
-    plans: Plans, group: ProcessGroup | None, collective: Finding, held: ExitStack
+    options: DoctorOptions, group: ProcessGroup | None, collective: Finding, stack: ExitStack
 ) -> list[Finding]:
     def gather(work: Callable[[], T]) -> list[T]:
         return group.gather(work) if group else [work()]
 
     rank, device = (group.rank, group.device) if group else (0, choose_device(None))
     hosts, gpus = gather(socket.gethostname), gather(lambda: hardware.identify(device))
-    mark = gather(lambda: held.enter_context(places.marking(plans.out)) if rank == 0 else None)[0]
+    marker = gather(
+        lambda: stack.enter_context(places.marker_file(options.out)) if rank == 0 else None
+    )[0]
+    config = options.config or default_config(len(hosts))
     checks: dict[str, Callable[[], Finding]] = {
         "versions": software.check_versions,
         "compiler": lambda: software.check_compiler(torch.version.cuda if gpus[rank] else None),
         "devices": lambda: hardware.check_device(device, gpus),
-        "precision": lambda: hardware.check_precision(device, plans.config),
+        "precision": lambda: hardware.check_precision(device, config),
         "collective": lambda: collective,
-        "data": lambda: places.check_data(plans.data),
-        "disk": lambda: places.check_disk(plans.out, mark),
+        "data": lambda: places.check_data(options.data),
+        "disk": lambda: places.check_disk(options.out, marker),
         "java": software.check_java,
     }
     if hosts.index(hosts[rank]) != rank:  # One rank looks at what its whole node shares.

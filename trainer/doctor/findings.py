@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The result of a check, and how the results of many hosts are merged."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from paracap.data_shards.common.errors import UserError, describe_error
 @dataclass(frozen=True)
 class Finding:
     status: Literal["ok", "skipped", "warning", "failed"]
-    text: str  # After a warning or a failure, it also says how to mend it.
+    text: str  # After a warning or a failure, it also says how to fix it.
     check: str = ""
     hosts: list[str] = field(default_factory=list)
 
@@ -20,7 +20,7 @@ def first_line(error: object) -> str:
 
 
 def attempt(check: Callable[[], Finding]) -> Finding:
-    """A check fails by raising UserError, as the training would."""
+    """Run a check. One that raises UserError, as the training would, has failed."""
     try:
         return check()
     except (UserError, OSError) as error:
@@ -28,7 +28,7 @@ def attempt(check: Callable[[], Finding]) -> Finding:
 
 
 def merge(check: str, by_host: Iterable[tuple[str, Finding]]) -> list[Finding]:
-    """One finding for all the hosts that say the same."""
+    """Merge the findings of the hosts that report the same text."""
     merged: dict[str, Finding] = {}
     for host, finding in by_host:
         hosts = merged.setdefault(finding.text, replace(finding, check=check, hosts=[])).hosts

@@ -1,4 +1,4 @@
-"""The device of a rank, and the precision that it will train in."""
+"""Checking the device of a rank, and the precision that it will train in."""
 
 import os
 from collections import Counter
@@ -23,7 +23,7 @@ TYPES = {
 
 
 def identify(device: torch.device) -> str | None:
-    """A name that no other GPU has, whatever its number is here."""
+    """Return a GPU's UUID, since its number differs between processes. A CPU has none."""
     return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
 
 
@@ -33,7 +33,7 @@ def check_device(device: torch.device, gpus_of_ranks: Sequence[str | None]) -> F
             f"{max(shared)} ranks share one GPU. Start as many tasks on a node as it has GPUs."
         )
     if device.type == "cuda":
-        _require_right_product(device, "fp32")
+        _check_matmul(device, "fp32")
         free, total = torch.cuda.mem_get_info(device)
         name = f"{torch.cuda.get_device_name(device)} with {total / 2**30:.0f} GiB"
         if free < total / 2:
@@ -49,7 +49,7 @@ def check_device(device: torch.device, gpus_of_ranks: Sequence[str | None]) -> F
         raise UserError(f"SLURM gave this node {given} GPU(s), but torch can use none. {fix}")
     if any(gpus_of_ranks):
         raise UserError("Other ranks have a GPU and this one has none. Ask for --gpus-per-task=1.")
-    _require_right_product(device, "fp32")
+    _check_matmul(device, "fp32")
     if any(DRIVERS_GPUS.glob("*")):
         if "SLURM_JOB_ID" in os.environ:
             fix = "Set SBATCH_GPUS_PER_TASK in slurm/site.sh."
@@ -70,7 +70,7 @@ def check_device(device: torch.device, gpus_of_ranks: Sequence[str | None]) -> F
 def check_precision(device: torch.device, config: str) -> Finding:
     settings = load_settings(config, device)
     precision = settings.precision
-    _require_right_product(device, precision.name)
+    _check_matmul(device, precision.name)
     fast, why = fast_types(device)
     if precision.name not in ("fp32", *fast):
         raise UserError(
@@ -80,7 +80,7 @@ def check_precision(device: torch.device, config: str) -> Finding:
     return Finding("ok", str(precision))
 
 
-def _require_right_product(device: torch.device, precision: str) -> None:
+def _check_matmul(device: torch.device, precision: str) -> None:
     dtype, allowed = TYPES[precision]
     factor = torch.randn(128, 128, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     fix = "Install the build of torch that fits this device, or --exclude the node and report it."

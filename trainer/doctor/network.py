@@ -1,4 +1,4 @@
-"""Meeting the other ranks, and timing the collective that a training step waits for."""
+"""Reaching the other ranks, and timing the collective that a training step waits for."""
 
 import os
 import queue
@@ -20,10 +20,13 @@ REPEATS = 5
 _INTERFACES = "Name the fast network's interface in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME"
 
 
-def meet(
-    held: ExitStack, seconds: float, least: float | None
+def join_and_measure(
+    stack: ExitStack, seconds: float, min_bandwidth: float | None
 ) -> tuple[ProcessGroup | None, Finding]:
-    """In a thread, since a rank that is cut off waits in torch for half an hour."""
+    """Join the other ranks and time an all-reduce.
+
+    It runs in a thread, since a rank that is cut off waits in torch for half an hour.
+    """
     outcomes: queue.Queue[tuple[ProcessGroup | None, Finding]] = queue.Queue()
 
     def failure(cause: str) -> Finding:
@@ -31,13 +34,13 @@ def meet(
         return Finding(
             "failed",
             f"Rank {os.environ['RANK']} cannot work with the others at {place} ({cause}). "
-            f"Check that all ranks start, and that no firewall parts the nodes. {_INTERFACES}.",
+            f"Check that all ranks start, and that no firewall separates the nodes. {_INTERFACES}.",
         )
 
     def work() -> None:
         try:
-            group = held.enter_context(join_process_group())
-            outcomes.put((group, _check_collective(group, least)))
+            group = stack.enter_context(join_process_group())
+            outcomes.put((group, _check_collective(group, min_bandwidth)))
         except UserError as error:
             outcomes.put((None, Finding("failed", str(error))))
         except (RuntimeError, ValueError, OSError) as error:
@@ -49,13 +52,13 @@ def meet(
     except queue.Empty:
         group, finding = None, failure(f"no answer in {seconds:g} s; see --wait")
     if group is None:
-        held.pop_all()  # Leaving in good order would wait for the others too.
+        stack.pop_all()  # Leaving in good order would wait for the others too.
     elif group.device.type == "cuda":
         torch.cuda.set_device(group.device)  # Each thread has its own.
     return group, finding
 
 
-def _check_collective(group: ProcessGroup, least: float | None) -> Finding:
+def _check_collective(group: ProcessGroup, min_bandwidth: float | None) -> Finding:
     times, right = [], True
     for _ in range(1 + REPEATS):
         values = torch.full((VALUES,), group.rank + 1.0, device=group.device)
@@ -67,12 +70,16 @@ def _check_collective(group: ProcessGroup, least: float | None) -> Finding:
         right &= bool((values == group.size * (group.size + 1) / 2).all())
     outcomes = group.gather(lambda: (statistics.median(times[1:]), right))
     return judge_collective(
-        group.size, max(t for t, _ in outcomes), all(r for _, r in outcomes), group.device, least
+        group.size,
+        max(t for t, _ in outcomes),
+        all(r for _, r in outcomes),
+        group.device,
+        min_bandwidth,
     )
 
 
 def judge_collective(
-    ranks: int, seconds: float, right: bool, device: torch.device, least: float | None
+    ranks: int, seconds: float, right: bool, device: torch.device, min_bandwidth: float | None
 ) -> Finding:
     if not right:
         return Finding(
@@ -84,7 +91,9 @@ def judge_collective(
     speed = 4 * VALUES * 2 * (ranks - 1) / ranks / seconds / 1e9
     text = f"{speed:.3g} GB/s in an all-reduce of {4 * VALUES // 10**6} MB among {ranks} ranks"
     usual = 1.0 if device.type == "cuda" else 0.05  # 10 Gbit/s, and half of 1 Gbit/s.
-    if speed >= (least or usual):
+    if speed >= (min_bandwidth or usual):
         return Finding("ok", text)
     fix = f"{_INTERFACES}, use fewer nodes, or a larger batch."
-    return Finding("failed" if least else "warning", f"{text}, under {least or usual:g}. {fix}")
+    return Finding(
+        "failed" if min_bandwidth else "warning", f"{text}, under {min_bandwidth or usual:g}. {fix}"
+    )

@@ -1,4 +1,4 @@
-"""The data that a training reads, and the disk that it writes to."""
+"""Checking the data that a training reads, and the disk that it writes to."""
 
 import os
 import shutil
@@ -32,16 +32,16 @@ def check_data(place: Place | None) -> Finding:
     return Finding("ok", f"{dataset.name} has {', '.join(sizes)}; fingerprint {fingerprint}")
 
 
-def existing_part(out: Path) -> Path:
+def _nearest_existing(out: Path) -> Path:
     return next(folder for folder in (out, *out.absolute().parents) if folder.exists())
 
 
 @contextmanager
-def marking(out: Path) -> Iterator[str | None]:
-    """The name of a file that lies where `out` will be, for the other nodes to look for."""
+def marker_file(out: Path) -> Iterator[str | None]:
+    """Create a file where `out` will be, and yield its name for the other nodes to look for."""
     name = None
     with suppress(OSError):  # `check_disk` reports it.
-        descriptor, name = tempfile.mkstemp(prefix=".paracap-doctor-", dir=existing_part(out))
+        descriptor, name = tempfile.mkstemp(prefix=".paracap-doctor-", dir=_nearest_existing(out))
         os.close(descriptor)
     try:
         yield name
@@ -50,8 +50,8 @@ def marking(out: Path) -> Iterator[str | None]:
             os.unlink(name)
 
 
-def check_disk(out: Path, mark: str | None) -> Finding:
-    folder = existing_part(out)
+def check_disk(out: Path, marker: str | None) -> Finding:
+    folder = _nearest_existing(out)
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:  # A full quota shows only on writing.
             probe.write(bytes(2**20))
@@ -59,10 +59,10 @@ def check_disk(out: Path, mark: str | None) -> Finding:
             os.fsync(probe.fileno())
     except OSError as error:
         raise UserError(
-            f"Cannot write into {folder} ({error.strerror}). Free some space or mend its "
+            f"Cannot write into {folder} ({error.strerror}). Free some space or fix its "
             "permissions, or choose another --out."
         ) from None
-    if mark and not Path(mark).exists():
+    if marker and not Path(marker).exists():
         raise UserError(
             f"{out} is not the folder that rank 0 sees, so no checkpoint could be read back. "
             "Choose an --out on a file system that all nodes share."

@@ -1,4 +1,4 @@
-"""The libraries, the compiler and Java."""
+"""Checking the libraries, the compiler and Java."""
 
 import os
 import platform
@@ -41,7 +41,7 @@ def check_versions() -> Finding:
         raise UserError(f"{', '.join(fault for _, fault in faults)}. Run: pip install {wanted}")
     # In another process, since a library that was built for another machine can crash ours.
     imports = [sys.executable, "-P", "-c", "import paracap.trainer.training.train, mlflow"]
-    if fault := _fault_of(imports):
+    if fault := _run_for_error(imports):
         raise UserError(
             f"The libraries do not load ({fault}). Install Paracap into a new environment on this "
             "kind of node, and load the same modules as then in slurm/site.sh."
@@ -51,7 +51,7 @@ def check_versions() -> Finding:
 
 
 def check_compiler(cuda: str | None) -> Finding:
-    """`cuda` is the version that torch was built with, if a GPU is used."""
+    """Check that C++17 builds. `cuda` is torch's CUDA version, if a GPU is used."""
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     fix = "Install g++ 9 or later, load its module in slurm/site.sh, or name one in CXX."
     if not shutil.which(compiler[0]):
@@ -60,7 +60,7 @@ def check_compiler(cuda: str | None) -> Finding:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "probe.cpp")
         source.write_text(_CPP)
-        if fault := _fault_of([*compiler, "-std=c++17", str(source), "-o", f"{folder}/probe"]):
+        if fault := _run_for_error([*compiler, "-std=c++17", str(source), "-o", f"{folder}/probe"]):
             raise UserError(f"{compiler[0]} cannot build a C++17 program ({fault}). {fix}")
     if cuda and (toolkit := _toolkit_version()) and toolkit.split(".")[0] != cuda.split(".")[0]:
         return Finding(
@@ -89,12 +89,12 @@ def _toolkit_version() -> str | None:
     home = os.environ.get("CUDA_HOME")
     if not (nvcc := shutil.which("nvcc", path=f"{home}/bin" if home else None)):
         return None
-    said = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
-    found = re.search(r"release (\d+\.\d+)", said)
+    output = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"release (\d+\.\d+)", output)
     return found[1] if found else None
 
 
-def _fault_of(command: Sequence[str]) -> str | None:
+def _run_for_error(command: Sequence[str]) -> str | None:
     try:
         done = subprocess.run(
             command, capture_output=True, errors="replace", timeout=SECONDS_FOR_A_PROGRAM

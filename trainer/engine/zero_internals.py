@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import deepspeed
-import torch
 from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
 
 
@@ -38,14 +37,9 @@ def mend_loss_scaling(optimizer: Any, fp16: Mapping[str, Any]) -> None:
 
 
 def check_gradients(optimizer: Any) -> None:
-    """Have ZeRO 1 and 2 skip a gradient that is not finite even if they compute no norm."""
-    if getattr(optimizer, "compute_grad_norm", True) or optimizer.check_grad_overflow:
-        return
+    """Have ZeRO 1 and 2 skip a gradient that is not finite even if they compute no norm.
 
-    def any_fault() -> torch.Tensor:
-        groups = optimizer.averaged_gradients.values()
-        sums = [gradient.sum() for group in groups for gradient in group if gradient is not None]
-        return ~torch.stack(sums).sum().isfinite().view(1)
-
-    optimizer.check_grad_overflow = True
-    optimizer.has_overflow_partitioned_grads_serial = any_fault
+    In fp32 they find such a gradient only by its norm, and no config key turns this check on.
+    """
+    if not getattr(optimizer, "compute_grad_norm", True):
+        optimizer.check_grad_overflow = True

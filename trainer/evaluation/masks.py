@@ -1,4 +1,4 @@
-"""Each word's best regions as Gaussian masks on the photo (Wen et al., Figure 5)."""
+"""Drawing each word's best regions as Gaussian masks on the photo (Wen et al., Figure 5)."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
-from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import replacing
+from paracap.trainer.evaluation.output_files import PICTURE_MARK, picture_format
 
 BEST_REGIONS = 3
 PANEL_SIDE, COLUMNS, LINE, GAP = 180, 5, 26, 6
@@ -19,13 +20,13 @@ Floats = NDArray[np.float32]
 
 
 def best_regions(weights: Floats) -> tuple[NDArray[np.int64], Floats]:
-    """The three best of a word's weights, [regions], made to add up to 1."""
+    """Pick the three largest of a word's weights, [regions], and normalise them to sum to 1."""
     best = np.argsort(-weights, kind="stable")[:BEST_REGIONS]
     return best, weights[best] / weights[best].sum()
 
 
 def gaussian_mask(weights: Floats, boxes: Floats, size: tuple[int, int]) -> Floats:
-    """[height, width]. A region's bell has its box's centre, and its width and height as sigma."""
+    """Return [height, width]: a Gaussian on each best region, with its box's sides as sigmas."""
     best, shares = best_regions(weights)
     centres, sigmas = (boxes[best, :2] + boxes[best, 2:]) / 2, boxes[best, 2:] - boxes[best, :2]
     across, down = (
@@ -39,7 +40,7 @@ def gaussian_mask(weights: Floats, boxes: Floats, size: tuple[int, int]) -> Floa
 
 
 def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """matplotlib's font has far more scripts than Pillow's own, and needs no import."""
+    """Load matplotlib's font, which covers far more scripts than Pillow's own."""
     package = importlib.util.find_spec("matplotlib")
     path = (
         Path(package.origin or "").parent / "mpl-data/fonts/ttf/DejaVuSans.ttf" if package else None
@@ -50,7 +51,7 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 def draw_words(
     photo: Image.Image, unit_boxes: Floats, words: Sequence[str], weights: Floats, title: str
 ) -> Image.Image:
-    """A panel for each word. `unit_boxes` are in shares of the photo's width and height."""
+    """Draw a panel for each word. `unit_boxes` are in fractions of the photo's size."""
     width, height = (max(round(PANEL_SIDE * side / max(photo.size)), 1) for side in photo.size)
     pixels = np.asarray(photo.resize((width, height)), np.float32)
     boxes = unit_boxes * np.array([width, height] * 2, np.float32)
@@ -61,7 +62,7 @@ def draw_words(
     pen.text((GAP, GAP), title, "#555555", font)
     for number, (word, row) in enumerate(zip(words, weights, strict=True)):
         mask = gaussian_mask(row, boxes, (width, height))
-        # The bells are wide, so their range within the picture is stretched to show the peak.
+        # The Gaussians are wide, so their range in the picture is stretched to show the peak.
         light = ((mask - mask.min()) / max(float(np.ptp(mask)), 1e-6))[:, :, None] ** 2
         lit = (0.15 + 0.6 * light) * pixels + 0.25 * light * TINT
         left, top = GAP + number % COLUMNS * cell[0], GAP + LINE + number // COLUMNS * cell[1]
@@ -70,13 +71,9 @@ def draw_words(
     return sheet
 
 
-def picture_format(path: Path) -> str:
-    kind = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".pdf": "pdf"}.get(path.suffix.lower())
-    if kind is None:
-        raise UserError(f"{path} must end in .png, .jpg or .pdf. Choose another --out.")
-    return kind
-
-
 def save_picture(picture: Image.Image, path: Path) -> None:
+    """Save a picture with Paracap's mark. Each format reads one keyword and ignores the rest."""
+    text, mark = PngInfo(), PICTURE_MARK.encode()
+    text.add_text("Software", PICTURE_MARK)
     with replacing(path) as temporary:
-        picture.save(temporary, picture_format(path))
+        picture.save(temporary, picture_format(path), pnginfo=text, comment=mark, creator=mark)

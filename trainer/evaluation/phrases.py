@@ -11,7 +11,7 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import Sample
 from paracap.data_shards.readers.text import read_text
 
-UnitBox = tuple[float, ...]  # Left, top, right, bottom, in shares of the picture's size.
+UnitBox = tuple[float, ...]  # Left, top, right, bottom, in fractions of the picture's size.
 
 _PHRASE = re.compile(r"\[/EN#(\d+)\S* ([^\]]*)\]")
 
@@ -29,7 +29,7 @@ class GroundedCaption:
 
 
 def scene_phrases(sample: Sample) -> list[GroundedCaption]:
-    """A phrase is an object's colour and shape. Of two objects alike, either box counts."""
+    """Ground each colour and shape in a scene's captions. Of two like objects, either counts."""
     scene = make_scene(sample.id) if isinstance(sample.id, int) else None
     if scene is None or not set(sample.captions) <= set(scene.captions()):
         raise UserError(f"{sample.file} is not a generated scene. Give its boxes with --entities.")
@@ -49,6 +49,8 @@ def scene_phrases(sample: Sample) -> list[GroundedCaption]:
 
 
 class Entities:
+    """Reads the annotations of Flickr30k Entities."""
+
     def __init__(self, folder: Path) -> None:
         if not all((folder / name).is_dir() for name in ("Sentences", "Annotations")):
             raise UserError(
@@ -57,8 +59,8 @@ class Entities:
         self._folder = folder
 
     def phrases(self, sample: Sample) -> list[GroundedCaption]:
-        """Nothing for a photo that is not annotated. Flickr8k's ID_HASH.jpg is Flickr30k's ID."""
-        name = Path(sample.file).stem.partition("_")[0]
+        """Return a photo's annotated captions, or none if it has no annotation."""
+        name = Path(sample.file).stem.partition("_")[0]  # Flickr8k's ID_HASH is Flickr30k's ID.
         sentences = self._folder / "Sentences" / f"{name}.txt"
         if not sentences.is_file():
             return []

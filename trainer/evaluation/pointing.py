@@ -13,7 +13,7 @@ from paracap.data_shards.load.dataset import Split
 from paracap.trainer.evaluation.aligner import Aligner, Weights
 from paracap.trainer.evaluation.phrases import GroundedCaption, UnitBox
 
-Boxes = NDArray[np.float32]  # [regions, 4], in shares of the picture
+Boxes = NDArray[np.float32]  # [regions, 4], in fractions of the picture
 
 BUCKETS, BUCKET_WIDTH = 20, 0.1
 RASTER = 100  # Every picture counts as this many pixels a side.
@@ -21,7 +21,7 @@ RASTER = 100  # Every picture counts as this many pixels a side.
 
 @dataclass
 class Pointing:
-    """Sums over phrases. A hit is a point inside one of the phrase's boxes."""
+    """Counts hits in the pointing game, where a hit is a point inside one of a phrase's boxes."""
 
     images: int = 0
     phrases: int = 0
@@ -41,7 +41,7 @@ class Pointing:
         self.picture_centre += float(hits[-1])
 
     def add_nouns(self, weights: Weights, regions: Boxes) -> None:
-        """Wen et al., Figure 3. `weights`, [regions], are summed over a caption's nouns."""
+        """Add a caption's nouns' summed weights, [regions], to Wen et al.'s Figure 3."""
         places = (np.arange(RASTER) + 0.5) / RASTER
         across, down = (
             (regions[:, [a]] <= places) & (places < regions[:, [a + 2]]) for a in (0, 1)
@@ -52,13 +52,13 @@ class Pointing:
 
 
 def measure_pointing(
-    aligner: Aligner, split: Split, ground: Callable[[Sample], list[GroundedCaption]]
+    aligner: Aligner, split: Split, phrases_of: Callable[[Sample], list[GroundedCaption]]
 ) -> Pointing:
     found = Pointing()
     with Progress("Aligning", len(split), "images") as progress:
         for sample in split.stored(range(len(split)), True):
             progress.advance()
-            captions = [caption for caption in ground(sample) if caption.phrases]
+            captions = [caption for caption in phrases_of(sample) if caption.phrases]
             if captions:
                 found.images += 1
                 _measure_image(found, aligner, sample, captions)
@@ -75,10 +75,10 @@ def _measure_image(
     for caption, words, weights in zip(captions, encoded, by_sentence, strict=True):
         starts, nouns = [0, *accumulate(map(len, words))], []
         for phrase in caption.phrases:
-            spelt = [weights[starts[n] : starts[n + 1]] for n in phrase.words if words[n]]
-            if spelt:  # A phrase of punctuation alone may have no tokens.
-                found.add_phrase(np.concatenate(spelt).mean((0, 1)), regions, phrase.boxes)
+            by_word = [weights[starts[n] : starts[n + 1]] for n in phrase.words if words[n]]
+            if by_word:  # A phrase of punctuation alone may have no tokens.
+                found.add_phrase(np.concatenate(by_word).mean((0, 1)), regions, phrase.boxes)
                 # With no tagger at hand, a phrase's last word stands in for its noun.
-                nouns.append(spelt[-1][:, 0].mean(0))
+                nouns.append(by_word[-1][:, 0].mean(0))
         if nouns:
             found.add_nouns(np.sum(nouns, 0), regions)

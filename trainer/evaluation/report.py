@@ -1,4 +1,4 @@
-"""One self-contained page with each picture, its captions, its references and its scores."""
+"""Writing one self-contained page with each picture's captions, references and scores."""
 
 import logging
 import secrets
@@ -16,28 +16,30 @@ from paracap.trainer.metrics.scoring import image_statistics
 
 log = logging.getLogger(__name__)
 
-SIDE = 224
+THUMBNAIL_SIDE = 224
 
 
 @dataclass(frozen=True)
-class Side:
+class System:
+    """A model or a results file, which has a column in the report."""
+
     name: str
-    images: Sequence[Captioned]  # The same images on every side.
+    images: Sequence[Captioned]  # The same images for every system.
     scores: Mapping[str, float]
 
 
 def write_report(
     path: Path,
     title: str,
-    sides: Sequence[Side],
+    systems: Sequence[System],
     dataset: Dataset,
     folder: PictureFolder | None,
     by_character: bool,
 ) -> None:
-    images = sides[0].images
-    captions = [[image.caption for image in side.images] for side in sides]
+    images = systems[0].images
+    captions = [[image.caption for image in system.images] for system in systems]
     references = [image.references for image in images]
-    scored = captions if sides[0].scores else []
+    scored = captions if "CIDEr" in systems[0].scores else []
     ciders = [image_statistics(made, references, by_character)[:, -1].tolist() for made in scored]
     rows = [
         {
@@ -51,7 +53,7 @@ def write_report(
             zip(images, _jpegs(images, dataset, folder), strict=True)
         )
     ]
-    values = {"title": title, "sides": sides, "rows": rows, "nonce": secrets.token_hex(16)}
+    values = {"title": title, "systems": systems, "rows": rows, "nonce": secrets.token_hex(16)}
     fill_page(Path(__file__).with_suffix(".html"), path, values)
 
 
@@ -63,7 +65,7 @@ def _jpegs(
         for number, image in enumerate(images):
             progress.advance()
             try:
-                found = folder and small_jpeg(open_picture(folder.find(image.file)), SIDE)
+                found = folder and small_jpeg(open_picture(folder.find(image.file)), THUMBNAIL_SIDE)
             except BadPictureError as error:
                 found, cause = "", f"for one, {error}"
             jpegs.append(found or (stored_preview(dataset, image.id) if number < PREVIEWS else ""))

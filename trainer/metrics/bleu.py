@@ -1,57 +1,33 @@
-"""Corpus BLEU (Papineni et al., 2002)."""
-
-import math
-from collections.abc import Sequence
+"""BLEU (Papineni et al., 2002), of a corpus or of single sentences."""
 
 import numpy as np
 
-from paracap.trainer.metrics.ngrams import CorpusCounts, Integers, OrderCounts
+from paracap.trainer.metrics.ngrams import MAX_ORDER, Floats, NgramCounts
 
 # pycocoevalcap's guards against 0 / 0. They show in the score when an order has no match.
-NUMERATOR_GUARD = 1e-15
-DENOMINATOR_GUARD = 1e-9
+_NUMERATOR_GUARD = 1e-15
+_DENOMINATOR_GUARD = 1e-9
+_ORDERS = np.arange(1, MAX_ORDER + 1)
 
 
-def bleu_counts(corpus: CorpusCounts) -> Integers:
-    """[images, 10]: the two lengths, and then each order's matches and n-grams."""
-    images = len(corpus.candidate_lengths)
-    columns = [corpus.candidate_lengths, _closest_reference_lengths(corpus)]
-    for counts in corpus.orders:
-        for values in (_clipped_matches(counts), counts.candidates.count):
-            columns.append(np.bincount(counts.candidates.sentence, values, images).astype(np.int64))
-    return np.stack(columns, 1)
+def bleu_statistics(counts: NgramCounts) -> Floats:
+    """Return [images, candidates, 10]: the five numerators of BLEU's ratios, then the denominators.
+
+    The first ratio is the candidate's length over the closest reference's. The others are the
+    clipped precisions of the four orders.
+    """
+    made, true = counts.candidate_lengths[..., None], counts.reference_lengths[:, None]
+    # Of two references that are equally close, the shorter counts.
+    distances = np.where(true < 0, np.inf, np.abs(true - made + 0.25))
+    closest = np.take_along_axis(counts.reference_lengths, distances.argmin(2), 1)[..., None]
+    clipped = np.minimum(counts.candidates, counts.references.max(1, keepdims=True))
+    matches = counts.sum_by_group(clipped).transpose(0, 2, 1)
+    return np.concatenate([made, matches, closest, np.maximum(made + 1 - _ORDERS, 0)], 2)
 
 
-def bleu(totals: Sequence[float]) -> list[float]:
-    """BLEU-1 to BLEU-4, from `bleu_counts` summed over the images."""
-    length, reference_length, *by_order = totals
-    brevity_penalty = math.exp(min(0.0, 1 - 1 / _ratio(length, reference_length)))
-    scores = []
-    precision_product = 1.0
-    for order, (matches, ngrams) in enumerate(zip(by_order[::2], by_order[1::2], strict=True), 1):
-        precision_product *= _ratio(matches, ngrams)
-        scores.append(brevity_penalty * math.pow(precision_product, 1 / order))
-    return scores
-
-
-def _ratio(numerator: float, denominator: float) -> float:
-    return (numerator + NUMERATOR_GUARD) / (denominator + DENOMINATOR_GUARD)
-
-
-def _clipped_matches(counts: OrderCounts) -> Integers:
-    most_in_a_reference = np.zeros_like(counts.candidates.count)
-    np.maximum.at(
-        most_in_a_reference,
-        counts.shared_candidate_rows,
-        counts.references.count[counts.shared_reference_rows],
-    )
-    return np.minimum(counts.candidates.count, most_in_a_reference)
-
-
-def _closest_reference_lengths(corpus: CorpusCounts) -> Integers:
-    """Of two references equally close, the shorter counts."""
-    images, lengths = corpus.reference_images, corpus.reference_lengths
-    distances = np.abs(lengths - corpus.candidate_lengths[images])
-    closest_first = np.lexsort((lengths, distances, images))
-    first_of_image = np.searchsorted(images, np.arange(len(corpus.candidate_lengths)))
-    return lengths[closest_first[first_of_image]]
+def bleu(statistics: Floats) -> Floats:
+    """Turn statistics, [..., 10], into BLEU-1 to BLEU-4. A corpus's are the sums of its images'."""
+    numerators, denominators = statistics[..., : MAX_ORDER + 1], statistics[..., MAX_ORDER + 1 :]
+    ratios = (numerators + _NUMERATOR_GUARD) / (denominators + _DENOMINATOR_GUARD)
+    brevity_penalty = np.exp(np.minimum(1 - 1 / ratios[..., :1], 0))
+    return brevity_penalty * ratios[..., 1:].cumprod(-1) ** (1 / _ORDERS)

@@ -1,4 +1,4 @@
-"""The paired bootstrap over images: how much of a difference could be the luck of the test set."""
+"""The paired bootstrap over images, which tells a real difference from the test set's luck."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,10 +23,13 @@ class Difference:
 def paired_bootstrap(
     first: Floats, second: Floats, score: Callable[[Floats], Mapping[str, float]]
 ) -> dict[str, Difference]:
-    """Both are [images, statistics], and `score` takes the statistics' means over some images."""
-    chance, images, drawn = np.random.RandomState(0), len(first), []
+    """Estimate how much two sides' scores differ, with confidence intervals.
+
+    Both are [images, statistics], and `score` takes the statistics' means over some images.
+    """
+    generator, images, drawn = np.random.RandomState(0), len(first), []
     for _ in range(RESAMPLES):
-        shares = np.bincount(chance.randint(images, size=images), minlength=images) / images
+        shares = np.bincount(generator.randint(images, size=images), minlength=images) / images
         before, after = score(shares @ first), score(shares @ second)
         drawn.append([after[name] - before[name] for name in before])
     lows, highs = np.quantile(drawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0).tolist()

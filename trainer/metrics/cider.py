@@ -1,56 +1,69 @@
 """CIDEr-D (Vedantam et al., 2015), which pycocoevalcap reports as CIDEr."""
 
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
-from paracap.trainer.metrics.ngrams import CorpusCounts, Floats, Integers, OrderCounts
+from paracap.trainer.metrics.ngrams import (
+    Floats,
+    Hashes,
+    NgramCounts,
+    Words,
+    distinct_ngrams,
+    in_batches,
+)
 
-SIGMA = 6.0
-SCALE = 10.0
-
-
-def cider_d(corpus: CorpusCounts) -> Floats:
-    """The score of each image, with document frequencies from this corpus's references."""
-    images = corpus.reference_images
-    similarity = np.mean([_similarity(corpus, counts) for counts in corpus.orders], axis=0)
-    # pycocoevalcap measures length in bigrams, so no word and one word are equally long.
-    candidate_bigrams = np.maximum(corpus.candidate_lengths - 1, 0)
-    reference_bigrams = np.maximum(corpus.reference_lengths - 1, 0)
-    penalty = np.exp(-((candidate_bigrams[images] - reference_bigrams) ** 2) / (2 * SIGMA**2))
-    totals = _sum_by(images, similarity * penalty, len(corpus.candidate_lengths))
-    return SCALE * totals / np.bincount(images)
+_SIGMA = 6.0
+_SCALE = 10.0
 
 
-def _similarity(corpus: CorpusCounts, counts: OrderCounts) -> Floats:
-    """The clipped cosine of TF-IDF vectors between each reference and its image's candidate."""
-    candidates, references = counts.candidates, counts.references
-    image_count, reference_count = len(corpus.candidate_lengths), len(corpus.reference_lengths)
-    idf = _inverse_document_frequency(corpus, counts)
-    candidate_weights = candidates.count * idf[candidates.ngram]
-    reference_weights = references.count * idf[references.ngram]
+@dataclass(frozen=True)
+class DocumentFrequencies:
+    """How rare each n-gram is in a corpus, where a document is all the references of an image.
 
-    in_candidate = candidate_weights[counts.shared_candidate_rows]
-    in_reference = reference_weights[counts.shared_reference_rows]
-    products = _sum_by(
-        references.sentence[counts.shared_reference_rows],
-        np.minimum(in_candidate, in_reference) * in_reference,
-        reference_count,
-    )
-    candidate_squares = _sum_by(candidates.sentence, candidate_weights**2, image_count)
-    reference_squares = _sum_by(references.sentence, reference_weights**2, reference_count)
-    norms = np.sqrt(candidate_squares[corpus.reference_images] * reference_squares)
-    return products / np.where(norms > 0, norms, 1.0)
+    Only the n-grams of more than one image are stored. The others weigh as much as unseen ones.
+    """
+
+    images: int
+    hashes: Hashes  # Sorted. The last is no n-gram, and gives every search a place to land.
+    weights: Floats  # log(images / images that have the n-gram)
+
+    @classmethod
+    def of(cls, references: Iterable[Sequence[Words]]) -> "DocumentFrequencies":
+        images, once_an_image = 0, []
+        for batch in in_batches(references):
+            once_an_image.append(distinct_ngrams(batch))
+            images += len(batch)
+        hashes, counts = np.unique(np.concatenate(once_an_image), return_counts=True)
+        shared = counts > 1
+        weights = np.log(images / np.append(counts[shared], 1))
+        return cls(images, np.append(hashes[shared], ~np.uint64(0)), weights)
+
+    def idf(self, hashes: Hashes) -> Floats:
+        """Return the inverse document frequency of each n-gram."""
+        # A binary search is several times as fast when it is asked in order.
+        order, idf = hashes.argsort(), np.empty(len(hashes))
+        wanted = hashes[order]
+        rows = np.searchsorted(self.hashes, wanted)
+        idf[order] = np.where(
+            self.hashes[rows] == wanted, self.weights[rows], math.log(self.images)
+        )
+        return idf
 
 
-def _inverse_document_frequency(corpus: CorpusCounts, counts: OrderCounts) -> Floats:
-    """A document is all the references of an image. An n-gram in none counts as being in one."""
-    images = corpus.reference_images[counts.references.sentence]
-    # A plain np.unique hashes, which is many times slower than sorting these nearly sorted keys.
-    keys = np.sort(images * counts.distinct + counts.references.ngram)
-    once_an_image = keys[np.diff(keys, prepend=-1) > 0]
-    frequency = np.bincount(once_an_image % counts.distinct, minlength=counts.distinct)
-    idf: Floats = np.log(len(corpus.candidate_lengths) / np.maximum(frequency, 1))
-    return idf
-
-
-def _sum_by(groups: Integers, values: Floats, group_count: int) -> Floats:
-    return np.bincount(groups, weights=values, minlength=group_count).astype(np.float64)
+def cider_d(counts: NgramCounts, frequencies: DocumentFrequencies) -> Floats:
+    """Return each candidate's score, [images, candidates], from clipped TF-IDF cosines."""
+    squared_idf = frequencies.idf(counts.hashes)[:, None] ** 2
+    made, true = counts.candidates, counts.references
+    made_norms = counts.sum_by_group(made * made * squared_idf)
+    true_norms = counts.sum_by_group(true * true * squared_idf)
+    shared = np.flatnonzero(made.sum(1) * true.sum(1))
+    clipped = np.minimum(made[shared, :, None], true[shared, None])
+    products = counts.sum_by_group(clipped * (true[shared] * squared_idf[shared])[:, None], shared)
+    norms = np.sqrt(made_norms[..., None] * true_norms[:, :, None])
+    cosines = (products / np.where(norms > 0, norms, 1)).mean(1)  # [images, candidates, references]
+    gaps = counts.candidate_lengths[..., None] - counts.reference_lengths[:, None]
+    totals = (cosines * np.exp(-(gaps**2) / (2 * _SIGMA**2))).sum(2)
+    return _SCALE * totals / (counts.reference_lengths >= 0).sum(1, keepdims=True)

@@ -1,4 +1,4 @@
-"""What the two Java metrics share."""
+"""Java's options and pycocoevalcap's files, for METEOR and SPICE."""
 
 import importlib.util
 from pathlib import Path
@@ -17,7 +17,7 @@ JAVA_OPTIONS = (
 
 
 def packaged_file(*names: str) -> Path | None:
-    """A file of pycocoevalcap. An import would write bytecode into site-packages."""
+    """Find a file of pycocoevalcap, without the import that would write into site-packages."""
     package = importlib.util.find_spec("pycocoevalcap")
     folders = (package and package.submodule_search_locations) or ()
     paths = (Path(folder, *names).absolute() for folder in folders)

@@ -24,11 +24,11 @@ SILENCE_LIMIT_SECONDS = 300.0
 _JAVA_OPTIONS = ("-Xmx2G", *JAVA_OPTIONS)
 _METEOR_OPTIONS = ("-", "-", "-stdio", "-l", "en", "-norm")
 _SEPARATOR = "|||"
-_CURE = "Check that `java -version` works and that 2 GB of memory are free, or pass --no-meteor."
+_FIX = "Check that `java -version` works and that 2 GB of memory are free, or pass --no-meteor."
 
 
 class MeteorUnavailableError(UserError):
-    """METEOR gave no score. The message has the cause and the cure."""
+    """METEOR gave no score. The message has the cause and the fix."""
 
 
 def meteor_score(
@@ -37,7 +37,7 @@ def meteor_score(
     *,
     silence_limit: float = SILENCE_LIMIT_SECONDS,
 ) -> float:
-    """Corpus METEOR of captions that are already tokenized and joined by spaces."""
+    """Return the corpus METEOR of captions that are already tokenized and joined by spaces."""
     with _running_jar(silence_limit) as jar:
         statistics = []
         for candidate, group in zip(candidates, references, strict=True):
@@ -47,12 +47,12 @@ def meteor_score(
         # One score for each image comes before that of the corpus.
         scores = [jar.receive_numbers() for _ in range(len(statistics) + 1)]
     if " " in scores[-1] or not 0 <= float(scores[-1]) <= 1:
-        raise MeteorUnavailableError(f"Java gave {scores[-1]!r} as METEOR's score. {_CURE}")
+        raise MeteorUnavailableError(f"Java gave {scores[-1]!r} as METEOR's score. {_FIX}")
     return float(scores[-1])
 
 
 def java_version() -> str:
-    """Start Java as METEOR does, with its heap, but spare it the jar's slow loading."""
+    """Return Java's version, after starting it with METEOR's heap but without the slow jar."""
     _find_jar()
     command = [_find_java(), *_JAVA_OPTIONS, "-version"]
     try:
@@ -60,10 +60,10 @@ def java_version() -> str:
             command, capture_output=True, errors="replace", timeout=SILENCE_LIMIT_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise MeteorUnavailableError(f"Java did not start ({error}). {_CURE}") from error
+        raise MeteorUnavailableError(f"Java did not start ({error}). {_FIX}") from error
     lines = (done.stderr + done.stdout).strip().splitlines() or [f"status {done.returncode}"]
     if done.returncode:
-        raise MeteorUnavailableError(f"Java did not start ({' '.join(lines)[:300]}). {_CURE}")
+        raise MeteorUnavailableError(f"Java did not start ({' '.join(lines)[:300]}). {_FIX}")
     return next((line for line in lines if " version " in line), lines[0])
 
 
@@ -72,7 +72,7 @@ def _as_field(caption: str) -> str:
 
 
 class _Jar:
-    """Lines to and from Java, with a time limit on every write and read."""
+    """Exchanges lines with Java, with a time limit on every write and read."""
 
     def __init__(self, process: subprocess.Popen[bytes], log: IO[bytes], limit: float) -> None:
         assert process.stdin is not None and process.stdout is not None
@@ -104,7 +104,7 @@ class _Jar:
         answer = line.decode(errors="replace").strip()
         if not all(re.fullmatch(r"\d+(\.\d+)?(E-?\d+)?", field) for field in answer.split(" ")):
             raise MeteorUnavailableError(
-                f"Java answered {answer[:200]!r} where METEOR's numbers belong. {_CURE}"
+                f"Java answered {answer[:200]!r} where METEOR's numbers belong. {_FIX}"
             )
         return answer
 
@@ -113,7 +113,7 @@ class _Jar:
             selector.register(descriptor, event)
             if not selector.select(self._limit):
                 raise MeteorUnavailableError(
-                    f"Java did not answer for {self._limit:g} s and was stopped. {_CURE}"
+                    f"Java did not answer for {self._limit:g} s and was stopped. {_FIX}"
                 )
 
     def _death(self) -> MeteorUnavailableError:
@@ -124,7 +124,7 @@ class _Jar:
         self._log.seek(0)
         message = " ".join(self._log.read(400).decode(errors="replace").split())
         cause = f"{status}: {message}" if message else status
-        return MeteorUnavailableError(f"Java stopped before METEOR was done ({cause}). {_CURE}")
+        return MeteorUnavailableError(f"Java stopped before METEOR was done ({cause}). {_FIX}")
 
 
 @contextmanager
@@ -137,7 +137,7 @@ def _running_jar(silence_limit: float) -> Iterator[_Jar]:
                 command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
             )
         except OSError as error:
-            raise MeteorUnavailableError(f"Java did not start ({error}). {_CURE}") from error
+            raise MeteorUnavailableError(f"Java did not start ({error}). {_FIX}") from error
         with process:
             try:
                 yield _Jar(process, log, silence_limit)

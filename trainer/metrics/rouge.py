@@ -1,8 +1,8 @@
 """ROUGE-L (Lin, 2004) in pycocoevalcap's form."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
-from paracap.trainer.metrics.ngrams import Sentence
+Sentence = Sequence[str]
 
 _BETA = 1.2
 # pycocoevalcap reads an empty caption as one empty word, so two empty captions match fully.
@@ -10,9 +10,9 @@ _EMPTY: Sentence = ("",)
 
 
 def rouge_l(candidate: Sentence, references: Sequence[Sentence]) -> float:
-    """The F-measure of the best precision and the best recall, each over all the references."""
+    """Return the F-measure of the best precision and the best recall among the references."""
     candidate = candidate or _EMPTY
-    positions: dict[Hashable, int] = {}
+    positions: dict[str, int] = {}
     for position, token in enumerate(candidate):
         positions[token] = positions.get(token, 0) | 1 << position
     precision = recall = 0.0
@@ -26,10 +26,11 @@ def rouge_l(candidate: Sentence, references: Sequence[Sentence]) -> float:
     return (1 + _BETA**2) * precision * recall / (recall + _BETA**2 * precision)
 
 
-def _longest_common_subsequence(
-    positions: dict[Hashable, int], length: int, reference: Sentence
-) -> int:
-    """Bit-parallel: one integer holds a row of the usual table, with a 0 where the row steps up."""
+def _longest_common_subsequence(positions: dict[str, int], length: int, reference: Sentence) -> int:
+    """Return the length of the longest common subsequence, by the bit-parallel method.
+
+    One integer holds a row of the usual table, with a 0 bit wherever that row steps up.
+    """
     all_ones = row = (1 << length) - 1
     for token_positions in filter(None, map(positions.get, reference)):
         matches = row & token_positions

@@ -1,4 +1,4 @@
-"""All the metrics, from raw captions."""
+"""Scoring raw captions with all the metrics."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -9,10 +9,10 @@ import numpy as np
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.normalization import space_out
-from paracap.trainer.metrics.bleu import bleu, bleu_counts
-from paracap.trainer.metrics.cider import cider_d
+from paracap.trainer.metrics.bleu import bleu, bleu_statistics
+from paracap.trainer.metrics.cider import DocumentFrequencies, cider_d
 from paracap.trainer.metrics.meteor import MeteorUnavailableError, meteor_score
-from paracap.trainer.metrics.ngrams import Floats, count_corpus
+from paracap.trainer.metrics.ngrams import Floats, Words, count_ngrams, hash_word, in_batches
 from paracap.trainer.metrics.rouge import rouge_l
 from paracap.trainer.metrics.spice import SpiceUnavailableError, spice_score
 from paracap.trainer.metrics.tokenization import tokenize_captions
@@ -21,6 +21,11 @@ log = logging.getLogger(__name__)
 
 Tokens = list[str]
 
+_ORDER = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr", "SPICE")
+_ONE_IMAGE = (
+    "it weighs words by how rare they are among the scored images, so it needs two or more."
+)
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -28,6 +33,12 @@ class Scores:
 
     values: dict[str, float]
     missing: dict[str, str]
+
+    def report_missing(self) -> dict[str, float]:
+        """Warn of each missing metric, and return the others."""
+        for name, cause in self.missing.items():
+            log.warning(f"{name} is missing: {cause}")
+        return self.values
 
 
 def score_captions(
@@ -41,8 +52,8 @@ def score_captions(
     """Score one candidate for each image against that image's references."""
     candidate_tokens, reference_tokens = _tokens(candidates, references, by_character)
     statistics = _statistics(candidate_tokens, reference_tokens)
-    *bleus, rouge, cider = scores_from_means(statistics.mean(0), len(statistics)).items()
-    values, missing = dict(bleus), {}
+    scores = scores_from_means(statistics.mean(0), len(statistics))
+    values, missing = scores.values, scores.missing
 
     def ask_java(name: str, score: Callable[[list[str], list[list[str]]], float]) -> None:
         try:
@@ -55,24 +66,26 @@ def score_captions(
 
     if meteor:
         ask_java("METEOR", meteor_score)
-    values.update([rouge, cider])
     if spice:
         ask_java("SPICE", spice_score)
-    return Scores(values, missing)
+    return Scores({name: values[name] for name in _ORDER if name in values}, missing)
 
 
 def image_statistics(
     candidates: Sequence[str], references: Sequence[Sequence[str]], by_character: bool
 ) -> Floats:
-    """[images, 12]: each image's counts for BLEU, its ROUGE-L and its CIDEr-D."""
+    """Return [images, 12]: each image's statistics for BLEU, its ROUGE-L and its CIDEr-D."""
     return _statistics(*_tokens(candidates, references, by_character))
 
 
-def scores_from_means(means: Floats, images: int) -> dict[str, float]:
-    """From the means of `image_statistics` over some images."""
-    *counts, rouge, cider = means.tolist()
-    bleus = bleu([round(count * images) for count in counts])
-    return {**{f"Bleu_{n}": s for n, s in enumerate(bleus, 1)}, "ROUGE_L": rouge, "CIDEr": cider}
+def scores_from_means(means: Floats, images: int) -> Scores:
+    """Compute the scores from the means of `image_statistics` over some images."""
+    bleus = bleu((means[:-2] * images).round()).tolist()
+    values = {f"Bleu_{order}": score for order, score in enumerate(bleus, 1)}
+    values["ROUGE_L"], cider = means[-2:].tolist()
+    if images == 1:
+        return Scores(values, {"CIDEr": _ONE_IMAGE})
+    return Scores(values | {"CIDEr": cider}, {})
 
 
 def _tokens(
@@ -90,18 +103,20 @@ def _tokens(
 
 
 def _statistics(candidates: list[Tokens], references: list[list[Tokens]]) -> Floats:
-    corpus = count_corpus(
-        [_split_fully(tokens) for tokens in candidates],
-        [[_split_fully(tokens) for tokens in group] for group in references],
-    )
+    made = [[_hashed(tokens)] for tokens in candidates]
+    true = [list(map(_hashed, group)) for group in references]
+    frequencies, bleus, ciders = DocumentFrequencies.of(true), [], []
+    for counts in map(count_ngrams, in_batches(made), in_batches(true)):
+        bleus.append(bleu_statistics(counts)[:, 0])
+        ciders.append(cider_d(counts, frequencies))
     rouges = list(map(rouge_l, candidates, references))
-    return np.column_stack([bleu_counts(corpus), rouges, cider_d(corpus)])
+    return np.column_stack([np.concatenate(bleus), rouges, np.concatenate(ciders)])
 
 
-def _split_fully(tokens: list[str]) -> list[str]:
-    """pycocoevalcap's BLEU and CIDEr split "1 1/2" at its no-break space. Its ROUGE-L does not."""
+def _hashed(tokens: Tokens) -> Words:
+    """Hash the words. pycocoevalcap's BLEU and CIDEr split "1 1/2", though its ROUGE-L does not."""
     text = " ".join(tokens)
-    return tokens if text.isascii() else text.split()
+    return list(map(hash_word, tokens if text.isascii() else text.split()))
 
 
 def _check(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> None:

@@ -25,11 +25,11 @@ SECONDS_TO_START, SECONDS_AN_IMAGE = 300.0, 5.0
 
 
 class SpiceUnavailableError(UserError):
-    """SPICE gave no score. The message has the cause and the cure."""
+    """SPICE gave no score. The message has the cause and the fix."""
 
 
 def spice_score(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> float:
-    """The mean F-score of captions that are already tokenized and joined by spaces."""
+    """Return the mean F-score of captions that are already tokenized and joined by spaces."""
     jars = _jars()
     command = [_java(), "-Xmx8G", *JAVA_OPTIONS, "-cp", os.pathsep.join(map(str, jars))]
     command += ["edu.anu.spice.SpiceScorer", "in.json", "-out", "out.json", "-silent"]
@@ -39,7 +39,7 @@ def spice_score(candidates: Sequence[str], references: Sequence[Sequence[str]]) 
     ]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in.json").write_text(json.dumps(images))
-        said = _run(command, folder, SECONDS_TO_START + SECONDS_AN_IMAGE * len(images))
+        stderr = _run(command, folder, SECONDS_TO_START + SECONDS_AN_IMAGE * len(images))
         try:
             rows = json.loads(Path(folder, "out.json").read_bytes())
             by_image = {row["image_id"]: float(row["scores"]["All"]["f"]) for row in rows}
@@ -47,7 +47,7 @@ def spice_score(candidates: Sequence[str], references: Sequence[Sequence[str]]) 
         except (OSError, ValueError, KeyError, TypeError):
             score = math.nan
     if not 0 <= score <= 1:
-        raise _failure(f"it did not score every image: {said}")
+        raise _failure(f"it did not score every image: {stderr}")
     return score
 
 
@@ -68,13 +68,13 @@ def _jars() -> list[Path]:
 
 def _java() -> str:
     name = os.environ.get(JAVA) or "java"
-    cure = f"Install Java 8 or 11, and set {JAVA} to its `java`."
+    fix = f"Install Java 8 or 11, and set {JAVA} to its `java`."
     if (java := shutil.which(name)) is None:
-        raise SpiceUnavailableError(f"It needs Java, and there is no `{name}`. {cure}")
+        raise SpiceUnavailableError(f"It needs Java, and there is no `{name}`. {fix}")
     java = os.path.abspath(java)
     found = re.search(r'version "(?:1\.)?(\d+)', _run([java, "-version"], None, SECONDS_TO_START))
     if found and int(found[1]) not in JAVA_VERSIONS:
-        raise SpiceUnavailableError(f"It does not run on Java {found[1]}. {cure}")
+        raise SpiceUnavailableError(f"It does not run on Java {found[1]}. {fix}")
     return java
 
 
@@ -93,10 +93,10 @@ def _run(command: list[str], folder: str | None, seconds: float) -> str:
     except OSError as error:
         raise _failure(str(error)) from None
     lines = [line for line in done.stderr.splitlines() if not line.startswith("\t")]
-    said = " ".join(lines)[-400:]
+    stderr = " ".join(lines)[-400:]
     if done.returncode:
-        raise _failure(f"status {done.returncode}: {said}")
-    return said
+        raise _failure(f"status {done.returncode}: {stderr}")
+    return stderr
 
 
 def _failure(cause: str) -> SpiceUnavailableError:

@@ -1,4 +1,4 @@
-"""What the scores miss: how long captions are, and whether they stop in mid-phrase."""
+"""Statistics that the scores miss: length, broken endings, vocabulary and novelty."""
 
 from collections.abc import Iterable, Sequence
 
@@ -20,7 +20,7 @@ def style_of(captions: Sequence[str]) -> dict[str, float]:
 
 
 def novel_share(captions: Sequence[str], training: Iterable[str]) -> float:
-    """The share of captions that are none of the training's, whatever their case and marks."""
+    """Return the share of captions that copy no training caption, case and punctuation aside."""
     plain = Normalizer(lowercase=True, strip_punctuation=True)
     made = list(map(plain, captions))
     novel = set(made).difference(map(plain, training))

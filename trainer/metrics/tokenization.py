@@ -1,10 +1,11 @@
-"""Captions to the tokens that pycocoevalcap scores, without Java."""
+"""Splitting captions into the tokens that pycocoevalcap scores, without Java."""
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 
+from paracap.trainer.metrics.ngrams import hash_word
 from paracap.trainer.metrics.treebank import ABBREVIATIONS, FUSED_WORDS, treebank_tokens
 
 # pycocoevalcap also lists -LRB- and its kin, but in capitals and after lower-casing: they stay.
@@ -16,7 +17,7 @@ _USUAL_NEXT_CAPTION = "A "
 
 
 def tokenize(text: str) -> list[str]:
-    """Penn Treebank tokens, lower-cased and without punctuation.
+    """Return a caption's Penn Treebank tokens, lower-cased and without punctuation.
 
     A token such as "1 1/2" holds a no-break space in place of its space.
     """
@@ -37,8 +38,9 @@ def tokenize_captions(captions: Sequence[str]) -> list[list[str]]:
 
 
 def forget_words() -> None:
-    """The next captions then take as long as a new process's first."""
+    """Empty the caches of words, so that a benchmark can time a cold start."""
     _tokenize_word.cache_clear()
+    hash_word.cache_clear()
 
 
 def _tokenize_before(text: str, next_line: str) -> list[str]:

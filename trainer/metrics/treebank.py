@@ -108,7 +108,7 @@ class _Rule(NamedTuple):
 
 
 def treebank_tokens(text: str, following: str) -> list[str]:
-    """The lower-cased tokens of one line. Rules may look ahead into `following`."""
+    """Return the lower-cased tokens of one line. Rules may look ahead into `following`."""
     line = text + following
     tokens = []
     position = 0
@@ -173,7 +173,7 @@ _TAG = rf"<(?:{_TAG_NAME}(?: +{_TAG_ATTRIBUTE})* */?|/{_TAG_NAME}|[!?][A-Za-z-][
 
 @cache
 def _rules() -> tuple[_Rule, ...]:
-    """Compiled on first use, so that an import stays cheap."""
+    """Compile the rules on first use, so that an import stays cheap."""
     return (*_word_rules(), *_address_rules(), *_period_rules(), *_number_rules(), *_sign_rules())
 
 

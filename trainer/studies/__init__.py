@@ -1,1 +1,1 @@
-"""Measurements that span the whole product."""
+"""Studies: grids of trainings over seeds, with their tables and plots."""

@@ -12,7 +12,8 @@ from paracap.data_shards.common.files import check_version, fingerprint
 from paracap.data_shards.readers.text import read_text
 from paracap.trainer.recipes import explain_value, load_recipe, section_of, shipped_recipes
 from paracap.trainer.recipes.documents import line_of, parse
-from paracap.trainer.recipes.schema import Recipe, Section
+from paracap.trainer.recipes.schema import Recipe
+from paracap.trainer.settings import Section
 
 VERSION = 1
 _FOLDER = Path(__file__).with_name("shipped")
@@ -47,7 +48,7 @@ class StudyFile(Section):
 
 @dataclass(frozen=True)
 class Trial:
-    """One cell with one seed."""
+    """A trial is the training of one cell with one seed."""
 
     cell: Cell
     recipe: Recipe
@@ -58,7 +59,7 @@ class Trial:
         return f"{self.cell.name}.{self.recipe.seed}"
 
     def key(self, stages: int | None = None) -> str:
-        """Equal for trials whose first `stages` stages train the same weights."""
+        """Return a fingerprint that is equal for trials whose first `stages` train alike."""
         # Without the defaults, a key that a later Paracap adds changes nothing.
         settings = self.recipe.model_dump(exclude={"running", "version"}, exclude_defaults=True)
         return fingerprint([self.data, {**settings, "stages": settings["stages"][:stages]}])
@@ -71,7 +72,7 @@ class Study:
     trials: list[Trial]
 
     def groups(self) -> list[list[Trial]]:
-        """Trials share stages only within a group, so groups can run at the same time."""
+        """Group the trials that share their first stage. Groups can run at the same time."""
         groups: dict[str, list[Trial]] = {}
         for trial in sorted(self.trials, key=lambda trial: trial.recipe.seed):
             groups.setdefault(trial.key(1), []).append(trial)
@@ -83,7 +84,7 @@ def shipped_studies() -> list[str]:
 
 
 def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None = None) -> Study:
-    """`settings` are those of --set, and come last, as do `seeds`."""
+    """Load a study. The `settings` of --set and the `seeds` override those in its file."""
     path, study = _read(name, Path())
     cells = (_read(study.cells_of, path.parent)[1].cells if study.cells_of else []) + study.cells
     if seeds := seeds or study.seeds:

@@ -1,4 +1,4 @@
-"""Figures 3 and 4 of Wen et al., for your own runs."""
+"""Plotting Figures 3 and 4 of Wen et al. for the user's own runs."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,15 +8,22 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from paracap.data_shards.common.files import replacing
-from paracap.trainer.evaluation.masks import picture_format
+from paracap.trainer.evaluation.output_files import PICTURE_MARK, picture_format
 from paracap.trainer.evaluation.pointing import BUCKET_WIDTH, BUCKETS
 
 Curve = list[tuple[float, float]]
 
+_MARK_BY_FORMAT: dict[str, dict[str, Any]] = {
+    "png": {"metadata": {"Software": PICTURE_MARK}},
+    "pdf": {"metadata": {"Creator": PICTURE_MARK}},
+    "jpeg": {"pil_kwargs": {"comment": PICTURE_MARK}},
+}
+
 
 def save_figure(figure: Figure, path: Path, writer: str = "") -> None:
+    kind = picture_format(path)
     with replacing(path, writer) as temporary:
-        figure.savefig(temporary, format=picture_format(path), dpi=130)
+        figure.savefig(temporary, format=kind, dpi=130, **_MARK_BY_FORMAT[kind])
 
 
 def plot_pixels(pixels_by_model: Mapping[str, Sequence[int]], path: Path) -> None:
@@ -31,7 +38,7 @@ def plot_pixels(pixels_by_model: Mapping[str, Sequence[int]], path: Path) -> Non
 
 
 def constraint_curves(lines: Sequence[Mapping[str, Any]]) -> dict[str, Curve]:
-    """By epoch, for the last stage with the constraint. Empty if there is none."""
+    """Return the curves by epoch of the last stage with the constraint, or none without one."""
     stages = [line["stage"] for line in lines if "loss/partial_order" in line]
     return {
         name: [

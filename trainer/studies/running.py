@@ -10,7 +10,7 @@ from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import PARTIAL, write_text
-from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.data_shards.load.storage import Place
 from paracap.trainer.artifacts.locations import RUN_RECORD, stage_folder
 from paracap.trainer.artifacts.model_folder import load_model
@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Runner:
+    """Trains and scores the trials that have no scores yet."""
+
     out: Path
     scores: ScoreFolder
     data: Mapping[str | None, Place]
@@ -46,16 +48,16 @@ class Runner:
 
     def run(self, groups: Sequence[Sequence[Trial]]) -> None:
         trials = [(trial, siblings) for siblings in groups for trial in siblings]
-        waiting = self.group.on_main(lambda: [pair for pair in trials if self._waits(pair[0])])
-        for number, (trial, siblings) in enumerate(waiting, 1):
-            log.info(f"\nTrial {number} of {len(waiting)}: {trial.name}")
+        pending = self.group.on_main(lambda: [pair for pair in trials if self._is_pending(pair[0])])
+        for number, (trial, siblings) in enumerate(pending, 1):
+            log.info(f"\nTrial {number} of {len(pending)}: {trial.name}")
             self.group.on_main(partial(self._inherit, trial, siblings))
             self._train(trial)
 
     def _folder(self, trial: Trial) -> RunFolder:
         return RunFolder(self.out / "runs" / trial.name)
 
-    def _waits(self, trial: Trial) -> bool:
+    def _is_pending(self, trial: Trial) -> bool:
         """Say whether a trial is still to train, and check its inputs before any trial starts."""
         dataset = Dataset(self.data[trial.data])
         if self.scores.read(trial, dataset):
@@ -68,14 +70,14 @@ class Runner:
         return True
 
     def _inherit(self, trial: Trial, siblings: Sequence[Trial]) -> None:
-        """Begin its folder as a run that has finished the stages which it shares with another."""
+        """Start a trial's folder with the finished stages that it shares with another trial."""
         run = self._folder(trial)
-        shared, donor = max(
+        shared, sibling = max(
             ((self._shared(trial, t), t) for t in siblings), key=lambda pair: pair[0]
         )
         if run.path.exists() or not shared:
             return
-        source, names = self._folder(donor), [s.name for s in trial.recipe.stages[:shared]]
+        source, names = self._folder(sibling), [s.name for s in trial.recipe.stages[:shared]]
         draft, record = RunFolder(Path(f"{run.path}{PARTIAL}")), source.record()
         shutil.rmtree(draft.path, ignore_errors=True)
         shutil.copytree(source.tokenizer, draft.tokenizer)
@@ -91,7 +93,7 @@ class Runner:
         finished = {name: steps for name, steps in record["stages"].items() if name in names}
         draft.note(**{**record, "stages": finished})
         draft.path.rename(run.path)
-        log.info(f"It takes {' and '.join(names)} from {donor.name}.")
+        log.info(f"It takes {' and '.join(names)} from {sibling.name}.")
 
     def _shared(self, trial: Trial, other: Trial) -> int:
         """Count the first stages that are the same in both, and finished in the other's folder."""
@@ -109,44 +111,41 @@ class Runner:
         )
         model = group.locally(lambda: load_model(run.model, group.device))
         dataset = group.locally(lambda: Dataset(data))
-        made = []
-        if "caption" in model.abilities:
-            test = group.locally(lambda: held_out_split(dataset, "test", [run.path]))
-            made = caption_on_all_ranks(model, test, group)
+        split = group.locally(lambda: held_out_split(dataset, "test", [run.path]))
+        made = caption_on_all_ranks(model, split, group) if "caption" in model.abilities else []
 
-        def keep() -> None:
-            test, by_image = self._test(run, dataset, made) if made else ({}, [])
+        def store_scores() -> None:
+            test, by_image = self._test(run, dataset, split, made) if made else ({}, [])
             origin = trial.key(), dataset.manifest.source, dataset.extractor
             val = report["scores"] or model.training["validation"]
             self.scores.write(trial, Outcome(*origin, run.record()["stages"], val, test, by_image))
 
-        group.on_main(keep)
+        group.on_main(store_scores)
 
     def _test(
-        self, run: RunFolder, dataset: Dataset, images: list[Captioned]
+        self, run: RunFolder, dataset: Dataset, split: Split, images: list[Captioned]
     ) -> tuple[dict[str, float], list[float]]:
         write_results(images, run.path / "results-test.json")
-        scores = score_captioned(images, dataset, **self.scoring)
-        for name, cause in scores.missing.items():
-            log.warning(f"{name} is missing: {cause}")
-        values = scores.values
+        values = score_captioned(images, dataset, **self.scoring).report_missing()
         if self.entities:
-            values |= self._pointing(run, dataset, self.entities)
+            values |= self._pointing(run, split, self.entities)
+        if "CIDEr" not in values:
+            return values, []
         images = sorted(images, key=lambda image: str(image.id))
         by_image = image_statistics(
             [i.caption for i in images], [i.references for i in images], True
         )
         return values, by_image[:, -1].round(3).tolist()
 
-    def _pointing(self, run: RunFolder, dataset: Dataset, entities: Path) -> dict[str, float]:
-        """Every model has attention, so only that can be compared between all cells."""
+    def _pointing(self, run: RunFolder, split: Split, entities: Path) -> dict[str, float]:
+        """Measure pointing by attention, which every cell has, and by the constraint if any."""
         aligner = Aligner.load(run.path, str(self.group.device))
         aligners = {"pointing": replace(aligner, text_encoder=None)}
         if aligner.text_encoder:
             aligners["constraint_pointing"] = aligner
         values = {}
         for name, one in aligners.items():
-            found = measure_pointing(one, dataset.split("test"), Entities(entities).phrases)
+            found = measure_pointing(one, split, Entities(entities).phrases)
             if not found.phrases:
                 log.warning(f"Pointing is missing: {entities} annotates no test image.")
                 break

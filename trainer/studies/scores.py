@@ -1,4 +1,4 @@
-"""A small file for each finished trial. The tables need nothing else."""
+"""Storing each finished trial's scores in a small file, which is all that the tables need."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -16,8 +16,8 @@ FORMAT, VERSION = "paracap-trial", 1
 
 @dataclass(frozen=True)
 class Outcome:
-    recipe: str  # A fingerprint.
-    captions: str  # Another. Unlike the shards' checksums, it is the same on every machine.
+    recipe: str  # The fingerprint of its settings.
+    captions: str  # That of its data, which unlike checksums is the same on every machine.
     extractor: Identity
     steps: dict[str, int]
     val: dict[str, float]

@@ -1,4 +1,4 @@
-"""From trials to a row for each cell: means and spreads over seeds, and gains with intervals."""
+"""Summarising each cell: means and deviations over seeds, and gains with their intervals."""
 
 import logging
 import statistics
@@ -35,7 +35,7 @@ class Row:
 
 
 def summarise(study: Study, folder: ScoreFolder, wanted: Collection[str]) -> list[Row]:
-    """It warns of trials that lack a score which is `wanted`, or which others have."""
+    """Return a row for each cell. Warn if trials lack a `wanted` score, or one that others have."""
     tested = {}
     outcomes: dict[str | None, dict[int, Outcome]] = {cell.name: {} for cell in study.cells}
     for trial in study.trials:
@@ -66,7 +66,7 @@ def _row(cell: Cell, own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]
 
 
 def _gain(own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> Difference | None:
-    """Each image's score is its mean over the seeds that both cells have finished."""
+    """Bootstrap the gain in CIDEr-D, from each image's mean over the seeds that both cells have."""
     sides = [[side[seed] for seed in own if seed in baseline] for side in (baseline, own)]
     kinds = {(o.captions, len(o.cider_by_image)) for side in sides for o in side}
     if len(kinds) != 1 or not sides[0][0].cider_by_image:

@@ -1,4 +1,4 @@
-"""A study's rows as Markdown, CSV, LaTeX and a plot. Shown scores are times 100, as in papers."""
+"""Writing a study as Markdown, CSV, LaTeX and a plot. Scores are shown times 100, as in papers."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ _TITLES = {
 
 
 def write_tables(rows: Sequence[Row], folder: Path, writer: str) -> str:
-    """Returns the Markdown. Parts may write at once, each as its own `writer`."""
+    """Write all the files and return the Markdown. Concurrent jobs each give their own `writer`."""
     grid = _grid(rows)
     lines = ["| " + " | ".join(line) + " |" for line in grid]
     markdown = "\n".join([lines[0], "|---" * len(grid[0]) + "|", *lines[1:]])
@@ -36,7 +36,7 @@ def write_tables(rows: Sequence[Row], folder: Path, writer: str) -> str:
     return markdown
 
 
-def _spelt(spread: Spread | None) -> str:
+def _format_spread(spread: Spread | None) -> str:
     if spread is None:
         return ""
     return f"{100 * spread.mean:.1f}" + (
@@ -57,9 +57,11 @@ def _grid(rows: Sequence[Row]) -> list[list[str]]:
 
     columns = {"cell": [row.cell for row in rows], "seeds": list(map(seeds, rows))}
     for key, title in _TITLES.items():
-        columns[title] = [_spelt(row.scores.get(key)) for row in rows]
+        columns[title] = [_format_spread(row.scores.get(key)) for row in rows]
         papers = (Spread(row.paper[key], None) if key in row.paper else None for row in rows)
-        columns[f"paper's {title.replace('val recon', 'recon')}"] = list(map(_spelt, papers))
+        columns[f"paper's {title.replace('val recon', 'recon')}"] = list(
+            map(_format_spread, papers)
+        )
     columns["gain in CIDEr-D (95% interval)"] = list(map(gain, rows))
     filled = [[title, *cells] for title, cells in columns.items() if any(cells)]
     return [list(line) for line in zip(*filled, strict=True)]
@@ -73,7 +75,7 @@ def _latex(grid: list[list[str]]) -> str:
 
 
 def _csv(rows: Sequence[Row]) -> str:
-    """A line for each score of each cell, unrounded and on pycocoevalcap's scale."""
+    """Return a line for each score of each cell, unrounded and on pycocoevalcap's scale."""
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
     fields = [

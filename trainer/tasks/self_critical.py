@@ -15,7 +15,8 @@ from paracap.data_shards.format.records import Sample
 from paracap.trainer.decoding.lockstep import search_in_step
 from paracap.trainer.decoding.rules import Rules
 from paracap.trainer.decoding.sampling import greedy, sample
-from paracap.trainer.metrics.reward import Frequencies, hashed_words, reward
+from paracap.trainer.metrics.cider import DocumentFrequencies
+from paracap.trainer.metrics.reward import hashed_words, reward, training_frequencies
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.protocols import Bans, Encoded, Model, Sources
 from paracap.trainer.settings import Count, NotNegative
@@ -69,8 +70,8 @@ class SelfCriticalTask(Task):
         self.rules = Rules.of(self.tokenizer, context.max_length)
 
     @cached_property
-    def frequencies(self) -> Frequencies:
-        return Frequencies.of(self.context.captions())
+    def frequencies(self) -> DocumentFrequencies:
+        return training_frequencies(self.context.captions())
 
     def prepare(self, samples: Sequence[Sample], seed: int) -> SelfCriticalBatch:
         counts = dict.fromkeys(self.terms, float(len(samples) * self.settings.samples))

@@ -169,7 +169,8 @@ def _tracked(
     parameters = flatten(recipe.model_dump(exclude={"running"}))
     parameters |= flatten(context.dataset.extractor, "extractor.")
     tags = {**machine, "data": context.dataset.full_name, "folder": context.run.path.resolve()}
-    tracker, status = Tracker(context.run, parameters, tags, study), "FAILED"
+    tracker = Tracker(context.run, parameters, tags, study, recipe.running.track_samples)
+    status = "FAILED"
     context.watchdog.on_failure.append(lambda: tracker.close("FAILED", {}))
     try:
         yield
@@ -190,7 +191,7 @@ def _report(corpus: Corpus, context: RunContext) -> dict[str, Any]:
     if "caption" not in model.abilities:
         return {**report, "scores": {}, "samples": []}
     images = caption_on_all_ranks(model, corpus.held_out(name), group)
-    scores = group.on_main(lambda: score_captioned(images, by_character=True).values)
+    scores = group.on_main(lambda: score_captioned(images, by_character=True).report_missing())
     group.on_main(lambda: write_results(images, free_results_path(images, run.path, name)))
     samples = [asdict(image) for image in images[:EXAMPLES_SHOWN]]
     return {**report, "images": len(images), "scores": scores, "samples": samples}

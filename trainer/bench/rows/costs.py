@@ -20,13 +20,14 @@ from paracap.trainer.bench.footprint import peak_gb, spawned
 from paracap.trainer.bench.results import Figures, Measured
 from paracap.trainer.bench.rows.steps import bare_step, engine_step, plain_step, usual_task
 from paracap.trainer.bench.workloads import changed, random_data
+from paracap.trainer.distributed.launch import temporary_environment
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.rendezvous import join_process_group
 from paracap.trainer.engine.torch_flags import tensor_cores
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.training.records.run_folder import RunFolder
-from paracap.trainer.training.records.tracking import Tracker, import_mlflow
+from paracap.trainer.training.records.tracking import Tracker
 
 MEMORY_STEPS = 4
 
@@ -94,21 +95,10 @@ def machinery(name: str, spec: JointSpec, images: int, group: ProcessGroup) -> I
 
 
 @contextmanager
-def _tracking_into(folder: str) -> Iterator[None]:
-    mlflow = import_mlflow()
-    earlier = mlflow.get_tracking_uri()
-    mlflow.set_tracking_uri(f"sqlite:///{folder}/mlflow.db")
-    try:
-        yield
-    finally:
-        mlflow.set_tracking_uri(earlier)
-
-
-@contextmanager
 def _tracked_run(figures: Figures) -> Iterator[RunFolder]:
     with (
         TemporaryDirectory() as folder,
-        _tracking_into(folder),
+        temporary_environment({"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}),
         chdir(folder),
     ):
         run = RunFolder(Path(folder))
