@@ -3,7 +3,7 @@ VENV := .venv
 DETECTRON2 := .venv-detectron2
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: train test test-slurm test-detectron2 lint install
+.PHONY: train test test-quick test-slurm test-detectron2 lint install
 
 train: install
 ifeq (,$(findstring --deepspeed,$(ARGS)))
@@ -15,6 +15,9 @@ endif
 test: install
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile \
 		--no-loadscope-reorder $(ARGS)
+
+test-quick: install
+	$(MAKE) --no-print-directory test ARGS='-m "not slow" $(ARGS)'
 
 test-detectron2: $(DETECTRON2)/.installed
 	$(DETECTRON2)/bin/pytest tests/rcnn $(ARGS)

@@ -14,6 +14,8 @@ data:
   captions_per_image: 5
   max_tokens: null
 decoding: {beam: 20, length_penalty: 0.0}
+# The paper gives no learning rate. In five epochs of the caption stage on Flickr8k, greedy validation
+# CIDEr-D was 0.344 at 3e-4, 0.434 at 1e-3 and 0.408 at 3e-3. The paraphrase stage was not tuned.
 stages:
   - name: paraphrase
     tasks:

@@ -32,11 +32,14 @@ VERSION = 1
 
 class TokenizerSettings(Section):
     kind: Literal["word", "unigram", "bpe"] = Field(
-        default="word", description="Whole words, or sentencepiece."
+        default="word", description="Use whole words, or one of sentencepiece's models."
     )
-    min_count: Count = Field(default=1, description="`word`: rarer words become unknown.")
+    min_count: Count = Field(
+        default=1, description="With `word`, words that occur less often become unknown."
+    )
     size: Count = Field(
-        default=4000, description="`unigram`, `bpe`: the most pieces, 256 bytes included."
+        default=4000,
+        description="With `unigram` and `bpe`, the most pieces, including 256 for bytes.",
     )
     lowercase: bool = Field(default=False, description="Lower-case all text.")
     strip_punctuation: bool = Field(default=False, description="Drop punctuation outside words.")
@@ -45,7 +48,7 @@ class TokenizerSettings(Section):
 class DataSettings(Section):
     paired_images: Count | None = Field(
         default=None,
-        description="Training images that keep their picture; only the rest serve the text tasks. "
+        description="How many training images keep their picture. Only the others serve text tasks. "
         "Without this and `paired_share`, every image serves all tasks.",
     )
     paired_share: Annotated[float, Field(gt=0, lt=1)] | None = Field(
@@ -53,11 +56,12 @@ class DataSettings(Section):
         description="The same, as a share of the training split. `paired_images` wins.",
     )
     captions_per_image: Count | None = Field(
-        default=None, description="Captions that an image with a picture keeps: its first ones."
+        default=None,
+        description="An image with a picture keeps only this many captions, its first.",
     )
     max_tokens: Count | None = Field(
         default=128,
-        description="Longer sentences are cut for training, and counted. Never for scoring.",
+        description="Longer sentences are cut for training, with a warning, but never for scoring.",
     )
 
 
@@ -72,7 +76,7 @@ class DecodingSettings(Section):
     )
     max_length: Annotated[int, Field(gt=0, le=MOST_LENGTH)] | None = Field(
         default=None,
-        description="In tokens. By default, enough for 99.5% of the training captions.",
+        description="The most tokens in a caption. The default fits 99.5% of the training captions.",
     )
 
 
@@ -112,34 +116,45 @@ class ModelSection(ModelSettings):
 
 class OptimizerSettings(Section):
     name: Literal["radam", "adam", "adamw"] = Field(
-        default="adamw", description="New in every stage."
+        default="adamw", description="The optimizer, which starts anew in every stage."
     )
-    learning_rate: Positive = Field(default=5e-4, description="The peak of the schedule.")
-    beta1: Fraction = Field(default=0.9, description="Decay of the gradient's mean.")
-    beta2: Fraction = Field(default=0.999, description="Decay of its square's mean.")
-    epsilon: Positive = Field(default=1e-8, description="Added to the denominator.")
+    learning_rate: Positive = Field(
+        default=5e-4, description="The learning rate at the peak of the schedule."
+    )
+    beta1: Fraction = Field(
+        default=0.9, description="The decay rate of the gradient's running mean."
+    )
+    beta2: Fraction = Field(
+        default=0.999, description="The decay rate of the squared gradient's running mean."
+    )
+    epsilon: Positive = Field(
+        default=1e-8, description="The term that is added to the update's denominator."
+    )
     weight_decay: NotNegative = Field(
-        default=0.0, description="On matrices only. Decoupled in `adamw`, an L2 term in the others."
+        default=0.0,
+        description="Weight decay, on matrices only. It is decoupled in `adamw`, and otherwise L2.",
     )
-    clip: Positive | None = Field(default=1.0, description="Largest norm of the whole gradient.")
+    clip: Positive | None = Field(default=1.0, description="The gradient is clipped to this norm.")
 
 
 class ScheduleSettings(Section):
     name: Literal["constant", "noam", "cosine", "step"] = Field(
         default="constant",
-        description="`noam` falls as 1/√step after the warm-up, `cosine` to zero.",
+        description="After the warm-up, `noam` falls as 1/√step, and `cosine` falls to zero.",
     )
     warmup_steps: Annotated[int, Field(ge=0)] = Field(
-        default=0, description="A linear rise comes first."
+        default=0, description="The learning rate first rises linearly for this many steps."
     )
     warmup_share: Annotated[float, Field(gt=0, le=1)] | None = Field(
         default=None,
         description="On small data, the warm-up takes at most this share of the steps.",
     )
     decay: Annotated[float, Field(gt=0, le=1)] = Field(
-        default=0.8, description="`step`: the factor."
+        default=0.8, description="With `step`, each decay multiplies the learning rate by this."
     )
-    decay_epochs: Count = Field(default=3, description="`step`: epochs between two decays.")
+    decay_epochs: Count = Field(
+        default=3, description="With `step`, the number of epochs between two decays."
+    )
 
     def warmup_within(self, steps: int) -> int:
         """Return the length of the warm-up in a stage of so many steps."""
@@ -157,35 +172,44 @@ class ScheduleSettings(Section):
 class ValidationSettings(Section):
     monitor: Monitor = Field(
         default="loss",
-        description="Chooses the stage's best weights. `reconstruction` is that task's BLEU-4.",
+        description="The score that picks the best weights. `reconstruction` is that task's BLEU-4.",
     )
     patience: Count | None = Field(
         default=None, description="Stop after this many validations without a new best."
     )
-    every_steps: Count | None = Field(default=None, description="By default, after every epoch.")
+    every_steps: Count | None = Field(
+        default=None, description="Validate every so many steps, instead of after every epoch."
+    )
     images: Count | None = Field(
         default=5000,
         description="Validate on at most this many samples of `--data`, and of each `--text`.",
     )
     beam: Count = Field(
-        default=1, le=MOST_BEAMS, description="Beam width of the validation captions."
+        default=1, le=MOST_BEAMS, description="The beam width for the validation captions."
     )
 
 
 class Stage(Section):
-    name: str = Field(pattern=r"^[A-Za-z][\w-]*$", description="Unique in the recipe.")
+    name: str = Field(
+        pattern=r"^[A-Za-z][\w-]*$", description="The stage's name, which must be unique."
+    )
     tasks: Tasks
     transfer: Literal["none", "encoder", "decoder", "both"] = Field(
-        default="both", description="What is kept of the previous stage's best weights."
+        default="both", description="Which parts to keep of the previous stage's best weights."
     )
-    epochs: Count = Field(default=10, description="Passes over the images, or else over the sets.")
+    epochs: Count = Field(
+        default=10,
+        description="The number of passes over the images, or in a text stage over the sets.",
+    )
     min_steps: int = Field(
         default=0,
         ge=0,
         description="On small data, add epochs until there are so many steps. "
-        "`patience` waits as long; `max_steps` does not.",
+        "`patience` cannot end the stage before then, but `max_steps` can.",
     )
-    max_steps: Count | None = Field(default=None, description="End earlier, after this many steps.")
+    max_steps: Count | None = Field(
+        default=None, description="End the stage after at most this many steps."
+    )
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     validation: ValidationSettings = ValidationSettings()
@@ -213,16 +237,21 @@ class Stage(Section):
 class RunningSettings(Section):
     """What is no part of the method, and so may change when a run resumes."""
 
-    log_every_steps: Count = Field(default=20, description="Steps to a line of `metrics.jsonl`.")
-    save_every_minutes: Positive = Field(default=10.0, description="Also before every validation.")
+    log_every_steps: Count = Field(
+        default=20, description="Write a line of `metrics.jsonl` every so many steps."
+    )
+    save_every_minutes: Positive = Field(
+        default=10.0, description="Save a checkpoint this often, and also before every validation."
+    )
     keep_checkpoints: Annotated[int, Field(ge=2)] = Field(
-        default=2, description="The newest ones; at least two, in case one is damaged."
+        default=2,
+        description="How many checkpoints to keep. It is at least two, in case one is damaged.",
     )
     hang_minutes: Annotated[float, Field(gt=0, le=25)] = Field(
-        default=5.0, description="The job ends when no rank has moved for this long."
+        default=5.0, description="The job ends when no rank has made progress for this long."
     )
     activation_checkpointing: bool = Field(
-        default=False, description="Save memory: run each block again in the backward pass."
+        default=False, description="Save memory by running each block again in the backward pass."
     )
     deterministic: bool = Field(
         default=False, description="Use torch's repeatable kernels, for exact resumes on a GPU."
@@ -248,9 +277,10 @@ class RunningSettings(Section):
 
 
 class Recipe(Section):
-    version: int = Field(default=1, description="Of the recipe format.")
+    version: int = Field(default=1, description="The version of the recipe format.")
     seed: int = Field(
-        default=0, description="Fixes the weights, the order of samples and the dropout."
+        default=0,
+        description="The seed of the initial weights, the order of samples and the dropout.",
     )
     tokenizer: TokenizerSettings = TokenizerSettings()
     model: ModelSection = ModelSection()

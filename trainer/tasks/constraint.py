@@ -30,30 +30,34 @@ from paracap.trainer.tasks.tf_idf import TfIdf
 class ConstraintSettings(Section):
     text_encoder: str | None = Field(
         default=None,
-        description="The stage whose encoder is frozen. By default, the last with a text task.",
+        description="The stage whose encoder is frozen. The default is the last with a text task.",
     )
-    alpha: Positive = Field(default=1.0, description="The factor of both losses.")
+    alpha: Positive = Field(
+        default=1.0, description="The weight of both of the constraint's losses."
+    )
     scale: Literal["head", "width"] = Field(
         default="head", description="Similarities are divided by the square root of this size."
     )
     distance: bool = Field(
-        default=True, description="Train on the distance loss. Off, it is only logged."
+        default=True, description="Train on the distance loss. If false, it is only logged."
     )
     distance_from_epoch: NotNegative = Field(
-        default=0.0, description="Switch it on after this many epochs."
+        default=0.0, description="Switch that loss on after this many epochs."
     )
-    partial_order: bool = Field(default=True, description="The same for the partial-order loss.")
+    partial_order: bool = Field(
+        default=True, description="Train on the partial-order loss. If false, it is only logged."
+    )
     partial_order_from_epoch: NotNegative = Field(
-        default=0.0, description="Switch it on after this many epochs."
+        default=0.0, description="Switch that loss on after this many epochs."
     )
     penalty: Literal["hinge", "printed"] = Field(
         default="hinge",
         description="The form of Wen's eq. 10: `max(0, …)`, or `min(0, …)` as printed.",
     )
     margin: float = Field(default=0.0, description="The margin in that equation.")
-    subsets: Count = Field(default=5, description="Random sets of words for each caption.")
+    subsets: Count = Field(default=5, description="The number of random subsets of each caption.")
     largest_subset: Annotated[int, Field(ge=2)] = Field(
-        default=4, description="A set has from two to this many tokens."
+        default=4, description="A subset has from two to this many tokens."
     )
 
 

@@ -27,10 +27,12 @@ Drafts = list[list[list[int]]]  # For each image, its captions' tokens.
 
 
 class SelfCriticalSettings(TaskSettings):
-    samples: Count = Field(default=5, description="Captions sampled for each image.")
+    samples: Count = Field(
+        default=5, description="The number of captions to sample for each image."
+    )
     baseline: Literal["leave_one_out", "greedy"] = Field(
         default="leave_one_out",
-        description="The mean reward of the image's other samples, or the greedy caption's.",
+        description="Subtract the mean reward of the other samples, or the greedy caption's.",
     )
     bleu_weight: NotNegative = Field(
         default=0.0, description="The reward is CIDEr-D plus this times BLEU-4."

@@ -9,11 +9,14 @@ from paracap.trainer.settings import Count, Fraction, NotNegative, Positive, Sec
 
 class TaskSettings(Section):
     batch: Count = Field(
-        default=32, description="Images or sets of sentences in a step, over all ranks."
+        default=32, description="The global batch size, in images or sets of sentences."
     )
-    weight: Positive = Field(default=1.0, description="The task's factor in the stage's loss.")
+    weight: Positive = Field(
+        default=1.0, description="The weight of this task in the stage's loss."
+    )
     from_epoch: NotNegative = Field(
-        default=0.0, description="Its loss is only logged until this many epochs have passed."
+        default=0.0,
+        description="Until this many epochs have passed, the task's loss is only logged.",
     )
 
     def weight_at(self, epoch: float) -> float:
@@ -32,17 +35,19 @@ class TaskSettings(Section):
 
 class LikelihoodSettings(TaskSettings):
     label_smoothing: Fraction = Field(
-        default=0.1, description="Share of each target spread over all words."
+        default=0.1,
+        description="The share of each target's probability that is spread over all tokens.",
     )
     average: Literal["token", "source"] = Field(
         default="token",
-        description="A mean over tokens, or over sources as in Masumura's eq. 16 and 17.",
+        description="Average the loss over tokens, or over sources as in Masumura's eq. 16 and 17.",
     )
 
 
 class TextSettings(LikelihoodSettings):
     corpus: Literal["both", "captions", "text"] = Field(
-        default="both", description="The captions of `--data`, the corpora of `--text`, or both."
+        default="both",
+        description="Read the captions of `--data`, the corpora of `--text`, or both.",
     )
     only_with_text: bool = Field(
         default=False, description="Leave the task out unless `--text` is given."

@@ -8,24 +8,34 @@ from paracap.trainer.settings import Count, Fraction, Section
 
 
 class ModelSettings(Section):
-    width: Count = Field(default=256, description="Size of the hidden vectors.")
-    heads: Count = Field(default=4, description="Attention heads; they must divide the width.")
-    feed_forward: Count = Field(default=1024, description="Inner size of the feed-forward layers.")
-    encoder_layers: Count = Field(default=2, description="Blocks of the shared encoder.")
-    decoder_layers: Count = Field(default=2, description="Blocks of the `transformer` decoder.")
+    width: Count = Field(default=256, description="The size of the hidden vectors.")
+    heads: Count = Field(
+        default=4, description="The number of attention heads. It must divide the width."
+    )
+    feed_forward: Count = Field(
+        default=1024, description="The inner size of the feed-forward layers."
+    )
+    encoder_layers: Count = Field(default=2, description="The number of blocks in the encoder.")
+    decoder_layers: Count = Field(
+        default=2, description="The number of blocks in the `transformer` decoder."
+    )
     activation: Literal["gelu", "relu"] = Field(
-        default="gelu", description="In the feed-forward layers."
+        default="gelu", description="The activation function of the feed-forward layers."
     )
     dropout: Fraction = Field(
-        default=0.1, description="Wherever `nn.Transformer` has it, and on inputs."
+        default=0.1,
+        description="The dropout rate, on the inputs and wherever `nn.Transformer` has dropout.",
     )
     decoder: str = "transformer"  # A recipe checks it against the installed decoders.
-    lstm_size: Count = Field(default=512, description="`att2in`, `updown`: units of each LSTM.")
+    lstm_size: Count = Field(
+        default=512, description="The number of units in each LSTM of `att2in` and `updown`."
+    )
     attention_size: Count = Field(
-        default=512, description="`att2in`, `updown`: inner size of the attention."
+        default=512, description="The inner size of the attention in `att2in` and `updown`."
     )
     lstm_dropout: Fraction = Field(
-        default=0.5, description="`att2in`, `updown`: on the words and the output."
+        default=0.5,
+        description="The dropout rate on the words and the output of `att2in` and `updown`.",
     )
 
     @model_validator(mode="after")
