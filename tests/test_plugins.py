@@ -16,7 +16,8 @@ def broken_plugin(tmp_path):
     info = tmp_path / "site/faulty-1.0.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[paracap.tasks]\nrhyme = faulty:RhymeTask\n")
+    points = ["rhyme = faulty:RhymeTask", "bare = paracap.trainer.tasks.base:Task"]
+    (info / "entry_points.txt").write_text("\n".join(["[paracap.tasks]", *points]))
     (info.parent / "faulty.py").write_text("import a_missing_library\n")
     return info.parent
 
@@ -30,6 +31,7 @@ def test_a_plugins_task_trains_beside_a_broken_plugin_which_is_named(
     done = run_to_end([*command, "--out", "run", "--set", UNSHUFFLE], tmp_path, PYTHONPATH=path)
     named = "task plug-in 'rhyme' of the package faulty fails to load (ModuleNotFoundError"
     assert done.stderr.count(named) == 1
+    assert "task plug-in 'bare' of the package faulty fails to load (AttributeError" in done.stderr
     lines = list(map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines()))
     losses = [line["loss/unshuffle"] for line in lines if line["stage"] == "text"]
     assert losses[-1] < 0.7 * losses[0]

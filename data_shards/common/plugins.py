@@ -1,7 +1,7 @@
 """Tables of tasks, decoders, readers and extractors, which installed packages can add to."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import Generic, TypeVar
@@ -19,8 +19,11 @@ class Registry(Generic[T]):
     A plug-in is imported only when it is needed, so a broken one harms no other command.
     """
 
-    def __init__(self, kind: str, built_in: Mapping[str, T]) -> None:
-        self._kind, self.built_in = kind, built_in
+    def __init__(
+        self, kind: str, built_in: Mapping[str, T], check: Callable[[str, T], None] | None = None
+    ) -> None:
+        """`check` gets each plug-in's name and entry, and raises an error if it is unusable."""
+        self._kind, self.built_in, self._check = kind, built_in, check
 
     @cached_property
     def _plugins(self) -> dict[str, EntryPoint]:
@@ -46,12 +49,15 @@ class Registry(Generic[T]):
                 "from a plug-in, install that package."
             )
         try:
-            return self._plugins[name].load()
+            entry = self._plugins[name].load()
+            if self._check:
+                self._check(name, entry)
         except (Exception, SystemExit) as error:  # Another package's import may raise anything.
             raise UserError(
                 f"{self._describe(self._plugins[name])} fails to load ({type(error).__name__}: "
                 f"{error}). Mend or uninstall that package."
             ) from None
+        return entry
 
     @cached_property
     def usable(self) -> dict[str, T]:

@@ -29,6 +29,8 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 def detect_encoding(content: bytes, code_pages: Sequence[str] = CODE_PAGES) -> str | None:
     """Return the codec of some text, or None if chardet finds none."""
+    if _is_damaged_utf8(content):
+        return "utf-8"
     guess = chardet.detect(
         content.rstrip(b"\x1a"),  # DOS ends a file with it.
         max_bytes=len(content) + 1,  # The only accent may be in the last line.
@@ -37,6 +39,16 @@ def detect_encoding(content: bytes, code_pages: Sequence[str] = CODE_PAGES) -> s
         no_match_encoding=None,
     )
     return guess["encoding"] if guess["confidence"] >= _LEAST_CONFIDENCE else None
+
+
+def _is_damaged_utf8(content: bytes) -> bool:
+    """Tell whether a few broken characters are all that keeps some text from being UTF-8.
+
+    Only their rows should be left out. chardet would rule UTF-8 out, and garble all the others.
+    """
+    valid = content.decode("utf-8", "ignore").encode()
+    broken = len(content) - len(valid)
+    return 0 < 9 * broken < len(valid.translate(None, bytes(range(128))))
 
 
 def read_text(path: Path) -> str:

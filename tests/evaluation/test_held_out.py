@@ -63,8 +63,17 @@ def test_evaluate_leaves_trained_photos_out(model, paracap, tmp_path):
     moved = paracap("evaluate", model, "--data", "moved", *flags)
     assert ids_in(tmp_path / "results.json") == UNSEEN
     assert "2 of the 5 test pictures" in moved.err
+    scored = paracap("score", tmp_path / "results.json", "moved", "--no-meteor", "--json").json
+    assert scored["CIDEr"] == pytest.approx(moved.json["CIDEr"])
     fair = paracap("evaluate", model, "--data", "first", *flags).json
     assert {**moved.json, "novel": None} == {**fair, "novel": None}
+
+
+@pytest.mark.parametrize("name", ["model", "models/mine"])
+def test_another_programs_run_json_is_not_taken_for_the_models_run(name, paracap, tmp_path):
+    shutil.copytree("run/model", tmp_path / name)
+    (tmp_path / "run.json").write_text('{"tool": "other"}')
+    assert paracap("caption", tmp_path / name, "first-photos/val").status == 0
 
 
 def test_a_model_that_never_saw_them_is_scored_on_all_unless_beside_one_that_did(paracap, tmp_path):

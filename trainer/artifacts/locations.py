@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +37,21 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def read_run(folder: Path) -> dict[str, Any]:
     fix = "Name a run that `paracap train` made, or a new folder for one."
-    return read_versioned(folder / RUN_RECORD, RUN_FORMAT, RUN_VERSION, fix)
+    record = read_versioned(folder / RUN_RECORD, RUN_FORMAT, RUN_VERSION, fix)
+    if record["version"] == 1:
+        record["text_stats"] = record.pop("survey", None)
+    return record
 
 
 def run_of(folder: Path) -> Path | None:
     """Find the run that a folder is, or that it is a model of."""
     folder = folder.resolve()
-    return next(
-        (run for run in (folder, *folder.parents[:2]) if (run / RUN_RECORD).is_file()), None
-    )
+    models = (one for one in (folder, folder.parent) if one.name in (FINAL_MODEL, STAGE_MODELS))
+    for run in (folder, *(one.parent for one in models)):
+        with suppress(OSError):  # Other programs also write files of that name.
+            if RUN_FORMAT.encode() in (run / RUN_RECORD).read_bytes():
+                return run
+    return None
 
 
 def data_of_run(path: Path) -> Place:

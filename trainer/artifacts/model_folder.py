@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import torch
 from pydantic import ValidationError
@@ -23,9 +24,12 @@ from paracap.trainer.artifacts.model_cards import card, mlflow_description
 from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.artifacts.weights import StoredWeights, write_weights
 from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.models.protocols import Model
 from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.models.shared.settings import ModelSettings
 from paracap.trainer.text import load_tokenizer, save_tokenizer
+
+_SHARED: WeakValueDictionary[object, Model] = WeakValueDictionary()
 
 
 def save_model(
@@ -106,6 +110,14 @@ def load_model(folder: Path, device: str | torch.device | None = None) -> Traine
                 )
             wanted[name].copy_(stored[name])
     return info.with_network(network.eval().to(choose_device(device)))
+
+
+def shared_network(folder: Path, device: torch.device) -> Model:
+    """Load a finished stage's network, or return the copy that something else still holds."""
+    key = folder.resolve(), (folder / WEIGHTS).stat().st_mtime_ns, device
+    if (network := _SHARED.get(key)) is None:
+        network = _SHARED[key] = load_model(folder, device).network
+    return network
 
 
 def load_captioners(paths: Sequence[Path], device: str | None) -> list[TrainedModel]:

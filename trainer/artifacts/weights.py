@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError, safe_open
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.files import file_sha256, fingerprint, write_bytes
+from paracap.data_shards.common.files import file_sha256, fingerprint, replacing
 from paracap.trainer.artifacts.locations import WEIGHTS, read_config
 
 if TYPE_CHECKING:  # `paracap inspect` counts weights without torch.
@@ -83,4 +83,5 @@ def _opened(path: Path, framework: str) -> Iterator[Any]:
 def write_weights(path: Path, weights: Mapping[str, "Tensor"]) -> None:
     import safetensors.torch
 
-    write_bytes(path, safetensors.torch.save(dict(weights)))
+    with replacing(path) as temporary:
+        safetensors.torch.save_file(dict(weights), temporary)

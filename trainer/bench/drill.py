@@ -73,7 +73,7 @@ class Drill:
         }
 
     def _attempt(self, run: RunFolder, kill: Kill | None) -> dict[str, Any] | None:
-        """Returns where the kill struck, or None if the run has finished."""
+        """Run the training until a kill. Return where it struck, or None if the run finished."""
         started, arguments = time.time(), (self._folder, run.path.name, self._config)
 
         def has_passed() -> bool:
@@ -102,7 +102,7 @@ class Drill:
         return {"rank": kill.rank, "cue": kill.moment, **place, "within_save": is_saving()}
 
     def _await(self, cue: Callable[[], bool], ranks: Sequence[BaseProcess]) -> Any:
-        """False if the run finishes first."""
+        """Wait for a cue and return True, or return False if the run finishes first."""
         while not cue():
             statuses = [rank.exitcode for rank in ranks]
             if any(statuses):
@@ -115,7 +115,7 @@ class Drill:
 
 
 def _draw_kills(count: int, steps: int, seed: int) -> list[Kill]:
-    """One in each of `count` equal stretches of the run, so that every stage has some."""
+    """Draw a kill in each of `count` equal stretches of the run, so every stage has some."""
     chance, kills = random.Random(seed), []
     for number in range(count):
         moment = MOMENTS[number % len(MOMENTS)]

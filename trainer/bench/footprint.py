@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def peak_gb(device: Any = None) -> float:
-    """Of this process so far, or of its GPU."""
+    """Return the peak memory of this process so far, or of its GPU."""
     if device is not None and device.type == "cuda":
         import torch
 

@@ -106,7 +106,8 @@ def run(arguments: argparse.Namespace) -> Report:
     out = arguments.out or free_results_path(images, home, arguments.split)
     write_results(images, out)
     if arguments.out:
-        mark_results(out)
+        whole = {id_key(sample.id) for sample in dataset.split(arguments.split).texts()}
+        mark_results(out, whole - {id_key(image.id) for image in images})
     log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
     scores = score_captioned(images, dataset, **options)
     if arguments.html:

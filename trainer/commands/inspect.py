@@ -95,7 +95,7 @@ def _checked_kind(arguments: argparse.Namespace) -> str:
 
 
 def _shortened(facts: dict[str, Any], most: int) -> dict[str, Any]:
-    """With the long lists as lines for people."""
+    """Turn the long lists among the facts into at most `most` readable lines each."""
 
     def first(lines: list[str]) -> list[str]:
         more = [f"and {len(lines) - most:,} more, which --json lists"] if len(lines) > most else []
@@ -124,7 +124,7 @@ def _describe_run(path: Path) -> dict[str, Any]:
         "kind": "run",
         "finished": folder.model.is_dir(),
         "data": next((name for name, _ in record["inputs"]["data"]), "the generated scenes"),
-        "training_text": record["survey"],
+        "training_text": record["text_stats"],
         "finished_stages": record["stages"],
         "last_step": lines[-1] if lines else None,
         "checkpoints": [path.name for path in whole_checkpoints(folder.checkpoints)],

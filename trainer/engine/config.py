@@ -76,7 +76,7 @@ def find_config(name: str) -> Path:
 
 
 def default_config(ranks: int) -> str:
-    """One rank has nothing to partition, and ZeRO would only cost it time and memory."""
+    """Choose a config. One rank has nothing to partition, so ZeRO would only slow it down."""
     return "zero0" if ranks == 1 else "zero2"
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -11,13 +10,12 @@ from numpy.typing import NDArray
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import Identity, Regions
-from paracap.trainer.artifacts.locations import STAGE_MODELS, find_model, read_config
-from paracap.trainer.artifacts.model_folder import load_model
+from paracap.trainer.artifacts.locations import STAGE_MODELS, WEIGHTS, find_model, read_config
+from paracap.trainer.artifacts.model_folder import load_model, shared_network
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.protocols import Model
 from paracap.trainer.models.shared.alignment import align
-from paracap.trainer.models.shared.joint import JointModel
 from paracap.trainer.tasks.constraint import encode_targets
 
 Weights = NDArray[np.float32]
@@ -47,8 +45,8 @@ class Aligner:
         """Use the text encoder that the model was trained against, if `run` has it."""
         if model.constraint is not None:
             stage = run / STAGE_MODELS / Path(model.constraint["text_encoder"]).name
-            if stage.is_dir():
-                return cls(model, load_model(stage, model.device).network)
+            if (stage / WEIGHTS).is_file():
+                return cls(model, shared_network(stage, model.device))
         return cls(model, None)
 
     @property
@@ -58,13 +56,13 @@ class Aligner:
     @torch.no_grad()
     def by_token(self, regions: Regions, sentences: Sequence[Sequence[int]]) -> list[Weights]:
         """Return each sentence's weights, [tokens, heads, regions]."""
-        network, device = cast(JointModel, self.model.network), self.model.device
+        network, device = self.model.network, self.model.device
         collator = network.spec.collator
         source = collator.pictures([regions])
         memory = network.encode(to_device(source, device))
         targets = to_device(collator.targets(source, [sentences]), device)
         if self.text_encoder is None or self.model.constraint is None:
-            weights = network.decoder.attention(memory, targets)
+            weights = network.attention(memory, targets)
         else:
             words, scale = (
                 encode_targets(self.text_encoder, targets),

@@ -1,5 +1,6 @@
 """The captions to score, from results files or from models. Only a model needs torch."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,14 +12,17 @@ from paracap.data_shards.load.storage import Place
 from paracap.data_shards.readers.formats.results import read_results
 from paracap.data_shards.readers.reading import id_key
 from paracap.trainer.artifacts.hub_models import is_hub_name
-from paracap.trainer.artifacts.locations import RUN_RECORD
+from paracap.trainer.artifacts.locations import run_of
 from paracap.trainer.artifacts.trained_pictures import held_out_split
+from paracap.trainer.evaluation.output_files import trained_images_of
 from paracap.trainer.evaluation.references import (
     from_caption_file,
     references_of,
     require_whole_split,
     split_of_results,
 )
+
+log = logging.getLogger(__name__)
 
 Captions = dict[str, str]  # By the image's id.
 
@@ -30,7 +34,7 @@ def is_model(path: Path) -> bool:
 def models_behind(sources: Sequence[Path]) -> list[Path]:
     """List the models among some models and results files, and the runs that hold the results."""
     runs = [path.parent for path in sources if path.is_file()]
-    models = [*filter(is_model, sources), *(run for run in runs if (run / RUN_RECORD).is_file())]
+    models = [*filter(is_model, sources), *(run for run in runs if run_of(run))]
     return list(dict.fromkeys(models))
 
 
@@ -71,6 +75,11 @@ def captions_and_references(
                 "Give both sides the same split; --split chooses a model's."
             )
     split = held_out_split(dataset, split_name, models_behind(sources))
+    if trained := {key for path in results for key in trained_images_of(path)}:
+        log.warning(
+            f"{len(trained):,} pictures trained the model of the results, and are left out."
+        )
+        split = split.without(n for n, one in enumerate(split.texts()) if id_key(one.id) in trained)
     references = references_of(split, split_name, dataset)
     for path, captions in results.items():
         require_whole_split(list(captions), path, references, split_name, dataset)

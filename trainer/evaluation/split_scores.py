@@ -55,7 +55,7 @@ def caption_split(
 def score_captioned(
     images: Sequence[Captioned], dataset: Dataset | None = None, **options: bool
 ) -> Scores:
-    """`options` are those of `score_captions`. Novelty is measured against `dataset`."""
+    """Score captions with the `options` of `score_captions`, and their novelty in `dataset`."""
     if not all(image.references for image in images):
         return Scores({}, {"Every score": "the split has no captions to score against."})
     captions = [image.caption for image in images]
@@ -73,12 +73,12 @@ def _results_text(images: Sequence[Captioned]) -> str:
 
 
 def write_results(images: Sequence[Captioned], path: Path) -> None:
-    """As COCO results JSON."""
+    """Write the captions as COCO results JSON."""
     write_text(path, _results_text(images))
 
 
 def free_results_path(images: Sequence[Captioned], folder: Path, split: str) -> Path:
-    """A name for these results under which no others are lost."""
+    """Find a name for these results under which they replace no others."""
     path, number, content = folder / f"results-{split}.json", 1, _results_text(images).encode()
     while path.exists() and path.read_bytes() != content:
         number += 1

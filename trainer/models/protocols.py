@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -104,6 +104,7 @@ class Model(nn.Module, ABC):
     spec: ModelSpec
     # The engine sets this while the weights are partitioned, since ranks must then decode in step.
     any_rank: AnyRank | None = None
+    shows_attention: ClassVar[bool] = False  # Whether it implements `attention`.
 
     @property
     def device(self) -> torch.device:
@@ -128,6 +129,10 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def start(self, encoded: Encoded, steps: int) -> DecodingState:
         """Begin a decoding of at most `steps` steps."""
+
+    def attention(self, encoded: Encoded, targets: Any) -> Tensor:
+        """Return where the model looks as it writes each token, [items, heads, regions]."""
+        raise NotImplementedError
 
     @abstractmethod
     def parts(self) -> dict[str, list[nn.Parameter]]:

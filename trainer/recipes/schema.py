@@ -48,7 +48,7 @@ class TokenizerSettings(Section):
 class DataSettings(Section):
     paired_images: Count | None = Field(
         default=None,
-        description="How many training images keep their picture. Only the others serve text tasks. "
+        description="How many training images keep their picture. Only the rest serve text tasks. "
         "Without this and `paired_share`, every image serves all tasks.",
     )
     paired_share: Annotated[float, Field(gt=0, lt=1)] | None = Field(
@@ -76,7 +76,7 @@ class DecodingSettings(Section):
     )
     max_length: Annotated[int, Field(gt=0, le=MOST_LENGTH)] | None = Field(
         default=None,
-        description="The most tokens in a caption. The default fits 99.5% of the training captions.",
+        description="The most tokens in a caption. By default, 99.5% of the training captions fit.",
     )
 
 
@@ -172,7 +172,7 @@ class ScheduleSettings(Section):
 class ValidationSettings(Section):
     monitor: Monitor = Field(
         default="loss",
-        description="The score that picks the best weights. `reconstruction` is that task's BLEU-4.",
+        description="The score that picks the best weights. `reconstruction` is a BLEU-4 score.",
     )
     patience: Count | None = Field(
         default=None, description="Stop after this many validations without a new best."

@@ -21,7 +21,7 @@ WORTH_COLLECTING = 1_000_000  # Parameters. A collection takes half a second.
 
 
 def run_stages(plans: list[StagePlan], first: Path | None, context: RunContext) -> None:
-    """The model in `first` stands before the first stage, as if it were a stage's result."""
+    """Train the unfinished stages. The model in `first` counts as an earlier stage's result."""
     finished: dict[str, int] = context.group.on_main(lambda: context.run.record()["stages"])
     for earlier, plan in zip([first, *(plan.folder for plan in plans)], plans, strict=False):
         name = plan.stage.name

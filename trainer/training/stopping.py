@@ -10,7 +10,10 @@ class EarlyStopping:
     since_best: int = 0
 
     def improves(self, scores: Mapping[str, float], monitor: str, step: int) -> bool:
-        """A tie goes to the lower loss. With nothing to go by, the newest weights are the best."""
+        """Record a validation, and say whether it is the best so far.
+
+        A tie goes to the lower loss. With nothing to go by, the newest weights are the best.
+        """
         score = 0.0 if monitor == "loss" else scores.get(monitor, 0.0)
         merit = [score, -scores["loss"] if "loss" in scores else (0 if score else step)]
         if self.best is None or merit > self.best:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from paracap.data_shards.common.out_folder import claim_folder
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
 from paracap.trainer.artifacts.locations import RUN_RECORD
-from paracap.trainer.artifacts.model_folder import load_info, load_model
+from paracap.trainer.artifacts.model_folder import load_info, load_model, shared_network
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.distributed.lease import LEASE, lease
 from paracap.trainer.distributed.process_group import ProcessGroup
@@ -33,7 +34,6 @@ from paracap.trainer.evaluation.split_scores import (
     score_captioned,
     write_results,
 )
-from paracap.trainer.models.protocols import Model
 from paracap.trainer.recipes.documents import flatten
 from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.tasks.base import EXAMPLES_SHOWN
@@ -150,10 +150,7 @@ def _plan(
     counts_words = any(task.counts_words for task in tasks)
     captions = unpacking(group.on_main(text.corpus.packed_captions) if counts_words else b"")
     spec = recipe.model_spec(text.tokenizer, text.corpus.dataset.extractor)
-
-    def load_network(folder: Path) -> Model:
-        return load_model(folder, group.device).network
-
+    load_network = partial(shared_network, device=group.device)
     return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, load_network))
 
 

@@ -11,8 +11,6 @@ from paracap.trainer.recipes.schema import Recipe
 
 log = logging.getLogger(__name__)
 
-_DROPOUTS = {"dropout", "lstm_dropout"}
-
 
 def fit_recipe(recipe: Recipe, model: ModelInfo | None) -> Recipe:
     """Take the architecture and the tokenizer from the model, and its other defaults too."""
@@ -28,7 +26,8 @@ def fit_recipe(recipe: Recipe, model: ModelInfo | None) -> Recipe:
     sections = {}
     for name, values in inherited.items():
         section = getattr(recipe, name)
-        free = section.model_fields_set & (values.keys() if name == "decoding" else _DROPOUTS)
+        changeable = {key for key in values if name == "decoding" or key.endswith("dropout")}
+        free = section.model_fields_set & changeable
         fixed = {key: values[key] for key, _ in section if key in values.keys() - free}
         for key in sorted(section.model_fields_set & fixed.keys()):
             if getattr(section, key) != fixed[key]:
@@ -38,7 +37,7 @@ def fit_recipe(recipe: Recipe, model: ModelInfo | None) -> Recipe:
 
 
 def check_features(model: ModelInfo | None, recipe: Recipe, dataset: Dataset) -> None:
-    """A model needs the data's captions before a reward can improve it on these features."""
+    """Refuse to start with a reward, unless the model can already caption these features."""
     if model is None:
         return
     by_stage = ([t for t in stage.tasks.classes() if t.reads_pictures] for stage in recipe.stages)

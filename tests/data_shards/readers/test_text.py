@@ -112,9 +112,6 @@ def test_the_texts_of_a_tar_show_their_code_page_together(tmp_path):
     assert [image.captions for image in found.images] == [[text] for text in TURKISH]
 
 
-@pytest.mark.parametrize(
-    "content", [bytes(range(256)), "\n".join(RUSSIAN).encode() + b"\xd0\nA dog"], ids=range(2)
-)
-def test_bytes_in_no_encoding_are_refused(tmp_path, content):
+def test_bytes_in_no_encoding_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"a\.csv is damaged, or .* Save it as UTF-8"):
-        read_text(save(tmp_path / "a.csv", content))
+        read_text(save(tmp_path / "a.csv", bytes(range(256))))

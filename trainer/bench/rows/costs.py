@@ -45,7 +45,7 @@ def _onednn_flops(x: torch.Size, weight: torch.Size, *rest: Any, **named: Any) -
 def matrix_product(
     name: str, spec: JointSpec, images: int, group: ProcessGroup
 ) -> Iterator[Measured]:
-    """The baseline does the step's useful operations as large square products, so the ratio is
+    """The baseline does the step's useful operations as large square matmuls, so the ratio is
     the step's share of their FLOP/s. Padding and attention do not count as useful."""
     samples, context = random_data(spec, images)
     task, model = usual_task(name, context), spec.build()
@@ -63,12 +63,12 @@ def matrix_product(
 
     @torch.no_grad()
     @tensor_cores(group.device)
-    def products() -> None:
+    def matmuls() -> None:
         for start in range(0, rows, side):
             linear(square[: rows - start], square)
 
     with engine_step(model, task, samples, group) as step:
-        yield step, products, {"useful_gflop": useful / 1e9}
+        yield step, matmuls, {"useful_gflop": useful / 1e9}
 
 
 @contextmanager
@@ -129,7 +129,7 @@ def _take_steps(ours: bool, name: str, spec: JointSpec, images: int, group: Proc
 
 
 def peak_of_steps(ours: bool, name: str, spec: JointSpec, images: int) -> float:
-    """For a new process. A tiny model goes first, for the libraries that load on first use."""
+    """Measure the steps' memory in a new process, after a tiny model has loaded the libraries."""
     tiny = changed(replace(spec, feature_size=1), width=spec.config.heads, feed_forward=1)
     with join_process_group() as group:
         _take_steps(ours, name, tiny, 1, group)

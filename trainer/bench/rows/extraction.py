@@ -28,12 +28,12 @@ SIGLIP_BASE = {
 PHOTO_SIZE = (640, 480)
 
 
-def save_backbone(shape: Mapping[str, int], folder: Path) -> None:
+def save_backbone(sizes: Mapping[str, int], folder: Path) -> None:
     import transformers
 
     torch.manual_seed(0)
     transformers.logging.disable_progress_bar()
-    config = transformers.SiglipVisionConfig.from_dict(dict(shape))
+    config = transformers.SiglipVisionConfig.from_dict(dict(sizes))
     transformers.SiglipVisionModel(config).save_pretrained(folder)
     settings = {"size": config.image_size, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     write_json(folder / "preprocessor_config.json", settings)
@@ -50,11 +50,11 @@ def save_photos(count: int, folder: Path) -> CaptionSet:
 
 
 @contextmanager
-def extraction(shape: Mapping[str, int], count: int, group: ProcessGroup) -> Iterator[Measured]:
+def extraction(sizes: Mapping[str, int], count: int, group: ProcessGroup) -> Iterator[Measured]:
     """From files to a finished folder, against forward passes on pixels that are ready."""
     with tempfile.TemporaryDirectory() as name:
         folder, side = Path(name), DEFAULT_RESOLUTION
-        save_backbone(shape, folder)
+        save_backbone(sizes, folder)
         captions = save_photos(count, folder)
         extractor = GridExtractor(name, side, DEFAULT_GRID, str(group.device))
         backbone = load_backbone(name, side)

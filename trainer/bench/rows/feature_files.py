@@ -39,7 +39,7 @@ def _convert(path: Path) -> Figures:
 
 
 def _convert_plainly(path: Path) -> None:
-    """The csv module and a file for each image, with no check, checksum or sync."""
+    """Convert with the csv module to a file for each image, with no check, checksum or sync."""
     limit = csv.field_size_limit(1 << 30)
     with path.open(newline="") as stream, tempfile.TemporaryDirectory() as out:
         for name, _, _, count, *coded in csv.reader(stream, delimiter="\t"):

@@ -75,6 +75,7 @@ class JointSpec:
 
 class JointModel(Model):
     spec: JointSpec
+    shows_attention = True
 
     def __init__(self, spec: JointSpec) -> None:
         super().__init__()
@@ -111,6 +112,9 @@ class JointModel(Model):
 
     def start(self, encoded: Vectors, steps: int) -> DecodingState:
         return self.decoder.start(encoded, steps)
+
+    def attention(self, encoded: Vectors, targets: Targets) -> Tensor:
+        return self.decoder.attention(encoded, targets)
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
         return {name: list(part.parameters()) for name, part in self.named_children()}

@@ -24,7 +24,7 @@ def settle_data(
     run: RunFolder, recipe: Recipe, dataset: Dataset, inputs: Inputs, first: ModelInfo | None
 ) -> tuple[Leaks, TextStats]:
     """Work these out for a new run and store them in it, or read a resumed run's. For one rank."""
-    corpora, is_new = inputs.corpora(), not run.record()["survey"]
+    corpora, is_new = inputs.corpora(), not run.record()["text_stats"]
     run.note(extractor=dataset.extractor)
     if is_new:
         run.note_left_out_sets(leaking_sets(dataset, corpora))
@@ -40,5 +40,5 @@ def settle_data(
         corpus = Corpus(dataset, recipe.data, corpora, leaks)
         tokenizer = choose_tokenizer(first, recipe, corpus)
         save_tokenizer(tokenizer, run.tokenizer)
-        run.note(survey=asdict(measure_text(corpus, tokenizer)))
-    return leaks, TextStats(**run.record()["survey"])
+        run.note(text_stats=asdict(measure_text(corpus, tokenizer)))
+    return leaks, TextStats(**run.record()["text_stats"])

@@ -28,6 +28,8 @@ def draw_previews(
     model: TrainedModel, dataset: Dataset, run: RunFolder, name: str, group: ProcessGroup
 ) -> None:
     """Every rank runs the model on the same pictures, as ZeRO 3 needs, and rank 0 draws."""
+    if not model.network.shows_attention:
+        return
     if not (pictures := group.on_main(lambda: list(_pictures(dataset)))):
         return
     aligner = group.locally(lambda: Aligner.within(run.path, model))

@@ -68,7 +68,7 @@ class RunFolder:
             self.note(inputs=inputs)
         else:
             shutil.rmtree(self.path / STAGE_MODELS, ignore_errors=True)
-            fresh = {"stages": {}, "survey": None, "inputs": inputs}
+            fresh = {"stages": {}, "text_stats": None, "inputs": inputs}
             write_json(
                 self.path / RUN_RECORD, {"format": RUN_FORMAT, "version": RUN_VERSION, **fresh}
             )

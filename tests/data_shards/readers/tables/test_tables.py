@@ -129,6 +129,15 @@ def test_one_broken_character_in_utf8_costs_only_its_row(tmp_path):
     assert faults(found)[0].startswith("line 3: the caption of b.jpg holds a broken character")
 
 
+@pytest.mark.parametrize("caption", ["un garçon à vélo", "pies na łące", "собака", "草の上の犬"])
+@pytest.mark.parametrize("broken", ["é".encode()[:1], "café".encode("cp1252")])
+def test_a_broken_character_in_mid_file_garbles_no_other_row(tmp_path, caption, broken):
+    rows = [f"{number}.jpg,{caption}".encode() for number in range(50)]
+    rows[20] = b"20.jpg,a " + broken + b" b"
+    found = read(tmp_path, b"\n".join([b"image,caption", *rows]))
+    assert by_file(found) == {f"{n}.jpg": [] if n == 20 else [caption] for n in range(50)}
+
+
 def test_rows_with_raw_text_and_tokens_keep_their_picture(tmp_path):
     rows = [{"image": "a.jpg", "raw": "A dog.", "tokens": ["a", "dog"]}]
     assert by_file(read(tmp_path, rows)) == {"a.jpg": ["A dog."]}
