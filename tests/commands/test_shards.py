@@ -33,7 +33,8 @@ def pictures(tmp_path):
 @pytest.fixture
 def shards(paracap, pictures, tmp_path):
     def run(*flags, out="data"):
-        inputs = [pictures / "captions.json", "--images", pictures, "--extractor", "scenes"]
+        extractor = [] if "--extractor" in flags else ["--extractor", "scenes"]
+        inputs = [pictures / "captions.json", "--images", pictures, *extractor]
         return paracap("shards", *inputs, "--out", tmp_path / out, "--shard-size", 8, *flags)
 
     return run

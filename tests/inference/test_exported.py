@@ -200,7 +200,8 @@ def test_fine_tuning_keeps_the_old_words_and_learns_new_ones(
 
     assert UNK in load_tokenizer(run / "model").encode("behold")
     assert adapt("untaught", 1e-30, "stages.0.max_steps=1") == Captioner.load(run).caption(photos)
-    assert all(text.startswith("behold ") for text in adapt("taught", 0.03, "stages.0.epochs=15"))
+    taught = adapt("taught", 0.03, "stages.0.epochs=15", "stages.0.validation.monitor=loss")
+    assert all(text.startswith("behold ") for text in taught)
     old, new = (read_config(path / "model")["decoding"] for path in (run, tmp_path / "taught"))
     assert new["max_length"] == old["max_length"] + 1
 
@@ -210,7 +211,7 @@ def test_another_extractor_gets_a_fresh_embedding_and_keeps_the_rest(
 ):
     (tmp_path / "features").mkdir()
     for number in range(52):
-        np.save(tmp_path / f"features/{number}.npy", np.ones((2, 5), np.float32))
+        np.save(tmp_path / f"features/{number}.npy", np.full((2, 5), number, np.float32))
     captions, data = small_data.parent / "pictures/captions.json", tmp_path / "data"
     assert (
         paracap("shards", captions, "--features", tmp_path / "features", "--out", data).status == 0

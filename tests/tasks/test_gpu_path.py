@@ -102,6 +102,7 @@ def test_the_loss_holds_one_piece_of_the_logits(dtype, monkeypatch):
         ("caption", "updown", 6),
     ],
 )
+@pytest.mark.slow
 def test_an_epoch_compiles_to_a_few_whole_graphs_with_the_same_gradients(
     name, decoder, most, graphs
 ):
@@ -121,6 +122,7 @@ def test_an_epoch_compiles_to_a_few_whole_graphs_with_the_same_gradients(
     assert 0 < graphs.frame_count <= most
 
 
+@pytest.mark.slow
 def test_a_compiled_self_critical_step_runs_through_the_engine(graphs, small_data, group, tmp_path):
     stages = """stages=[{name: reward, max_steps: 1, tasks: {self_critical: {batch: 3}},
         validation: {images: 2, monitor: CIDEr}}]"""
@@ -130,6 +132,7 @@ def test_a_compiled_self_critical_step_runs_through_the_engine(graphs, small_dat
     assert graphs.frame_count >= 3  # The encoder, a step of sampling, and the scoring pass.
 
 
+@pytest.mark.slow
 def test_compiled_decoding_writes_the_same(graphs):
     eager = lively_model(**SHALLOW)
     model = copy.deepcopy(eager)
