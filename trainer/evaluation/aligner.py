@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,7 +61,7 @@ class Aligner:
         collator = network.spec.collator
         source = collator.pictures([regions])
         memory = network.encode(to_device(source, device))
-        targets = to_device(collator.targets(source, [sentences]), device)
+        targets: Any = to_device(collator.targets(source, [sentences]), device)
         if self.text_encoder is None or self.model.constraint is None:
             weights = network.attention(memory, targets)
         else:
@@ -69,7 +70,7 @@ class Aligner:
                 self.model.constraint["scale"],
             )
             weights = align(
-                words, targets.by_source, memory, network.spec.config.heads, scale
+                words, targets.by_source, memory, network.spec.architecture()["heads"], scale
             ).weights
         return [part[:-1].numpy() for part in weights.float().cpu().split(targets.lengths)]
 
