@@ -3,6 +3,7 @@ import logging
 import os
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,14 @@ def reference_data():
 @pytest.fixture(scope="session")
 def small_data(tmp_path_factory):
     return make_scene_shards(tmp_path_factory.mktemp("small"))
+
+
+@pytest.fixture(scope="session")
+def vision_language_model(tmp_path_factory):
+    """A function from a family's name to the folder of a tiny random model."""
+    from tests.pretrained_models import FAMILIES
+
+    return cache(lambda family: FAMILIES[family](tmp_path_factory.mktemp(family)))
 
 
 @pytest.fixture(scope="session")

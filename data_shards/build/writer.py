@@ -18,6 +18,7 @@ from paracap.data_shards.features import scan_features
 from paracap.data_shards.features.matching import match_rows
 from paracap.data_shards.format.manifest import Manifest
 from paracap.data_shards.format.records import CaptionSet
+from paracap.data_shards.load.storage import Place
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +29,14 @@ def write_shards(
     load_extractor: Callable[[], Extractor],
     out: Path,
     options: ShardOptions,
+    reuse: Sequence[Place] = (),
 ) -> Manifest:
     """Write shards of extracted features. Each worker process calls `load_extractor` itself."""
     with open_job(captions, out, options) as job:
         found, missing = find_pictures(job.usable_images(uncaptioned_splits=True), pictures)
         job.faults.add(missing)
-        return job.run(captions.images, found, PictureSource(load_extractor), lambda place: place)
+        source = PictureSource(load_extractor, reuse)
+        return job.run(captions.images, found, source, lambda place: place)
 
 
 def write_feature_shards(

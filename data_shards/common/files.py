@@ -39,6 +39,15 @@ def replacing(path: Path, writer: str = "") -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+@contextmanager
+def usual_permissions(path: Path) -> Iterator[None]:
+    """Give a file the permissions of any new one. safetensors lets only its owner read it."""
+    path.touch()
+    mode = path.stat().st_mode
+    yield
+    path.chmod(mode)
+
+
 def write_bytes(path: Path, content: bytes, writer: str = "") -> None:
     with replacing(path, writer) as temporary:
         temporary.write_bytes(content)

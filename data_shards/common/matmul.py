@@ -73,7 +73,11 @@ class _LinearLayer(nn.Linear):
 
 def freeze(network: nn.Module, device: torch.device) -> None:
     """Make another library's network ready to extract features."""
-    network.eval().requires_grad_(False).to(device)
+    use_fastest_matmul(network.eval().requires_grad_(False).to(device))
+
+
+def use_fastest_matmul(network: nn.Module) -> None:
+    """Send the linear layers of another library's network through `linear`."""
     for module in network.modules():
         if type(module) is nn.Linear:
             module.__class__ = _LinearLayer

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.plugins import Registry
+from paracap.data_shards.extractors import vision_language
 from paracap.data_shards.extractors.base import DAMAGED_RECORD, Extractor, differences
 from paracap.data_shards.extractors.rcnn import VISUAL_GENOME, is_config
+from paracap.data_shards.extractors.vision_language.families import FAMILIES
 from paracap.data_shards.format.records import Identity
 
 DEFAULT_EXTRACTOR = "google/siglip-base-patch16-224"
@@ -27,6 +29,7 @@ class ExtractorOptions:
     grid: int | None = None
     regions: tuple[int, int] | None = None  # The fewest and the most boxes of a picture.
     weights: Path | None = None
+    tiles: bool | None = None
 
     def allow_only(self, *applicable: str) -> None:
         for flag, value in vars(self).items():
@@ -45,7 +48,11 @@ def _scene_extractor(options: ExtractorOptions, device: str | None) -> Extractor
 EXTRACTORS: Registry[Callable[[ExtractorOptions, str | None], Extractor]] = Registry(
     "extractor", {SCENE_EXTRACTOR: _scene_extractor}
 )
-_FROM_MODEL_FOLDER = ("grid", "detr")  # The kinds of identity whose name is a hub model or folder.
+_FROM_MODEL_FOLDER = (
+    "grid",
+    "detr",
+    vision_language.KIND,
+)  # The kinds of identity whose name is a hub model or folder.
 
 
 def build_extractor(options: ExtractorOptions, device: str | None = None) -> Extractor:
@@ -67,7 +74,13 @@ def build_extractor(options: ExtractorOptions, device: str | None = None) -> Ext
     from paracap.data_shards.extractors.grid import GridExtractor
     from paracap.data_shards.extractors.pretrained import model_type
 
-    if model_type(name) == "detr":
+    if (kind := model_type(name)) in FAMILIES:
+        from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
+        from paracap.data_shards.extractors.vision_language.tower import VisionTower
+
+        options.allow_only("resolution", "tiles")
+        return VisionTower(Checkpoint.find(name), resolution, bool(options.tiles), device)
+    if kind == "detr":
         options.allow_only("resolution", "regions")
         return DetrExtractor(name, resolution, regions, device)
     options.allow_only("resolution", "grid")
@@ -163,5 +176,6 @@ def _recorded_options(identity: Identity) -> ExtractorOptions:
             "grid": int() | None as grid,
             "regions": [int(), int()] | None as regions,
         } if regions is None or 0 < regions[0] <= regions[1]:
-            return ExtractorOptions(name, resolution, grid, regions and (regions[0], regions[1]))
+            limits = regions and (regions[0], regions[1])
+            return ExtractorOptions(name, resolution, grid, limits, tiles=identity.get("tiles"))
     raise UserError(DAMAGED_RECORD)

@@ -65,6 +65,8 @@ def describe(identity: Mapping[str, Any]) -> str:
     flags = [f"--{key} {identity[key]}" for key in ("resolution", "grid") if key in identity]
     if "regions" in identity:
         flags.append("--regions " + "-".join(map(str, dict.fromkeys(identity["regions"]))))
+    if identity.get("tiles"):
+        flags.append("--tiles")
     if identity["kind"] == "detectron2":
         flags.append("--weights FILE")
     folder = "path/to/" if identity.get("local") else ""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,12 +63,20 @@ class CaptionSet:
     text_only: bool = False  # A paraphrase corpus, which names no pictures.
 
 
+class PictureLayout(TypedDict):
+    """How a vision-language model's prompt holds a picture."""
+
+    tokens: list[int]  # A placeholder for each vector, and the marks around and between them.
+    grid: list[int] | None  # The vectors' rows and columns, where their positions depend on that.
+
+
 @dataclass(frozen=True, slots=True)
 class Regions:
     """The boxes of one picture, each with its feature vector."""
 
     features: NDArray[np.float16]  # [regions, feature size]
     boxes: NDArray[np.float32]  # [regions, 4]: left, top, right, bottom, in the picture's pixels
+    layout: PictureLayout | None = None
 
     def unit_boxes(self, size: tuple[int, int]) -> NDArray[np.float32]:
         """Return the boxes as fractions of the picture's width and height."""

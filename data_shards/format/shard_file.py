@@ -20,7 +20,8 @@ from paracap.data_shards.format.manifest import REBUILD, Shard
 from paracap.data_shards.format.records import Sample
 
 FORMAT, VERSION = "paracap-shard-index", 1
-MEMBERS = ("json", "features.npy", "boxes.npy")  # Text shards have the first alone.
+# Text shards have the first alone, and only a vision-language model's have the last.
+MEMBERS = ("json", "features.npy", "boxes.npy", "layout.json")
 
 
 def index_name(stem: str) -> str:
@@ -43,6 +44,7 @@ def _members(sample: Sample) -> list[bytes]:
         described,
         _npy(sample.regions.features.astype(np.float16)),
         _npy(sample.regions.boxes.astype(np.float32)),
+        *([json.dumps(sample.regions.layout).encode()] if sample.regions.layout else []),
     ]
 
 

@@ -76,7 +76,9 @@ class ShardReader:
             text, regions = json.loads(str(described, "utf-8")), None
             if arrays:
                 boxes = _npy_values(arrays[1], _SINGLE).reshape(-1, 4)
-                regions = Regions(_npy_values(arrays[0], _HALF).reshape(len(boxes), -1), boxes)
+                features = _npy_values(arrays[0], _HALF).reshape(len(boxes), -1)
+                layout = json.loads(str(arrays[2], "utf-8")) if arrays[2:] else None
+                regions = Regions(features, boxes, layout)
             size = (text["width"], text["height"])
             return Sample(text["id"], text["file"], size, text["captions"], regions)
         except (LookupError, TypeError, ValueError, RecursionError):

@@ -48,10 +48,10 @@ def most_held_out(splits: Iterable[str]) -> str:
     return max(splits, key=(UNCAPTIONED, UNLISTED, "train", "val", "test").index)
 
 
-def hold_out(images: Sequence[CaptionedImage], split: str) -> int:
+def hold_out(images: Sequence[CaptionedImage], split: str, least: int = 1) -> int:
     """Move a share of the training pictures to `split`, and return how many were moved.
 
-    A hash of its id decides for each picture. At least one is moved, and never the last.
+    A hash of its id decides for each picture. At least `least` are moved, but never the last.
     """
     training = [image for image in images if image.split == "train"]
     pictures: dict[object, list[CaptionedImage]] = {}  # Two ids may name one file.
@@ -61,13 +61,16 @@ def hold_out(images: Sequence[CaptionedImage], split: str) -> int:
     ids = (min(str(image.id) for image in group) for group in groups)
     draws = sorted((derive_seed("split", split, name) / 2**63, n) for n, name in enumerate(ids))
     drawn = sum(draw < HELD_OUT_SHARE for draw, _ in draws)
-    moved = [image for _, n in draws[: min(max(drawn, 1), len(draws) - 1)] for image in groups[n]]
+    count = min(max(drawn, least), len(draws) - 1)
+    moved = [image for _, n in draws[:count] for image in groups[n]]
     for image in moved:
         image.split = split
     return len(moved)
 
 
-def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> None:
+def complete_splits(
+    images: Sequence[CaptionedImage], anew: bool = False, least_val: int = 1
+) -> None:
     """Give every image a split, and see that training has something to validate on."""
     captioned = {image.split for image in images if image.captions}
     if not captioned and not anew and all(image.split for image in images):
@@ -81,7 +84,7 @@ def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> Non
     for image in unsplit:
         image.split = "train"
     if len(unsplit) == len(images):
-        val, test = hold_out(images, "val"), hold_out(images, "test")
+        val, test = hold_out(images, "val", least_val), hold_out(images, "test")
         log.info(
             f"Made splits by image id: {len(images) - val - test:,} train, {val:,} val, "
             f"{test:,} test."
@@ -91,5 +94,7 @@ def complete_splits(images: Sequence[CaptionedImage], anew: bool = False) -> Non
         log.info(f"{len(unsplit):,} images have no split, and join train.")
     if not any(image.split == "train" for image in images):
         log.warning("There is no train split. To train on these images, stop and add --new-splits.")
-    if not any(image.split == "val" for image in images) and (val := hold_out(images, "val")):
+    if not any(image.split == "val" for image in images) and (
+        val := hold_out(images, "val", least_val)
+    ):
         log.info(f"There was no validation split, so {val:,} training images became val.")

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from paracap.trainer.bench import footprint, runner
+from paracap.trainer.bench.random_models import SMOLVLM_256M, TINY
 from paracap.trainer.bench.rows.caption_files import FORMATS
 from paracap.trainer.bench.rows.extraction import SIGLIP_BASE
 from paracap.trainer.bench.runner import CASES, run_cases
@@ -16,6 +17,8 @@ def test_every_row_runs_at_a_tiny_size(group):
     def shrunk(case):
         if case.args[0] is SIGLIP_BASE:
             return partial(case.func, dict.fromkeys(SIGLIP_BASE, 2), 1)
+        if case.args[0] is SMOLVLM_256M:
+            return partial(case.func, TINY, 2, **case.keywords)
         if len(case.args) == 1:
             return partial(case.func, 20)
         kind, spec, _ = case.args

@@ -75,6 +75,12 @@ def test_a_lost_rank_ends_the_others_and_is_named(small_data, tmp_path, fault, v
 
 
 @pytest.mark.slow
+def test_the_drill_of_a_pretrained_model(paracap):
+    found = paracap("drill", "--pretrained", "--kills", 2, "--json").json
+    assert found["same_weights"] and found["same_metrics"] and len(found["kills"]) == 2
+
+
+@pytest.mark.slow
 def test_the_short_drill(paracap, tmp_path):
     out = tmp_path / "drill"
     found = paracap("drill", "--kills", 5, "--out", out, "--json").json

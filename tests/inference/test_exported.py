@@ -1,12 +1,9 @@
 """An exported model in the places where users take it: a report, mlflow, the hub, new data."""
 
 import base64
-import hashlib
 import json
 import shutil
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import mlflow
@@ -15,7 +12,6 @@ import psutil
 import pytest
 import requests
 import torch
-from huggingface_hub import constants
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from safetensors.torch import load_file
@@ -28,6 +24,7 @@ from paracap.trainer.text import load_tokenizer
 from paracap.trainer.text.tokenizer import UNK
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.train import train
+from tests.hub_server import serving_hub
 from tests.support import ROOT, clean_environment, free_port, kill_family, program, tiny_recipe
 
 pytestmark = pytest.mark.slow
@@ -136,46 +133,17 @@ def test_mlflow_loads_and_serves_the_logged_model(run, photos, tmp_path):
 
 
 def test_a_model_loads_by_its_hub_name(run, photos, tmp_path, monkeypatch):
-    files, asked = {path.name: path.read_bytes() for path in (run / "model").iterdir()}, []
-
-    class Hub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(path := self.path.partition("?")[0])
-            tree = [{"type": "file", "path": n, "size": len(c), "oid": n} for n, c in files.items()]
-            siblings = [{"rfilename": name} for name in files]
-            about = {"id": "team/captioner", "sha": "a" * 40, "siblings": siblings}
-            content = files.get(path.rpartition("/")[2])
-            content = content or json.dumps(tree if "/tree/" in path else about).encode()
-            self.send_response(200 if "team/captioner" in path else 404)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", hashlib.sha1(content).hexdigest())
-            self.send_header("Content-Length", str(len(content)))
-            self.end_headers()
-            self.wfile.write(content * (self.command == "GET"))
-
-        def do_HEAD(self):
-            self.do_GET()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{hub.server_port}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    with serving_hub({"team/captioner": run / "model"}, tmp_path / "cache", monkeypatch) as hub:
         monkeypatch.chdir(tmp_path)
         (tmp_path / "models").mkdir()
         for misspelt in ("runs/misspelt", "models/misspelt"):
             with pytest.raises(UserError, match="is missing"):
                 Captioner.load(misspelt)
-        assert not asked
+        assert not hub.asked
         with pytest.raises(UserError, match="cannot be downloaded from the hub"):
             Captioner.load("team/absent")
-        assert Captioner.load("team/captioner").caption(photos) == Captioner.load(run).caption(
-            photos
-        )
-        hub.shutdown()
+        captions = Captioner.load("team/captioner").caption(photos)
+        assert captions == Captioner.load(run).caption(photos)
 
 
 @pytest.fixture(scope="module")

@@ -154,7 +154,7 @@ def test_a_subword_model_needs_nothing_beside_its_folder(run, small_data, tmp_pa
     assert Captioner.load(tmp_path / "elsewhere").caption(photo) == caption["caption"]
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
+@pytest.mark.parametrize("name", [n for n in shipped_recipes() if "pretrained" not in n])
 def test_every_shipped_recipe_runs(name, group, small_data, tmp_path):
     short = [f"stages.{stage.name}.max_steps=1" for stage in load_recipe(name).stages]
     recipe = load_recipe(

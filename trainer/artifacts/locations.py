@@ -1,5 +1,6 @@
 """Where a run keeps its models, and what a model's config.json says. No torch is needed."""
 
+import json
 import logging
 import shlex
 from contextlib import suppress
@@ -8,8 +9,8 @@ from typing import Any
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import read_versioned
-from paracap.data_shards.extractors.base import portable_identity
-from paracap.data_shards.format.records import Identity
+from paracap.data_shards.extractors.vision_language.families import family_of
+from paracap.data_shards.format.manifest import MANIFEST
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place, parse_place
 from paracap.trainer.artifacts.hub_models import download_model, is_hub_name
@@ -17,18 +18,50 @@ from paracap.trainer.artifacts.hub_models import download_model, is_hub_name
 log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
+OWN_CONFIG = "paracap.json"  # Ours, in a folder whose config.json is transformers'.
 WEIGHTS = "model.safetensors"
 FORMAT, VERSION = "paracap-model", 2
 RUN_RECORD = "run.json"
 RUN_FORMAT, RUN_VERSION = "paracap-run", 2
 SCENES = "scenes"
+OWN_SHARDS = "data"  # In a run that was given a caption file.
 FINAL_MODEL = "model"
 STAGE_MODELS = "stages"
 
 
+# What is assumed of a vision-language model that Paracap has not trained.
+_UNTRAINED = {
+    "format": FORMAT,
+    "version": VERSION,
+    "kind": "pretrained",
+    "architecture": {},
+    "extractor": None,
+    "decoding": {"beam": 3, "length_penalty": 1.0, "max_length": 64},
+    "tasks": [],
+    "abilities": ["caption", "paraphrase"],
+    "parts": [],
+    "constraint": None,
+    "training": {},
+}
+
+
+def _transformers_config(folder: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError, TypeError):
+        if "model_type" in (config := dict(json.loads((folder / CONFIG).read_bytes()))):
+            return config
+    return None
+
+
 def read_config(folder: Path) -> dict[str, Any]:
-    fix = "Name a model folder, or a run that `paracap train` made."
-    config = read_versioned(folder / CONFIG, FORMAT, VERSION, fix)
+    """Return Paracap's record of a model. `parts` names the weights that it stores in our form."""
+    path, fix = folder / OWN_CONFIG, "Name a model folder, or a run that `paracap train` made."
+    if not path.exists():
+        if foreign := _transformers_config(folder):
+            family_of(foreign, folder)
+            return dict(_UNTRAINED)
+        path = folder / CONFIG
+    config = read_versioned(path, FORMAT, VERSION, fix)
+    config.setdefault("kind", "shared")
     if config["version"] == 1:  # It listed only the tasks, of which there were four.
         tasks = map(str, config.get("tasks") or ())
         config["abilities"] = sorted({name.replace("self_critical", "caption") for name in tasks})
@@ -61,19 +94,14 @@ def data_of_run(path: Path) -> Place:
     if not (given := read_run(path)["inputs"]["data"]):
         return path / SCENES / "shards"
     name, fingerprint = given[0]
+    if Path(name).name == OWN_SHARDS and (path / OWN_SHARDS / MANIFEST).is_file():
+        name = str(path / OWN_SHARDS)  # The run may have been moved.
     if Dataset(place := parse_place(name)).manifest.fingerprint != fingerprint:
         raise UserError(
             f"{name} no longer holds the shards that {path} was trained on. To score on the new "
             f"ones, give --data {shlex.quote(name)}"
         )
     return place
-
-
-def extractor_of(folder: Path) -> Identity:
-    """Return a model's extractor. An export holds no local path, but its run may know it."""
-    exported = read_config(folder)["extractor"]
-    local = read_run(run).get("extractor") if (run := run_of(folder)) else None
-    return local if local and portable_identity(local) == exported else exported
 
 
 def stage_folder(run: Path, number: int, name: str) -> Path:

@@ -1,7 +1,10 @@
 """An exported model: weights, settings, tokenizer and card, with no pickle."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from typing import Any, Protocol, cast
 from weakref import WeakValueDictionary
 
 import torch
@@ -11,12 +14,14 @@ from torch import Tensor
 from paracap.data_shards.common.devices import choose_device
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import write_json, write_text
+from paracap.data_shards.extractors.base import portable_identity
+from paracap.data_shards.format.records import Identity
 from paracap.trainer.artifacts.locations import (
     CONFIG,
     FORMAT,
+    OWN_CONFIG,
     VERSION,
     WEIGHTS,
-    extractor_of,
     find_model,
     read_config,
 )
@@ -24,12 +29,29 @@ from paracap.trainer.artifacts.model_cards import card, mlflow_description
 from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.artifacts.weights import StoredWeights, write_weights
 from paracap.trainer.decoding.options import Decoding
-from paracap.trainer.models.protocols import Model
-from paracap.trainer.models.shared.joint import JointSpec
-from paracap.trainer.models.shared.settings import ModelSettings
-from paracap.trainer.text import load_tokenizer, save_tokenizer
+from paracap.trainer.models.protocols import Model, ModelSpec
+from paracap.trainer.text import save_tokenizer
 
+
+class _FolderModule(Protocol):
+    """What the module of each kind of model provides."""
+
+    def read_spec(self, folder: Path, config: dict[str, Any]) -> ModelSpec: ...
+
+    def read_extractor(self, folder: Path, config: dict[str, Any]) -> Identity: ...
+
+    def export_weights(
+        self, info: ModelInfo, weights: Mapping[str, Tensor], parts: Collection[str], folder: Path
+    ) -> dict[str, Any]: ...
+
+
+# They are imported on demand, since transformers takes seconds to load.
+_MODULES = {"shared": "shared_folder", "pretrained": "pretrained_folder"}
 _SHARED: WeakValueDictionary[object, Model] = WeakValueDictionary()
+
+
+def _module_of(kind: str) -> _FolderModule:
+    return cast(_FolderModule, import_module(f"{__package__}.{_MODULES[kind]}"))
 
 
 def save_model(
@@ -37,15 +59,22 @@ def save_model(
 ) -> None:
     """Write a model whose `weights` are those of some of its `parts`."""
     write_weights(folder / WEIGHTS, weights)
-    save_info(info, parts, folder)
+    save_info(info, folder, parts=sorted(parts))
 
 
-def save_info(
-    info: ModelInfo, parts: Collection[str], folder: Path, fragments: str | None = None
+def export_model(
+    info: ModelInfo, weights: Mapping[str, Tensor], parts: Collection[str], folder: Path
 ) -> None:
-    """Write all but the weights. config.json comes last, since it marks a model as whole.
+    """Write a model in the form that is shared: complete in itself, and without local paths."""
+    info = replace(info, extractor=portable_identity(info.extractor))
+    entries = _module_of(info.spec.kind).export_weights(info, weights, parts, folder)
+    save_info(info, folder, OWN_CONFIG if (folder / CONFIG).exists() else CONFIG, **entries)
 
-    `fragments` names the subfolder that holds the weights, if they are not yet in one file.
+
+def save_info(info: ModelInfo, folder: Path, name: str = CONFIG, **entries: Any) -> None:
+    """Write all but the weights. The config comes last, since it marks a model as whole.
+
+    `entries` say where the weights are: their `parts`, and perhaps the subfolder of `fragments`.
     """
     save_tokenizer(info.tokenizer, folder)
     write_text(folder / "README.md", card(info))
@@ -54,6 +83,7 @@ def save_info(
     config = {
         "format": FORMAT,
         "version": VERSION,
+        "kind": info.spec.kind,
         "architecture": info.spec.architecture(),
         "extractor": info.extractor,
         "decoding": {
@@ -63,25 +93,19 @@ def save_info(
         },
         "tasks": info.tasks,
         "abilities": info.abilities,
-        "parts": sorted(parts),
         "constraint": info.constraint,
         "training": info.training,
     }
-    write_json(folder / CONFIG, config | ({"fragments": fragments} if fragments else {}))
+    write_json(folder / name, config | entries)
 
 
 def load_info(folder: Path) -> ModelInfo:
-    config, tokenizer = read_config(folder), load_tokenizer(folder)
+    config = read_config(folder)
     try:
-        sizes = dict(config["architecture"])
-        if sizes.pop("vocabulary_size") != len(tokenizer):
-            raise UserError(
-                f"{folder} holds another model's tokenizer. Copy the whole folder again."
-            )
-        feature_size = sizes.pop("feature_size")
+        module = _module_of(config["kind"])
         return ModelInfo(
-            JointSpec(ModelSettings(**sizes), tokenizer, feature_size),
-            extractor_of(folder),
+            module.read_spec(folder, config),
+            module.read_extractor(folder, config),
             Decoding(**config["decoding"]),
             tuple(config["tasks"]),
             tuple(config["abilities"]),
@@ -90,7 +114,8 @@ def load_info(folder: Path) -> ModelInfo:
         )
     except (KeyError, TypeError, ValueError) as error:
         cause = error.errors()[0]["loc"] if isinstance(error, ValidationError) else error
-        raise UserError(f"{folder / CONFIG} is damaged ({cause}). Copy it again.") from None
+        path = folder / (OWN_CONFIG if (folder / OWN_CONFIG).exists() else CONFIG)
+        raise UserError(f"{path} is damaged ({cause}). Copy it again.") from None
 
 
 def load_model(folder: Path, device: str | torch.device | None = None) -> TrainedModel:

@@ -44,7 +44,7 @@ def trained_pictures(models: Iterable[Path]) -> Hashes:
 def _pictures_of(model: Path) -> Hashes:
     unknown = f"Pictures that trained {model} cannot be kept out of the scores"
     if (run := run_of(model)) is None:
-        log.info(f"{unknown}: only its run knows them.")
+        log.info(f"{unknown}: the model has no record of them.")
         return np.empty(0, _HASH)
     if (run / TRAINED_PICTURES).is_file():
         return np.fromfile(run / TRAINED_PICTURES, _HASH)

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError, safe_open
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.files import file_sha256, fingerprint, replacing
+from paracap.data_shards.common.files import file_sha256, fingerprint, replacing, usual_permissions
+from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
 from paracap.trainer.artifacts.locations import WEIGHTS, read_config
 
 if TYPE_CHECKING:  # `paracap inspect` counts weights without torch.
@@ -26,9 +27,15 @@ FRAGMENT_INDEX = "index.json"
 
 class StoredWeights(Mapping[str, "Tensor"]):
     def __init__(self, folder: Path) -> None:
-        fragments = read_config(folder).get("fragments")
+        config = read_config(folder)
+        fragments = config.get("fragments")
         self._whole = folder / (FROZEN if fragments else WEIGHTS)
         self._slices: dict[Path, dict[str, list[int]]] = {}
+        self.shapes: dict[str, list[int]] = {}
+        self._base: Checkpoint | None = None
+        if config.get("parts") == []:  # All its weights are in transformers' form.
+            self._base = Checkpoint.find(str(folder.resolve()))
+            return
         with _opened(self._whole, "numpy") as stored:
             names = self._whole_names = set(stored.keys())
             self.shapes = {name: stored.get_slice(name).get_shape() for name in sorted(names)}
@@ -63,9 +70,11 @@ class StoredWeights(Mapping[str, "Tensor"]):
 
     def count(self) -> int:
         """Return the number of parameters."""
-        return sum(map(math.prod, self.shapes.values()))
+        return sum(map(math.prod, (self._base.shapes() if self._base else self.shapes).values()))
 
     def checksum(self) -> str:
+        if self._base:
+            return self._base.weights_hash()
         if not self._slices:
             return file_sha256(self._whole)
         return fingerprint([file_sha256(path) for path in (self._whole, *self._slices)])
@@ -83,5 +92,5 @@ def _opened(path: Path, framework: str) -> Iterator[Any]:
 def write_weights(path: Path, weights: Mapping[str, "Tensor"]) -> None:
     import safetensors.torch
 
-    with replacing(path) as temporary:
+    with replacing(path) as temporary, usual_permissions(temporary):
         safetensors.torch.save_file(dict(weights), temporary)

@@ -13,6 +13,7 @@ from typing import Any
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import PARTIAL, file_sha256
+from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.artifacts.locations import WEIGHTS
 from paracap.trainer.bench.ranks import has_gpus_for, running_ranks
 from paracap.trainer.distributed.process_group import ProcessGroup
@@ -25,7 +26,6 @@ from paracap.trainer.training.train import train
 log = logging.getLogger(__name__)
 
 RANKS = 2
-RECIPE = Path(__file__).with_name("drill.yaml")
 SCENES = {"train": 68, "val": 5, "test": 1}
 # A kill comes up to this many seconds after its cue.
 DELAYS = {"start": 2.0, "step": 0.1, "save": 0.004}
@@ -40,20 +40,30 @@ class Kill:
     rank: int  # The others follow, as a launcher would see to.
 
 
-def _train(group: ProcessGroup, folder: Path, name: str, config: str) -> None:
+def _train(group: ProcessGroup, folder: Path, name: str, config: str, pretrained: bool) -> None:
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
     os.chdir(folder)
-    recipe = load_recipe(str(RECIPE), [f"running.deterministic={group.device.type == 'cuda'}"])
-    train(recipe, Inputs(Path("scenes/shards")), Path(name), config, group)
+    path = Path(__file__).with_name("drill-pretrained.yaml" if pretrained else "drill.yaml")
+    recipe = load_recipe(str(path), [f"running.deterministic={group.device.type == 'cuda'}"])
+    inputs = Inputs(Path("scenes/shards"))
+    if pretrained:  # Each run makes its own shards, so a kill may strike there too.
+        pictures = Path("scenes/pictures")
+        inputs = Inputs(pictures / "captions.json", (), folder / "base", pictures)
+    train(recipe, inputs, Path(name), config, group)
 
 
 class Drill:
-    def __init__(self, folder: Path, config: str) -> None:
-        self._folder, self._config = folder.resolve(), config
+    def __init__(self, folder: Path, config: str, pretrained: bool = False) -> None:
+        self._folder, self._config, self._pretrained = folder.resolve(), config, pretrained
         self._log = self._folder / "ranks.log"
 
     def run(self, kills: int, seed: int) -> dict[str, Any]:
-        scene_shards(self._folder / "scenes", SCENES)
+        scenes = Dataset(scene_shards(self._folder / "scenes", SCENES)).split("train")
+        if self._pretrained:
+            from paracap.trainer.bench.random_models import TINY, save_idefics3
+
+            sentences = [text for sample in scenes.texts() for text in sample.captions]
+            save_idefics3(TINY, sentences, self._folder / "base")
         unbroken = RunFolder(self._folder / "unbroken")
         self._attempt(unbroken, None)
         plan = _draw_kills(kills, unbroken.metric_lines()[-1]["step"], seed)
@@ -74,7 +84,8 @@ class Drill:
 
     def _attempt(self, run: RunFolder, kill: Kill | None) -> dict[str, Any] | None:
         """Run the training until a kill. Return where it struck, or None if the run finished."""
-        started, arguments = time.time(), (self._folder, run.path.name, self._config)
+        started = time.time()
+        arguments = self._folder, run.path.name, self._config, self._pretrained
 
         def has_passed() -> bool:
             lines = run.metric_lines(after=kill.after_step) if kill else []

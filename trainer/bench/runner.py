@@ -10,6 +10,7 @@ from functools import partial
 
 import torch
 
+from paracap.trainer.bench.random_models import SMOLVLM_256M
 from paracap.trainer.bench.results import Figures, Measured, Work
 from paracap.trainer.bench.rows.caption_files import COCO_IMAGES, caption_growth, caption_reading
 from paracap.trainer.bench.rows.costs import machinery, matrix_product, step_memory
@@ -18,6 +19,7 @@ from paracap.trainer.bench.rows.feature_files import tsv_conversion
 from paracap.trainer.bench.rows.inference import beam_search, cold_start, scoring
 from paracap.trainer.bench.rows.loading import loader
 from paracap.trainer.bench.rows.overheads import TWO_CORES, constraint, reward
+from paracap.trainer.bench.rows.pretrained import pretrained_epochs, pretrained_step, shared_prefix
 from paracap.trainer.bench.rows.scaling import two_ranks
 from paracap.trainer.bench.rows.steps import training_step
 from paracap.trainer.bench.workloads import ATT2IN, BASE, SMALL, UPDOWN
@@ -53,6 +55,10 @@ CASES: dict[str, Case] = {
     "convert-tsv": partial(tsv_conversion, 500),
     "loader": partial(loader, "caption", BASE, 1000),
     "extraction": partial(extraction, SIGLIP_BASE, 48),
+    "pretrained-step": partial(pretrained_step, SMOLVLM_256M, 8),
+    "pretrained-step-one": partial(pretrained_step, SMOLVLM_256M, 8, captions=1),
+    "pretrained-epochs": partial(pretrained_epochs, SMOLVLM_256M, 8),
+    "pretrained-prefix": partial(shared_prefix, SMOLVLM_256M, 8),
 }
 
 

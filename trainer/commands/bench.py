@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "rows",
         metavar="ROW",
         nargs="*",
-        help="the benchmarks to run, such as beam-20 (default: all)",
+        help="the benchmarks to run, such as beam-20 (default: all but the long pretrained-* rows)",
     )
     parser.add_argument(
         "--repeats",
@@ -44,8 +44,9 @@ def run(arguments: argparse.Namespace) -> Report:
     for name in arguments.rows:
         if name not in CASES:
             raise UserError(f"There is no row '{name}'. {suggest(name, CASES)}")
+    usual = [name for name in CASES if not name.startswith("pretrained-")]
     with join_process_group() as group:
-        cases = {name: CASES[name] for name in arguments.rows or CASES}
+        cases = {name: CASES[name] for name in arguments.rows or usual}
         rows = run_cases(cases, arguments.repeats, group)
     lines = [f"{'':<20}{'seconds':>9}{'baseline':>10}{'ratio':>7}  range of the ratio"]
     for row in rows:

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="keep the runs in this folder, to test its file system",
     )
+    add("--pretrained", action="store_true", help="drill a tiny vision-language model with LoRA")
     add_deepspeed_config(parser)
 
 
@@ -35,7 +36,8 @@ def run(arguments: argparse.Namespace) -> Report:
 
     config = str(find_config(arguments.deepspeed_config or default_config(RANKS)).resolve())
     with TemporaryDirectory() as scratch:
-        found = Drill(out or Path(scratch), config).run(arguments.kills, arguments.seed)
+        drill = Drill(out or Path(scratch), config, arguments.pretrained)
+        found = drill.run(arguments.kills, arguments.seed)
     saving = sum(kill["within_save"] for kill in found["kills"])
     lines = [f"{len(found['kills'])} kills on {found['device']}, {saving} of them within a save."]
     for name in ("weights", "metrics"):

@@ -13,7 +13,7 @@ from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.data_shards.load.storage import parse_place
 from paracap.data_shards.readers.formats.results import read_results
 from paracap.data_shards.readers.reading import id_key
-from paracap.trainer.artifacts.locations import CONFIG, data_of_run, find_model, read_config, run_of
+from paracap.trainer.artifacts.locations import CONFIG, data_of_run, find_model, run_of
 from paracap.trainer.artifacts.trained_pictures import held_out_split
 from paracap.trainer.commands.common import (
     Report,
@@ -75,8 +75,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Report:
     first = arguments.models[0]
     dataset, home = Dataset(arguments.data or data_of_run(first)), _results_folder(first)
+    from paracap.trainer.artifacts.model_folder import load_captioners, load_info
+
     for path in arguments.models:
-        extractor = read_config(find_model(path, "caption"))["extractor"]
+        extractor = load_info(find_model(path, "caption")).extractor
         require_same(extractor, dataset.extractor, dataset.name)
     dataset.check_files([arguments.split])
     _check_outputs(arguments, home)
@@ -85,7 +87,6 @@ def run(arguments: argparse.Namespace) -> Report:
     split = held_out_split(dataset, arguments.split, [*arguments.models, *beside])
     other = _other_captions(arguments, dataset, split) if arguments.beside else None
 
-    from paracap.trainer.artifacts.model_folder import load_captioners
     from paracap.trainer.evaluation.report import System, write_report
     from paracap.trainer.evaluation.split_scores import (
         caption_split,

@@ -10,6 +10,7 @@ from paracap.data_shards.extractors import (
     ExtractorOptions,
 )
 from paracap.data_shards.extractors.base import DEFAULT_REGIONS
+from paracap.data_shards.load.storage import parse_place
 from paracap.trainer.commands.common import count
 
 
@@ -19,8 +20,8 @@ def add_extractor_flags(parser: argparse.ArgumentParser) -> None:
         "--extractor",
         metavar="NAME",
         default=DEFAULT_EXTRACTOR,
-        help="a backbone or DETR, by hub name or folder; a detectron2 config; or a plug-in "
-        "(default: %(default)s)",
+        help="a backbone, DETR or a vision-language model, by hub name or folder; a detectron2 "
+        "config; or a plug-in (default: %(default)s)",
     )
     add(
         "--resolution",
@@ -38,6 +39,23 @@ def add_extractor_flags(parser: argparse.ArgumentParser) -> None:
         ),
     )
     add("--weights", metavar="FILE", type=Path, help="the checkpoint of a detectron2 config")
+    add(
+        "--tiles",
+        action="store_true",
+        default=None,
+        help="let SmolVLM or Idefics3 also see each picture as up to 16 enlarged tiles",
+    )
+
+
+def add_reuse(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--reuse",
+        metavar="DATA",
+        type=parse_place,
+        action="append",
+        default=[],
+        help="take the features of pictures that these shards have already; may be repeated",
+    )
 
 
 def add_extractor_copy(parser: argparse.ArgumentParser) -> None:
@@ -55,6 +73,7 @@ def extractor_options(arguments: argparse.Namespace) -> ExtractorOptions:
         arguments.grid,
         arguments.regions,
         arguments.weights,
+        arguments.tiles,
     )
 
 

@@ -15,7 +15,12 @@ from paracap.data_shards.build.writer import (
     write_text_shards,
 )
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.extractors import ExtractorOptions, build_extractor
+from paracap.data_shards.extractors import (
+    ExtractorOptions,
+    build_extractor,
+    restore_extractor,
+    vision_language,
+)
 from paracap.data_shards.features import FORMATS
 from paracap.data_shards.format.manifest import Manifest
 from paracap.data_shards.format.records import MOST_REGIONS, CaptionSet
@@ -25,7 +30,11 @@ from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.readers import READERS, read_captions
 from paracap.data_shards.readers.splits import complete_splits
 from paracap.trainer.commands.common import Report, add_device, add_part, count
-from paracap.trainer.commands.extractor_flags import add_extractor_flags, extractor_options
+from paracap.trainer.commands.extractor_flags import (
+    add_extractor_flags,
+    add_reuse,
+    extractor_options,
+)
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="images in a tar (default: %(default)s)",
     )
     add_extractor_flags(parser)
+    add_reuse(parser)
     _add_bad_input_flags(parser)
     add_device(parser)
     add = parser.add_argument_group("dividing the work").add_argument
@@ -95,6 +105,8 @@ def run(arguments: argparse.Namespace) -> Report:
         following = f"train --data DATA --text {data}"
     elif "train" in manifest.splits:
         following = f"train --data {data}"
+        if manifest.extractor["kind"] == vision_language.KIND:
+            following += f" --from {shlex.quote(manifest.extractor['name'])}"
     else:
         following = f"evaluate MODEL --split {min(manifest.splits)} --data {data}"
     return Report(facts, f"{outline(facts)}\n\nNext: paracap {following}")
@@ -108,11 +120,12 @@ def _check_flags(arguments: argparse.Namespace) -> None:
     if arguments.text and arguments.images:
         raise UserError("With --text, no picture is read. Leave out --images.")
     extractor = extractor_options(arguments)
-    extracts = extractor != ExtractorOptions() or arguments.device
+    extracts = extractor != ExtractorOptions() or arguments.device or arguments.reuse
     if (arguments.features or arguments.text) and extracts:
         flag = "--text" if arguments.text else "--features"
         raise UserError(
-            f"With {flag}, nothing is extracted. Leave out the extractor's flags and --device."
+            f"With {flag}, nothing is extracted. Leave out the extractor's flags and --device"
+            f"{', and --reuse' if arguments.reuse else ''}."
         )
     if max((extractor.grid or 0) ** 2 + 1, *(extractor.regions or (0,))) > MOST_REGIONS:
         raise UserError(
@@ -145,4 +158,6 @@ def _write(captions: CaptionSet, arguments: argparse.Namespace) -> Manifest:
     if arguments.device in (None, "cuda") and (gpus := visible_gpus()):
         options = replace(options, processes=arguments.processes or len(gpus), gpus=gpus)
     load = partial(build_extractor, extractor_options(arguments), arguments.device)
-    return write_shards(captions, pictures, load, out, options)
+    if arguments.reuse and extractor_options(arguments) == ExtractorOptions():
+        load = partial(restore_extractor, Dataset(arguments.reuse[0]).extractor, arguments.device)
+    return write_shards(captions, pictures, load, out, options, arguments.reuse)

@@ -17,6 +17,7 @@ from paracap.trainer.commands.common import (
     count,
     scores_text,
 )
+from paracap.trainer.commands.extractor_flags import add_reuse
 from paracap.trainer.distributed.launch import count_ranks, launch_ranks, was_launched
 from paracap.trainer.distributed.signals import WARNING, StopRequest, telling_status
 
@@ -28,10 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--recipe",
         metavar="NAME|FILE",
-        help="a shipped recipe or a YAML file (default: finetune with --from, flickr8k with "
-        "--data, else scenes)",
+        help="a shipped recipe or a YAML file (default: pretrained or finetune with --from, "
+        "flickr8k with --data, else scenes)",
     )
-    add("--data", type=parse_place, help="a folder or URL of shards (default: generated scenes)")
+    add(
+        "--data",
+        type=parse_place,
+        help="a folder or URL of shards, or a caption file or folder (default: generated scenes)",
+    )
+    add("--images", metavar="DIR", type=Path, help="the pictures, if --data is a caption file")
+    add_reuse(parser)
     add(
         "--text",
         metavar="DATA",
@@ -40,7 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="more sentences for the text tasks, from `paracap shards --text`; may be repeated",
     )
-    add("--from", dest="start", metavar="MODEL", type=Path, help="start from a trained model")
+    add(
+        "--from",
+        dest="start",
+        metavar="MODEL",
+        type=Path,
+        help="start from a trained model, or from a pretrained vision-language model",
+    )
     add("--out", metavar="RUN", type=Path, help="the run's folder (default: runs/RECIPE)")
     add_set(parser)
     add_deepspeed_config(parser)
@@ -62,13 +75,16 @@ def run(arguments: argparse.Namespace) -> Report | None:
 
 def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     from paracap.trainer.recipes import load_recipe
+    from paracap.trainer.training.default_recipe import default_recipe
 
-    default_recipe = "finetune" if arguments.start else "flickr8k" if arguments.data else "scenes"
-    name = arguments.recipe or default_recipe
+    def named_recipe() -> tuple[str, Any]:
+        name = arguments.recipe or default_recipe(arguments.start, bool(arguments.data))
+        return name, load_recipe(name, arguments.set)
+
     if arguments.dry_run:
-        return _dry_run(arguments, load_recipe(name, arguments.set))
+        return _dry_run(arguments, named_recipe()[1])
     if not was_launched():
-        load_recipe(name, arguments.set)  # A misspelt key should not cost a launch.
+        named_recipe()  # A misspelt key should not cost a launch.
         if (ranks := count_ranks(arguments.ranks)) > 1:
             sys.exit(launch_ranks(ranks, arguments.whole_command, stop))
     elif arguments.ranks not in (None, int(os.environ["WORLD_SIZE"])):
@@ -78,7 +94,7 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     from paracap.trainer.distributed.rendezvous import join_process_group
 
     with telling_status(), join_process_group() as group:
-        recipe = group.on_main(lambda: load_recipe(name, arguments.set))
+        name, recipe = group.on_main(named_recipe)
         from paracap.trainer.training.train import train
 
         out = arguments.out or Path("runs", Path(name).stem)
@@ -89,7 +105,9 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
 def _inputs(arguments: argparse.Namespace) -> Any:
     from paracap.trainer.training.data.inputs import Inputs
 
-    return Inputs(arguments.data, arguments.text, arguments.start)
+    return Inputs(
+        arguments.data, arguments.text, arguments.start, arguments.images, arguments.reuse
+    )
 
 
 def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
@@ -130,6 +148,11 @@ def _summary(report: dict[str, Any], on_scenes: bool) -> str:
             lines += [f"    reference: {text}" for text in sample["references"][:1]]
         lines += ["", f"Scores on {report['images']:,} {report['split']} images:"]
         lines += [scores_text(report["scores"]), ""]
+        if progress := report.get("validation"):
+            before, after = progress["before"], progress["after"]
+            shown = [name for name in ("loss", "CIDEr") if name in before.keys() & after.keys()]
+            changes = (f"{name} {before[name]:.3f} to {after[name]:.3f}" for name in shown)
+            lines += [f"Validation before and after training: {', '.join(changes)}.", ""]
         scene = Path(report["data"]).parent / "pictures" / samples[0]["file"]
         photo = shlex.quote(str(scene)) if on_scenes else "PHOTO"
         if config["extractor"]["kind"] != "given":

@@ -1,6 +1,7 @@
 """What all searches share: their results, and the tokens that they may not write."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -39,6 +40,16 @@ class Rules:
             ending = log_p[:, self.end_id].clone()
             log_p.fill_(-torch.inf)[:, self.end_id] = ending
         else:
-            for token in self.banned if length else (*self.banned, self.end_id):
-                log_p[:, token] = -torch.inf
+            for first, end in self._banned_runs:
+                log_p[:, first:end] = -torch.inf
+            if not length:
+                log_p[:, self.end_id] = -torch.inf
         return log_p
+
+    @cached_property
+    def _banned_runs(self) -> list[tuple[int, int]]:
+        """The banned tokens as ranges. A pretrained model has hundreds, in a few runs."""
+        banned = set(self.banned)
+        firsts = sorted(token for token in banned if token - 1 not in banned)
+        ends = sorted(token + 1 for token in banned if token + 1 not in banned)
+        return list(zip(firsts, ends, strict=True))

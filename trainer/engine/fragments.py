@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.files import usual_permissions
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -47,7 +48,8 @@ def write_fragments(
     path.touch()
     mode = path.stat().st_mode  # safetensors would leave the file readable by its owner alone.
     try:
-        safetensors.torch.save_file(tensors, path)
+        with usual_permissions(path):
+            safetensors.torch.save_file(tensors, path)
         path.chmod(mode)
     except safetensors.SafetensorError as error:
         raise UserError(

@@ -38,7 +38,12 @@ class Aligner:
     @classmethod
     def load(cls, path: Path, device: str | None) -> "Aligner":
         folder = find_model(path, "caption")
-        require_boxes(read_config(folder)["extractor"], path)
+        if (config := read_config(folder))["kind"] == "pretrained":
+            raise UserError(
+                f"{path} is a pretrained model, whose words Paracap cannot align with regions. "
+                "Name a model that was trained from scratch."
+            )
+        require_boxes(config["extractor"], path)
         return cls.within(path, load_model(folder, device))
 
     @classmethod

@@ -39,6 +39,21 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
+def _bounded_batches(
+    items: Iterable[T], most: int, size_of: Callable[[T], int], most_size: float
+) -> Iterator[list[T]]:
+    """Batch at most `most` items, and close a batch once their sizes reach `most_size`."""
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == most or size >= most_size:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def search(
     networks: Sequence[Model],
     sources: Sequence[Sources],
@@ -85,7 +100,10 @@ def from_regions(
             for number, model in enumerate(models)
         ]
 
-    return _generate(models, images, collate, decoding, allow_unknown=False)
+    def size_of(image: Sequence[Regions]) -> int:
+        return len(image[0].features)
+
+    return _generate(models, images, size_of, collate, decoding, allow_unknown=False)
 
 
 def from_sentences(
@@ -97,12 +115,13 @@ def from_sentences(
     def collate(batch: list[list[int]]) -> list[Sources]:
         return [model.spec.collator.sentences(batch)]
 
-    return _generate([model], sentences, collate, decoding, allow_unknown)
+    return _generate([model], sentences, len, collate, decoding, allow_unknown)
 
 
 def _generate(
     models: Sequence[TrainedModel],
     inputs: Iterable[T],
+    size_of: Callable[[T], int],
     collate: Callable[[list[T]], list[Sources]],
     decoding: Decoding,
     allow_unknown: bool,
@@ -119,7 +138,8 @@ def _generate(
         return search(networks, sources, decoding, generator, allow_unknown)
 
     rows = min(decoding.n_best, SAMPLES_AT_ONCE) if decoding.sample else decoding.beam
-    batches = batched(inputs, max(ROWS_IN_A_BATCH // rows, 1))
+    most = max(ROWS_IN_A_BATCH // rows, 1)
+    batches = _bounded_batches(inputs, most, size_of, networks[0].most_decoded_inputs)
     for found in chain.from_iterable(map_in_step(decode, batches, networks[0].any_rank)):
         if not found:
             raise UserError(

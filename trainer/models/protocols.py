@@ -4,6 +4,7 @@ A `ModelSpec` describes a model without its weights. Its `Collator` lays batches
 and the `Model` that it builds turns them into a loss or into the next token's probabilities.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -75,6 +76,9 @@ class DecodingState(Protocol):
 class ModelSpec(Protocol):
     """A model without its weights."""
 
+    kind: ClassVar[str]  # By which a stored model's spec is read again.
+    innate_abilities: ClassVar[tuple[str, ...]]  # What it can do before any training, and after.
+
     @property
     def collator(self) -> Collator: ...
 
@@ -88,7 +92,7 @@ class ModelSpec(Protocol):
         """Name the parts that a stage with this `transfer` keeps of the model before it."""
 
     def architecture(self) -> dict[str, Any]:
-        """Return the sizes that an exported model's config.json records."""
+        """Return what a stored model records, from which its spec is read again."""
 
     def describe(self) -> str:
         """Return a line for the model card."""
@@ -105,6 +109,8 @@ class Model(nn.Module, ABC):
     # The engine sets this while the weights are partitioned, since ranks must then decode in step.
     any_rank: AnyRank | None = None
     shows_attention: ClassVar[bool] = False  # Whether it implements `attention`.
+    # A batch for decoding is full once its sources have so many regions or tokens.
+    most_decoded_inputs: ClassVar[float] = math.inf
 
     @property
     def device(self) -> torch.device:

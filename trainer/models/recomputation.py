@@ -14,9 +14,9 @@ def recompute(blocks: Iterable[nn.Module]) -> None:
         block.forward = partial(_recomputed, block, block.forward)
 
 
-def _recomputed(block: nn.Module, forward: Callable[..., Any], *inputs: Any) -> Any:
+def _recomputed(block: nn.Module, forward: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
     if not torch.is_grad_enabled():
-        return forward(*inputs)
+        return forward(*inputs, **options)
     training = block.training
 
     def as_at_first(*arguments: Any) -> Any:
@@ -24,7 +24,7 @@ def _recomputed(block: nn.Module, forward: Callable[..., Any], *inputs: Any) -> 
         now = block.training
         block.train(training)
         try:
-            output = forward(*arguments)
+            output = forward(*arguments, **options)
         finally:
             block.train(now)
         # This product makes the second run come before any layer's backward pass. Within one,

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, create_model, model_serializer, model_validator
 
-from paracap.data_shards.format.records import Identity
-from paracap.trainer.models.protocols import ModelSpec
-from paracap.trainer.models.shared.joint import DECODERS, JointSpec
+from paracap.trainer.models.pretrained.settings import PretrainedSettings
+from paracap.trainer.models.shared.joint import DECODERS
 from paracap.trainer.models.shared.settings import ModelSettings
 from paracap.trainer.settings import (
     MOST_BEAMS,
@@ -25,7 +24,6 @@ from paracap.trainer.settings import (
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.tasks.base import Task
 from paracap.trainer.tasks.settings import TaskSettings
-from paracap.trainer.text.tokenizer import Tokenizer
 
 VERSION = 1
 
@@ -184,6 +182,12 @@ class ValidationSettings(Section):
         default=5000,
         description="Validate on at most this many samples of `--data`, and of each `--text`.",
     )
+    min_images: int = Field(
+        default=0,
+        ge=0,
+        description="With fewer validation pictures than this, monitor the loss, which is less "
+        "noisy.",
+    )
     beam: Count = Field(
         default=1, le=MOST_BEAMS, description="The beam width for the validation captions."
     )
@@ -284,6 +288,7 @@ class Recipe(Section):
     )
     tokenizer: TokenizerSettings = TokenizerSettings()
     model: ModelSection = ModelSection()
+    pretrained: PretrainedSettings | None = None
     data: DataSettings = DataSettings()
     decoding: DecodingSettings = DecodingSettings()
     running: RunningSettings = RunningSettings()
@@ -307,10 +312,6 @@ class Recipe(Section):
                     f"{named}that reconstructs or paraphrases first"
                 )
         return self
-
-    def model_spec(self, tokenizer: Tokenizer, extractor: Identity) -> ModelSpec:
-        """Describe the model that this recipe trains on an extractor's features."""
-        return JointSpec(self.model, tokenizer, extractor["feature_size"])
 
     @property
     def teaches_words(self) -> bool:

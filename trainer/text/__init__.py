@@ -9,7 +9,7 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import read_versioned, write_bytes, write_json
 from paracap.data_shards.common.normalization import Normalizer
 from paracap.trainer.text.pieces import PieceTokenizer
-from paracap.trainer.text.tokenizer import Tokenizer
+from paracap.trainer.text.tokenizer import PRETRAINED, Tokenizer
 from paracap.trainer.text.words import WordTokenizer
 
 SETTINGS = "tokenizer.json"
@@ -30,6 +30,9 @@ def train_tokenizer(
 
 
 def save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
+    """Write a tokenizer that Paracap trained. A pretrained model's stays with that model."""
+    if tokenizer.kind == PRETRAINED:
+        return
     vocabulary = tokenizer.to_bytes()
     write_bytes(_vocabulary_path(folder, tokenizer.kind), vocabulary)
     settings = {

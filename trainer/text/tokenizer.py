@@ -7,6 +7,7 @@ from paracap.data_shards.common.normalization import Normalizer
 
 PAD, BOS, EOS, UNK = SPECIAL_IDS = range(4)
 SPECIAL_TOKENS = ("<pad>", "<s>", "</s>", "<unk>")
+PRETRAINED = "pretrained"  # The kind of a tokenizer that comes with a model.
 
 
 class OwnSpecialIds:

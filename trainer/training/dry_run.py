@@ -1,5 +1,6 @@
 """What a training would take, worked out without training: stages, steps, parameters, memory."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +11,6 @@ from torch import Tensor
 from paracap.data_shards.common.devices import choose_device
 from paracap.data_shards.format.records import Sample
 from paracap.data_shards.load.dataset import Dataset
-from paracap.trainer.artifacts.model_folder import load_info
 from paracap.trainer.engine.config import (
     DeepSpeedSettings,
     check_compiling,
@@ -24,11 +24,12 @@ from paracap.trainer.tasks.base import Task
 from paracap.trainer.training.data.corpus import Corpus, unpacking
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.data.leaks import Leaks, leaking_sets, report_leaking_sets
+from paracap.trainer.training.data.own_shards import read_own_captions, shard_for_dry_run
 from paracap.trainer.training.data.scene_shards import scene_shards
 from paracap.trainer.training.data.text_stats import TrainingText, measure_text
 from paracap.trainer.training.data.vocabulary import choose_tokenizer
 from paracap.trainer.training.plan import StagePlan, plan_stages
-from paracap.trainer.training.warm_start import check_features, fit_recipe
+from paracap.trainer.training.warm_start import check_features, fit_to_start, model_spec
 
 PROBED_SAMPLES = 4
 
@@ -37,11 +38,14 @@ def dry_run(recipe: Recipe, inputs: Inputs, config: str | None, ranks: int) -> d
     device = choose_device(None)
     settings = load_settings(config or default_config(ranks), device)
     check_compiling(recipe.running, settings, device)
-    inputs.check(recipe.running.report_split)
-    first = load_info(start) if (start := inputs.first_model()) else None
-    recipe = fit_recipe(recipe, first)
+    captions = read_own_captions(inputs)
+    (replace(inputs, data=None) if captions else inputs).check(recipe.running.report_split)
+    recipe, first = fit_to_start(recipe, inputs, inputs.first_model())
     with TemporaryDirectory() as scratch:
-        dataset, corpora = Dataset(inputs.data or scene_shards(Path(scratch))), inputs.corpora()
+        data = inputs.data or scene_shards(Path(scratch))
+        if captions:
+            data = shard_for_dry_run(captions, inputs, recipe, first, Path(scratch, "data"))
+        dataset, corpora = Dataset(data), inputs.corpora()
         check_features(first, recipe, dataset)
         leaks = Leaks({}, leaking_sets(dataset, corpora))
         report_leaking_sets(corpora, leaks.sets)
@@ -49,10 +53,10 @@ def dry_run(recipe: Recipe, inputs: Inputs, config: str | None, ranks: int) -> d
         tokenizer = choose_tokenizer(first, recipe, corpus)
         text = TrainingText(corpus, tokenizer, measure_text(corpus, tokenizer))
         text.stats.report(tokenizer)
-        spec = recipe.model_spec(tokenizer, dataset.extractor)
+        spec = model_spec(recipe, first, tokenizer, dataset.extractor)
         # Sizes do not depend on the frequency tables, so one made-up image will do for them.
-        captions = unpacking(b'["a"]')
-        plans = plan_stages(recipe, spec, text, Path(scratch), captions, lambda _: spec.build())
+        counted = unpacking(b'["a"]')
+        plans = plan_stages(recipe, spec, text, Path(scratch), counted, lambda _: spec.build())
         model = spec.build()
         if recipe.running.activation_checkpointing:
             model.enable_recomputation()

@@ -1,45 +1,71 @@
 """The run's final model, without the parts that it does not need and without local paths."""
 
+import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from paracap.data_shards.common.files import PARTIAL, sync
-from paracap.data_shards.extractors.base import portable_identity
 from paracap.trainer.artifacts.locations import read_config
-from paracap.trainer.artifacts.model_folder import load_info, save_model
+from paracap.trainer.artifacts.model_folder import export_model, load_info
 from paracap.trainer.artifacts.weights import StoredWeights
 from paracap.trainer.training.plan import StagePlan
+from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.stopping import EarlyStopping
+
+log = logging.getLogger(__name__)
 
 
-def export(plans: list[StagePlan], folder: Path) -> None:
-    if folder.exists():
-        return
-    temporary = folder.with_name(folder.name + PARTIAL)
-    shutil.rmtree(temporary, ignore_errors=True)
+def exported_stage(plans: list[StagePlan]) -> StagePlan:
+    """Return the last stage that reads pictures, or else the last of all."""
     pictured = [plan for plan in plans if any(task.reads_pictures for task in plan.tasks)]
-    main = (pictured or plans)[-1]
-    _export_stage(main, temporary)
+    return (pictured or plans)[-1]
+
+
+def export(plans: list[StagePlan], first: Path | None, run: RunFolder) -> None:
+    """Write RUN/model. `first` is the folder of the model that the run started from."""
+    if run.model.exists():
+        return
+    temporary = run.model.with_name(run.model.name + PARTIAL)
+    shutil.rmtree(temporary, ignore_errors=True)
+    main = exported_stage(plans)
+    if first and (before := run.start_scores(main.stage.name)) and _is_worse(main, before):
+        log.warning(
+            f"Training has not beaten the validation {main.monitor} of the model of --from, so "
+            f"that model is exported. The trained weights are in {main.folder}."
+        )
+        facts = {"stage": main.stage.name, "step": 0, "validation": before}
+        info = replace(main.model, tasks=tuple(read_config(first)["tasks"]), training=facts)
+        export_model(info, StoredWeights(first), _parts(main), temporary)
+    else:
+        _export_stage(main, temporary)
     # Later stages undo what they do not train, so the last weights with such an ability stay too.
     last_able = {
         task.export_folder: plan
         for plan in plans
         for task in plan.tasks
-        if task.export_folder and task.ability in read_config(plan.folder)["abilities"]
+        if task.export_folder
+        and task.ability in read_config(plan.folder)["abilities"]
+        and task.ability not in main.model.spec.innate_abilities
     }
     for name, plan in last_able.items():
         if plan is not main:
             _export_stage(plan, temporary / name)
-    temporary.rename(folder)
-    sync(folder.parent)
+    for path in temporary.rglob("*"):  # Other libraries have written some of them.
+        sync(path)
+    temporary.rename(run.model)
+    sync(run.path)
+
+
+def _is_worse(plan: StagePlan, before: dict[str, float]) -> bool:
+    stopping = EarlyStopping()
+    stopping.improves(read_config(plan.folder)["training"]["validation"], plan.monitor, 1)
+    return stopping.improves(before, plan.monitor, 0)
+
+
+def _parts(plan: StagePlan) -> set[str]:
+    return {part for task in plan.tasks for part in task.parts}
 
 
 def _export_stage(plan: StagePlan, folder: Path) -> None:
-    info, stored = load_info(plan.folder), StoredWeights(plan.folder)
-    parts = {part for task in plan.tasks for part in task.parts}
-    with torch.device("meta"):
-        names = info.spec.build().weights_of(parts)
-    info = replace(info, extractor=portable_identity(info.extractor))
-    save_model(info, {name: stored[name] for name in names}, parts, folder)
+    export_model(load_info(plan.folder), StoredWeights(plan.folder), _parts(plan), folder)

@@ -78,14 +78,18 @@ class StageLoop:
         with closing(self._engine):
             self._resume()
             if self._step == 0 and self._inherited:
-                self._validate(self._inherited)
+                scores = self._validate(self._inherited)
+                if self._steps_before == 0:
+                    self._group.on_main(
+                        lambda: self._context.run.note_start_scores(stage.name, scores)
+                    )
             self._validate_if_due()
             self._train()
         with self._context.watchdog.long_call():
             best = self._best.finish()
         if best.training["step"] == 0:
             log.warning(
-                f"Stage {stage.name} never beat the validation {stage.validation.monitor} of the "
+                f"Stage {stage.name} never beat the validation {self._plan.monitor} of the "
                 "weights that it started from, so those are kept."
             )
         return self._step
@@ -100,7 +104,7 @@ class StageLoop:
             while self._step < self._plan.steps:
                 may_stop = self._step >= stage.min_steps
                 if may_stop and self._stopping.is_exhausted(stage.validation.patience):
-                    log.info(f"{stage.name}: {stage.validation.monitor} has stopped improving.")
+                    log.info(f"{stage.name}: {self._plan.monitor} has stopped improving.")
                     break
                 self._take_step(feed)
                 progress.advance(note=self._summary)
@@ -216,7 +220,7 @@ class StageLoop:
             if self._group.any(self._context.stop.signalled):
                 raise self._stopped() from None
             raise
-        monitor = stage.validation.monitor
+        monitor = self._plan.monitor
         if not scores.get(monitor):
             instead = (
                 "the validation loss chooses" if "loss" in scores else "the newest weights win"

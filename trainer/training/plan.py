@@ -51,6 +51,13 @@ class StagePlan:
         return min(whole, self.stage.max_steps or whole)
 
     @property
+    def monitor(self) -> str:
+        """The score that chooses the best weights."""
+        has_loss = not all(task.generates for task in self.tasks)
+        is_small = len(self.streams[0].val) < self.stage.validation.min_images
+        return "loss" if has_loss and is_small else self.stage.validation.monitor
+
+    @property
     def largest_batch(self) -> int:
         return max(stream.batch for stream in self.streams)
 
@@ -126,7 +133,7 @@ def _planned_model(
     recipe: Recipe, tasks: Sequence[Task], text: TrainingText, text_encoder: Path | None
 ) -> ModelInfo:
     wanted, context = recipe.decoding, tasks[0].context
-    length = context.max_length
+    length, innate = context.max_length, context.spec.innate_abilities
     if not wanted.max_length and not all(task.reads_pictures for task in tasks):
         length = max(length, text.stats.usual_text_length)
     scale = next(filter(None, (task.alignment_scale() for task in tasks)), None)
@@ -135,7 +142,7 @@ def _planned_model(
         text.corpus.dataset.extractor,
         Decoding(wanted.beam, wanted.length_penalty, length),
         tasks=tuple(task.name for task in tasks),
-        abilities=tuple(dict.fromkeys(task.ability for task in tasks)),
+        abilities=tuple(dict.fromkeys([*(task.ability for task in tasks), *innate])),
         constraint={"text_encoder": text_encoder.name, "scale": scale}
         if text_encoder and scale
         else None,
@@ -156,7 +163,13 @@ def _text_encoder(recipe: Recipe, number: int, earlier: list[StagePlan]) -> Path
 
 
 def _comment_on_validation(plans: Sequence[StagePlan], data: str) -> None:
-    sizes = [len(s.val) for plan in plans for s in plan.streams if s.task.reads_pictures]
+    for plan in (plan for plan in plans if plan.monitor != plan.stage.validation.monitor):
+        log.info(
+            f"With {len(plan.streams[0].val):,} validation picture(s), the loss chooses the best "
+            f"weights of stage {plan.stage.name}."
+        )
+    as_asked = (plan for plan in plans if plan.monitor == plan.stage.validation.monitor)
+    sizes = [len(s.val) for plan in as_asked for s in plan.streams if s.task.reads_pictures]
     if sizes and min(sizes) < FEW_VALIDATION_PICTURES:
         log.warning(
             f"Validation has only {min(sizes)} picture(s) of {data}, so chance has a large part in "

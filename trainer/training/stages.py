@@ -6,14 +6,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.extractors.base import differences
 from paracap.trainer.artifacts.model_folder import load_info
 from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.artifacts.weights import StoredWeights
+from paracap.trainer.distributed.signals import StopRequest
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.loop import StageLoop
 from paracap.trainer.training.plan import StagePlan
+from paracap.trainer.training.validation import validate
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +50,24 @@ def run_stages(plans: list[StagePlan], first: Path | None, context: RunContext) 
             gc.collect()
 
 
+def validate_start(
+    plans: list[StagePlan], plan: StagePlan, first: Path, context: RunContext
+) -> None:
+    """Score the model in `first` in the validation of `plan`, unless that stage does so itself."""
+    group, run, name = context.group, context.run, plan.stage.name
+    starts_from_it = plan is plans[0] and plan.stage.transfer == "both"
+    if starts_from_it or group.on_main(lambda: run.start_scores(name)):
+        return
+    with context.watchdog.long_call():
+        network = group.locally(plan.model.spec.build)
+        network.inherit(StoredWeights(first), network.parts(), same_features=True)
+    model = plan.model.with_network(network.eval().to(group.device))
+    passes = context.deepspeed.micro_batches(plan.largest_batch, group.size)
+    with torch.no_grad():  # A signal waits for the first step, as during the rest of the set-up.
+        scores = validate(model, plan, passes, group, StopRequest()).scores
+    group.on_main(lambda: run.note_start_scores(name, scores))
+
+
 def _starting_model(
     plan: StagePlan, earlier: Path | None, from_another_run: bool, context: RunContext
 ) -> tuple[TrainedModel, ModelInfo | None]:
@@ -66,7 +88,8 @@ def _starting_model(
     constraint = before.constraint if keeps_encoder and not from_another_run else None
     model = replace(info, constraint=info.constraint or constraint).with_network(network)
     main = plan.tasks[0]
-    is_intact = set(main.parts) <= set(parts) and (same_features or not main.reads_pictures)
+    can_read = same_features or not main.reads_pictures or main.ability in spec.innate_abilities
+    is_intact = set(main.parts) <= set(parts) and can_read
     if not is_intact or main.ability not in before.abilities:
         return model, None
     abilities = tuple(name for name in info.abilities if name in before.abilities)

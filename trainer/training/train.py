@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ import torch
 from paracap.data_shards.common.out_folder import claim_folder
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
-from paracap.trainer.artifacts.locations import RUN_RECORD
-from paracap.trainer.artifacts.model_folder import load_info, load_model, shared_network
+from paracap.trainer.artifacts.locations import RUN_RECORD, read_config
+from paracap.trainer.artifacts.model_folder import load_model, shared_network
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.distributed.lease import LEASE, lease
 from paracap.trainer.distributed.process_group import ProcessGroup
@@ -41,16 +41,17 @@ from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.corpus import Corpus, unpacking
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.own_shards import read_own_captions, shard_into_run
 from paracap.trainer.training.data.preparation import settle_data
 from paracap.trainer.training.data.scene_shards import scene_shards
 from paracap.trainer.training.data.text_stats import TrainingText
-from paracap.trainer.training.export import export
+from paracap.trainer.training.export import export, exported_stage
 from paracap.trainer.training.plan import StagePlan, plan_stages
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.records.tracking import Tracker
-from paracap.trainer.training.stages import run_stages
+from paracap.trainer.training.stages import run_stages, validate_start
 from paracap.trainer.training.validation import caption_on_all_ranks
-from paracap.trainer.training.warm_start import check_features, fit_recipe
+from paracap.trainer.training.warm_start import check_features, fit_to_start, model_spec
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +79,15 @@ def train(
         group.gather(lambda: prepare_deepspeed(settings))
         machine = _announce(settings, group)
         start = group.locally(inputs.first_model)
-        first = group.locally(lambda: load_info(start) if start else None)
-        recipe = fit_recipe(recipe, first)
-        recipe, data = group.on_main(lambda: _open_run(run, recipe, inputs, held))
+        recipe, first = group.locally(lambda: fit_to_start(recipe, inputs, start))
+        inputs = _prepare_data(run, recipe, inputs, first, settings, group, held)
+        recipe, data = group.on_main(lambda: _begin_run(run, recipe, inputs))
         dataset = group.locally(lambda: Dataset(data))
-        group.on_main(lambda: check_features(first, recipe, dataset))
+        if inputs.data is None:
+            group.on_main(lambda: check_features(first, recipe, dataset))
         text = _prepare_text(recipe, dataset, inputs, first, run, group)
-        plans = _plan(recipe, text, run, group)
+        plans = _plan(recipe, first, text, run, group)
+        main = exported_stage(plans)
         checkpoints = Checkpoints(run.checkpoints, running.keep_checkpoints, group)
         context = RunContext(
             recipe.seed, running, dataset, run, settings, checkpoints, group, stop, watchdog
@@ -92,11 +95,13 @@ def train(
         scores: dict[str, float] = {}
         group.on_main(lambda: held.enter_context(_tracked(recipe, context, machine, study, scores)))
         watchdog.expect_moves(60 * running.hang_minutes)
+        if start and main.model.spec.innate_abilities:
+            validate_start(plans, main, start, context)
         with stop.catching(SIGNALS):
             run_stages(plans, start, context)
         with watchdog.long_call():
-            group.on_main(lambda: export(plans, run.model))
-        report = _report(text.corpus, context)
+            group.on_main(lambda: export(plans, start, run))
+        report = _report(text.corpus, context) | group.on_main(lambda: _progress(main, run))
         scores |= {f"final/{report['split']}/{k}": v for k, v in report["scores"].items()}
     return report
 
@@ -113,14 +118,41 @@ def _announce(settings: DeepSpeedSettings, group: ProcessGroup) -> dict[str, Any
     return {"ranks": group.size, "ZeRO": settings.zero_stage, "precision": precision.name + way}
 
 
-def _open_run(
-    run: RunFolder, recipe: Recipe, inputs: Inputs, held: ExitStack
-) -> tuple[Recipe, Place]:
-    """Check the inputs before the folder is touched, and the folder before any work."""
-    found = inputs.check(recipe.running.report_split)
-    held.enter_context(claim_folder(run.path, RUN_RECORD, LEASE))
-    held.enter_context(lease(run.path))
-    recipe = run.begin(recipe, found)
+def _prepare_data(
+    run: RunFolder,
+    recipe: Recipe,
+    inputs: Inputs,
+    first: ModelInfo | None,
+    settings: DeepSpeedSettings,
+    group: ProcessGroup,
+    held: ExitStack,
+) -> Inputs:
+    """Check the inputs, claim the run's folder, and return inputs whose data is shards."""
+    captions = group.locally(lambda: read_own_captions(inputs))
+
+    def check_and_claim() -> None:
+        (replace(inputs, data=None) if captions else inputs).check(recipe.running.report_split)
+        dataset = Dataset(inputs.data) if inputs.data and not captions else None
+        if dataset:
+            check_features(first, recipe, dataset)
+        held.enter_context(claim_folder(run.path, RUN_RECORD, LEASE))
+        held.enter_context(lease(run.path))
+        if first and recipe.pretrained and not run.has_progress():
+            from paracap.trainer.training.duration import announce_duration
+
+            announce_duration(recipe, first, captions or dataset, settings.precision, group)
+        if captions:
+            run.reserve()
+
+    group.on_main(check_and_claim)
+    if not captions:
+        return inputs
+    shard_into_run(captions, inputs, recipe, first, run.own_shards, group)
+    return replace(inputs, data=run.own_shards, images=None, reuse=())
+
+
+def _begin_run(run: RunFolder, recipe: Recipe, inputs: Inputs) -> tuple[Recipe, Place]:
+    recipe = run.begin(recipe, inputs.check(recipe.running.report_split))
     if inputs.data is not None:
         return recipe, inputs.data
     data = scene_shards(run.scenes)
@@ -138,18 +170,19 @@ def _prepare_text(
 ) -> TrainingText:
     leaks, stats = group.on_main(lambda: settle_data(run, recipe, dataset, inputs, first))
     corpus = group.locally(lambda: Corpus(dataset, recipe.data, inputs.corpora(), leaks))
-    tokenizer = group.locally(lambda: load_tokenizer(run.tokenizer))
+    own = first.tokenizer if first and recipe.pretrained else None
+    tokenizer = own or group.locally(lambda: load_tokenizer(run.tokenizer))
     stats.report(tokenizer)
     return TrainingText(corpus, tokenizer, stats)
 
 
 def _plan(
-    recipe: Recipe, text: TrainingText, run: RunFolder, group: ProcessGroup
+    recipe: Recipe, first: ModelInfo | None, text: TrainingText, run: RunFolder, group: ProcessGroup
 ) -> list[StagePlan]:
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
     counts_words = any(task.counts_words for task in tasks)
     captions = unpacking(group.on_main(text.corpus.packed_captions) if counts_words else b"")
-    spec = recipe.model_spec(text.tokenizer, text.corpus.dataset.extractor)
+    spec = model_spec(recipe, first, text.tokenizer, text.corpus.dataset.extractor)
     load_network = partial(shared_network, device=group.device)
     return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, load_network))
 
@@ -192,3 +225,11 @@ def _report(corpus: Corpus, context: RunContext) -> dict[str, Any]:
     group.on_main(lambda: write_results(images, free_results_path(images, run.path, name)))
     samples = [asdict(image) for image in images[:EXAMPLES_SHOWN]]
     return {**report, "images": len(images), "scores": scores, "samples": samples}
+
+
+def _progress(main: StagePlan, run: RunFolder) -> dict[str, Any]:
+    """Return the validation scores of the model of --from and of the export, if there are both."""
+    if (before := run.start_scores(main.stage.name)) is None:
+        return {}
+    after = read_config(run.model)["training"]["validation"]
+    return {"validation": {"before": before, "after": after}}

@@ -1,44 +1,138 @@
 """Fitting a recipe to the model that `--from` names, and checking that it can start from it."""
 
 import logging
-from dataclasses import asdict
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeVar
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.extractors.base import differences, require_same
+from paracap.data_shards.extractors.base import describe, differences, require_same
+from paracap.data_shards.format.records import Identity
 from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.artifacts.locations import read_config
+from paracap.trainer.artifacts.model_folder import load_info
 from paracap.trainer.artifacts.trained_model import ModelInfo
+from paracap.trainer.models.pretrained.settings import PretrainedSettings
+from paracap.trainer.models.protocols import ModelSpec
+from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.recipes.schema import Recipe
+from paracap.trainer.settings import Section
+from paracap.trainer.text.tokenizer import Tokenizer
+from paracap.trainer.training.data.inputs import Inputs
 
 log = logging.getLogger(__name__)
 
+S = TypeVar("S", bound=Section)
+_PICTURE_KEYS = ("resolution", "tiles")
 
-def fit_recipe(recipe: Recipe, model: ModelInfo | None) -> Recipe:
-    """Take the architecture and the tokenizer from the model, and its other defaults too."""
+
+def fit_to_start(
+    recipe: Recipe, inputs: Inputs, start: Path | None
+) -> tuple[Recipe, ModelInfo | None]:
+    """Describe the model in the folder `start`, and return the recipe as it applies to it."""
+    first = load_info(start) if start else None
+    recipe = fit_recipe(recipe, first, bool(start and read_config(start)["parts"]))
+    if first and recipe.pretrained:
+        if inputs.data is None:
+            raise UserError("A pretrained model needs your own pictures. Give --data.")
+        pretrained_spec(recipe.pretrained, first)
+    return recipe, first
+
+
+def fit_recipe(recipe: Recipe, model: ModelInfo | None, has_own_weights: bool = True) -> Recipe:
+    """Take the architecture and the tokenizer from the model, and its other defaults too.
+
+    A pretrained model `has_own_weights` if they are not yet merged into its base.
+    """
+    is_pretrained = model is not None and model.spec.kind == "pretrained"
+    if recipe.pretrained and not is_pretrained:
+        raise UserError(
+            "The recipe is for a pretrained vision-language model. Name one, such as: "
+            "--from HuggingFaceTB/SmolVLM-256M-Instruct"
+        )
     if model is None:
         return recipe
-    inherited = {
-        "model": model.spec.architecture(),
-        "tokenizer": {"kind": model.tokenizer.kind, **asdict(model.tokenizer.normalize)},
-        "decoding": asdict(model.decoding),
-    }
+    decoding, architecture = asdict(model.decoding), model.spec.architecture()
     if recipe.teaches_words:  # The new sentences may be longer.
-        del inherited["decoding"]["max_length"]
-    sections = {}
-    for name, values in inherited.items():
-        section = getattr(recipe, name)
-        changeable = {key for key in values if name == "decoding" or key.endswith("dropout")}
-        free = section.model_fields_set & changeable
-        fixed = {key: values[key] for key, _ in section if key in values.keys() - free}
-        for key in sorted(section.model_fields_set & fixed.keys()):
-            if getattr(section, key) != fixed[key]:
-                log.warning(f"{name}.{key} is {fixed[key]}, as in the model of --from.")
-        sections[name] = section.model_copy(update=fixed)
+        del decoding["max_length"]
+    sections: dict[str, Section] = {"decoding": _inherit(recipe.decoding, decoding, decoding)}
+    if is_pretrained:
+        _check_pretrained_recipe(recipe)
+        prompts = [key for key in architecture if key.endswith("prompt")]
+        fixed = ["train", "lora_rank", "lora_alpha"] if has_own_weights else []
+        known = {key: architecture[key] for key in [*prompts, *fixed]}
+        own = recipe.pretrained or PretrainedSettings()
+        sections["pretrained"] = _inherit(own, known, prompts, "pretrained")
+    else:
+        tokenizer = {"kind": model.tokenizer.kind, **asdict(model.tokenizer.normalize)}
+        dropouts = [key for key in architecture if key.endswith("dropout")]
+        sections["model"] = _inherit(recipe.model, architecture, dropouts, "model")
+        sections["tokenizer"] = _inherit(recipe.tokenizer, tokenizer, (), "tokenizer")
     return recipe.model_copy(update=sections)
 
 
+def _inherit(
+    section: S, values: Mapping[str, Any], changeable: Collection[str], name: str = ""
+) -> S:
+    """Put a model's values into a section. The recipe's own win only for `changeable` keys."""
+    free = section.model_fields_set & set(changeable)
+    fixed = {key: values[key] for key, _ in section if key in values.keys() - free}
+    for key in sorted(section.model_fields_set & fixed.keys()):
+        if getattr(section, key) != fixed[key]:
+            log.warning(f"{name}.{key} is {fixed[key]}, as in the model of --from.")
+    return section.model_copy(update=fixed)
+
+
+def _check_pretrained_recipe(recipe: Recipe) -> None:
+    for stage in recipe.stages:
+        if stage.text_encoder:
+            raise UserError(
+                f"Stage {stage.name} has the image-to-text constraint, which trains an image "
+                "encoder. A pretrained model's vision side is frozen, so it would have nothing to "
+                f"train. Add --set stages.{stage.name}.tasks.caption.constraint=null"
+            )
+        if stage.transfer not in ("both", "none"):
+            raise UserError(
+                f"Stage {stage.name} transfers the {stage.transfer}, but a pretrained model has no "
+                f"separate one. Set stages.{stage.name}.transfer to both or none."
+            )
+    if recipe.running.compile:
+        raise UserError("A pretrained model cannot be compiled. Add --set running.compile=false")
+    for name in ("model", "tokenizer"):
+        if (section := getattr(recipe, name)).model_dump() != type(section)().model_dump():
+            log.warning(f"The recipe's {name} keys are not used: a pretrained model has its own.")
+
+
+def model_spec(
+    recipe: Recipe, first: ModelInfo | None, tokenizer: Tokenizer, extractor: Identity
+) -> ModelSpec:
+    """Describe the model that a recipe trains on an extractor's features."""
+    if first and recipe.pretrained:
+        return pretrained_spec(recipe.pretrained, first)
+    return JointSpec(recipe.model, tokenizer, extractor["feature_size"])
+
+
+def pretrained_spec(settings: PretrainedSettings, first: ModelInfo) -> Any:
+    """Return the spec of the model of --from under a recipe's settings, whose prompts it checks."""
+    spec: Any = first.spec
+    spec = replace(spec, settings=settings)
+    spec.collator.check_prompts()
+    return spec
+
+
+def picture_settings(recipe: Recipe) -> dict[str, Any]:
+    """Return the keys of an extractor's identity that the recipe sets."""
+    values = {key: getattr(recipe.pretrained, key, None) for key in _PICTURE_KEYS}
+    return {key: value for key, value in values.items() if value is not None}
+
+
 def check_features(model: ModelInfo | None, recipe: Recipe, dataset: Dataset) -> None:
-    """Refuse to start with a reward, unless the model can already caption these features."""
+    """Refuse shards that the model cannot read, or on which it would have to start by a reward."""
     if model is None:
+        return
+    if recipe.pretrained:
+        _require_own_vision_side(model, recipe, dataset)
         return
     by_stage = ([t for t in stage.tasks.classes() if t.reads_pictures] for stage in recipe.stages)
     first = next(filter(None, by_stage), [])
@@ -56,3 +150,18 @@ def check_features(model: ModelInfo | None, recipe: Recipe, dataset: Dataset) ->
         except UserError as error:
             raise UserError(f"{error} Or let it learn those features: --recipe adapt") from None
     log.info("The extractor is another than the model's, so its image embedding starts afresh.")
+
+
+def _require_own_vision_side(model: ModelInfo, recipe: Recipe, dataset: Dataset) -> None:
+    found, wanted = dataset.extractor, model.extractor
+    if found["kind"] == wanted["kind"]:  # The model takes whichever size the shards have.
+        wanted = wanted | {key: found.get(key) for key in _PICTURE_KEYS}
+    wanted = wanted | picture_settings(recipe)
+    if different := differences(wanted, found):
+        raise UserError(
+            f"{dataset.name} holds features from {describe(found)}, and a pretrained model reads "
+            f"only those of its own vision side; they differ in: {', '.join(different)}. Give "
+            f"--data your caption file, or make the shards with: {describe(wanted)}"
+        )
+    tiles = "with" if found["tiles"] else "without"
+    log.info(f"Pictures: {found['resolution']} pixels, {tiles} tiles.")

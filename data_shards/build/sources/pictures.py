@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from paracap.data_shards.build.plan import Member
 from paracap.data_shards.build.sources.base import Outcome, Outcomes, checksum
+from paracap.data_shards.build.sources.reuse import KnownPictures
 from paracap.data_shards.build.sources.threads import work_ahead
 from paracap.data_shards.extractors.base import Extractor
 from paracap.data_shards.format.pictures import (
@@ -19,6 +20,7 @@ from paracap.data_shards.format.pictures import (
     read_picture,
 )
 from paracap.data_shards.format.records import CaptionedImage, Identity, LeftOut, Location, Sample
+from paracap.data_shards.load.storage import Place
 
 Picture = Member[Location]
 
@@ -59,11 +61,14 @@ class _Decoded:
 
 
 class PictureSource:
-    def __init__(self, load_extractor: Callable[[], Extractor]) -> None:
-        self._load_extractor = load_extractor
+    def __init__(
+        self, load_extractor: Callable[[], Extractor], reuse: Sequence[Place] = ()
+    ) -> None:
+        self._load_extractor, self._reuse = load_extractor, reuse
 
     def start(self) -> Identity:
         self._extractor = self._load_extractor()
+        self._known = KnownPictures(self._reuse, self._extractor.identity)
         return self._extractor.identity
 
     def make(self, shards: Sequence[Sequence[Picture]]) -> Outcomes:
@@ -83,6 +88,11 @@ class PictureSource:
         try:
             content = read_picture(member.place)
             outcome.checksum = checksum(content)
+            if known := self._known.get(outcome.checksum):
+                outcome.sample = replace(
+                    known, id=image.id, file=image.file, captions=image.captions
+                )
+                return _Decoded(image, outcome)
             picture = decode_picture(content, image.file)
         except BadPictureError as error:
             outcome.faults.append(image.left_out(error.reason))
@@ -90,7 +100,7 @@ class PictureSource:
         return _Decoded(image, outcome, picture.size, self._extractor.prepare(picture))
 
     def _extract(self, batch: Sequence[_Decoded]) -> Iterator[Outcome]:
-        good = [one for one in batch if not one.outcome.faults]
+        good = [one for one in batch if not (one.outcome.faults or one.outcome.sample)]
         extracted = self._extractor.extract([one.prepared for one in good]) if good else []
         for one, regions in zip(good, extracted, strict=True):
             image = one.image

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -47,6 +47,9 @@ class JointSpec:
     config: ModelSettings
     tokenizer: Tokenizer
     feature_size: int
+
+    kind: ClassVar[str] = "shared"
+    innate_abilities: ClassVar[tuple[str, ...]] = ()
 
     @cached_property
     def collator(self) -> PackingCollator:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from paracap.data_shards.format.manifest import MANIFEST
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
 from paracap.trainer.artifacts.locations import find_model
@@ -13,9 +14,19 @@ from paracap.trainer.artifacts.weights import StoredWeights
 
 @dataclass(frozen=True)
 class Inputs:
-    data: Place | None = None  # Without it, the generated scenes.
+    data: Place | None = None  # Shards or captions. Without it, the generated scenes.
     text: Sequence[Place] = ()
     start: Path | None = None  # A MODEL or a RUN.
+    images: Path | None = None  # The pictures, if `data` names captions.
+    reuse: Sequence[Place] = ()  # Shards that may hold the features of those pictures.
+
+    @property
+    def captions(self) -> Path | None:
+        """The caption file or folder that `data` names, unless it names shards."""
+        data = self.data
+        if isinstance(data, Path) and (data.exists() or self.images):
+            return None if (data / MANIFEST).exists() else data
+        return None
 
     def check(self, report_split: str) -> dict[str, Any]:
         """Find faults before any work. Returns each input's name and fingerprint, by its flag."""

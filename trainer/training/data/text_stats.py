@@ -29,6 +29,7 @@ class TextStats:
     usual_length: int  # In tokens, enough for nearly all captions.
     sampled: bool
     usual_text_length: int = 0  # The same for the corpora.
+    changed_sentences: int = 0  # Those that a tokenizer without an unknown token alters.
     leaked_sentences: int = 0  # Only version 1 of a run could train on held-out captions.
 
     def has_pairs(self, corpus: str) -> bool:
@@ -51,6 +52,12 @@ class TextStats:
             log.warning(
                 f"{self.cut_sentences:,} sentences are cut for training by data.max_tokens."
             )
+        if self.changed_sentences:
+            log.warning(
+                f"The tokenizer does not give {self.changed_sentences:,} sentences back as they "
+                "were, so the model will not learn to write them exactly. It may drop accents or "
+                "case. If that matters, choose another model."
+            )
         if self.leaked_sentences:
             log.warning(
                 f"This run has trained on {self.leaked_sentences:,} captions of held-out images "
@@ -68,10 +75,12 @@ class TrainingText:
 def measure_text(corpus: Corpus, tokenizer: Tokenizer) -> TextStats:
     captions: Counter[int] = Counter()
     others: Counter[int] = Counter()
-    unknown = 0
+    unknown = changed = 0
     for counts, texts in ((captions, corpus.own_sentences()), (others, corpus.extra_sentences())):
-        for ids in map(tokenizer.encode, texts):
-            counts[len(ids)] += 1
+        for text in texts:
+            counts[len(ids := tokenizer.encode(text))] += 1
+            if tokenizer.unknown_id is None:
+                changed += tokenizer.decode(ids) != tokenizer.normalize(text)
             unknown += sum(token == tokenizer.unknown_id for token in ids)
     lengths = captions + others
     limit = corpus.settings.max_tokens or max(lengths)
@@ -89,6 +98,7 @@ def measure_text(corpus: Corpus, tokenizer: Tokenizer) -> TextStats:
         usual_length=min(_usual_length(captions), limit),
         sampled=max(map(len, (corpus.pictured, corpus.for_text_tasks, *corpus.extra))) > COUNTED,
         usual_text_length=min(_usual_length(others), limit),
+        changed_sentences=changed,
     )
 
 

@@ -25,7 +25,7 @@ class BestWeights:
     ) -> None:
         """Store the weights that will not train now, before the engine casts or partitions them."""
         self._folder, self._group, self._parts = folder, group, list(model.parts())
-        weights = dict(model.named_parameters())
+        weights = model.weights_of(self._parts)
         self._shapes = {name: list(weights[name].shape) for name in trained}
         frozen = {name: weight.detach() for name, weight in weights.items() if name not in trained}
         group.on_main(lambda: write_weights(folder / FROZEN, frozen))
@@ -44,7 +44,7 @@ class BestWeights:
 
         def publish() -> None:
             write_json(inner / FRAGMENT_INDEX, {"shapes": self._shapes, "files": files}, None)
-            save_info(info, self._parts, self._folder, inner.name)
+            save_info(info, self._folder, parts=sorted(self._parts), fragments=inner.name)
             (self._folder / WEIGHTS).unlink(missing_ok=True)
 
         self._group.on_main(publish)

@@ -12,6 +12,7 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import write_json, write_text
 from paracap.trainer.artifacts.locations import (
     FINAL_MODEL,
+    OWN_SHARDS,
     RUN_FORMAT,
     RUN_RECORD,
     RUN_VERSION,
@@ -34,6 +35,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.tokenizer = path / "tokenizer"
         self.scenes = path / SCENES
+        self.own_shards = path / OWN_SHARDS
         self.model = path / FINAL_MODEL
         self._left_out = path / "left_out_sets.json"
 
@@ -55,7 +57,7 @@ class RunFolder:
         """
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
-        if whole_checkpoints(self.checkpoints) or record.get("stages") or self.metric_lines():
+        if self.has_progress():
             recipe = self._stored_recipe(recipe, record.get("began_in_version", record["version"]))
             for flag, earlier in record["inputs"].items():
                 if [mark for _, mark in earlier] != [mark for _, mark in inputs[flag]]:
@@ -100,6 +102,23 @@ class RunFolder:
                 f"--recipe {self.recipe} --out {self.path}"
             )
         return stored.model_copy(update={"running": recipe.running})
+
+    def reserve(self) -> None:
+        """Mark the folder as a run's, before its data is made."""
+        if not (self.path / RUN_RECORD).exists():
+            self.note(stages={}, text_stats=None, inputs={"data": [], "text": [], "from": []})
+
+    def start_scores(self, stage: str) -> dict[str, float] | None:
+        """Return the scores of the model of --from in a stage's validation, if they are known."""
+        return self.record().get("start_scores", {}).get(stage)
+
+    def note_start_scores(self, stage: str, scores: dict[str, float]) -> None:
+        self.note(start_scores=self.record().get("start_scores", {}) | {stage: scores})
+
+    def has_progress(self) -> bool:
+        """Say whether a step has been logged or saved."""
+        finished = (self.path / RUN_RECORD).exists() and self.record()["stages"]
+        return bool(whole_checkpoints(self.checkpoints) or finished or self.metric_lines())
 
     def left_out_sets(self) -> list[list[int]] | None:
         """Return the positions of the sets that each corpus goes without, if any are stored."""

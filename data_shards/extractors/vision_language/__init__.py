@@ -1,0 +1,6 @@
+"""Pretrained vision-language models: their files, their families, and their vision side.
+
+The vision side is an extractor. It runs once for each picture, and training reads its vectors.
+"""
+
+KIND = "vision_language"  # Of the extractor's identity.

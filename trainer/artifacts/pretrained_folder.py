@@ -1,0 +1,104 @@
+"""What is particular to a pretrained model in a model folder.
+
+A stage's folder holds only the weights that train, and names their base model. An export is a whole
+model in transformers' format, and so its own base.
+"""
+
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.vision_language.checkpoint import CONFIG, Checkpoint
+from paracap.data_shards.extractors.vision_language.picture_size import set_picture_size
+from paracap.data_shards.extractors.vision_language.tower import VisionTower
+from paracap.data_shards.format.records import Identity
+from paracap.trainer.artifacts.trained_model import ModelInfo
+from paracap.trainer.models.pretrained.chat import ChatTokenizer
+from paracap.trainer.models.pretrained.model import PretrainedSpec
+from paracap.trainer.models.pretrained.settings import PretrainedSettings
+
+ADAPTER = "adapter"  # A subfolder, since transformers would apply one at the top a second time.
+
+
+def _base_of(folder: Path, config: dict[str, Any]) -> Checkpoint:
+    if not (record := config["architecture"].get("base")):
+        return Checkpoint.find(str(folder.resolve()))
+    base = Checkpoint.find(record["name"], record["revision"])
+    if base.weights_hash() != record["weights"]:
+        raise UserError(
+            f"{folder} was trained from {record['name']}, whose weights have changed since. Put "
+            "the original model back."
+        )
+    return base
+
+
+def read_spec(folder: Path, config: dict[str, Any]) -> PretrainedSpec:
+    base, settings = _base_of(folder, config), dict(config["architecture"])
+    settings.pop("base", None)
+    name = base.name if base.revision else base.folder.name
+    origin = settings.pop("origin", None) or {"name": name, "licence": base.licence}
+    return PretrainedSpec(base, ChatTokenizer(base), PretrainedSettings(**settings), origin)
+
+
+def read_extractor(folder: Path, config: dict[str, Any]) -> Identity:
+    """Return the model's own vision side, with the picture size that it was trained on."""
+    base = _base_of(folder, config)
+    if config["extractor"] is None:
+        return VisionTower(base, None, False, "cpu").identity
+    return {key: value for key, value in config["extractor"].items() if key != "local"} | {
+        "name": base.name
+    }
+
+
+@torch.no_grad()
+def export_weights(
+    info: ModelInfo, weights: Mapping[str, Tensor], parts: Collection[str], folder: Path
+) -> dict[str, Any]:
+    """Write the whole model and its processor, and return what the config must say of them."""
+    spec = info.spec
+    assert isinstance(spec, PretrainedSpec)
+    network = spec.base.load_network()
+    adapted = spec.with_adapters(network) if spec.settings.train == "lora" and weights else None
+    for name in weights:
+        network.get_parameter(name.removeprefix("network.")).copy_(weights[name])
+    if adapted is not None:
+        _save_adapter(adapted, spec.base, folder / ADAPTER)
+        network = adapted.merge_and_unload()
+    network.generation_config = _generation_config(info, network.generation_config)
+    network.save_pretrained(folder)
+    processor = spec.base.load_processor()
+    set_picture_size(processor, spec.base, info.extractor["resolution"], info.extractor["tiles"])
+    processor.save_pretrained(folder)
+    for path in folder.rglob("*.safetensors"):  # Only their owner could read them.
+        shutil.copymode(folder / CONFIG, path)
+    return {"parts": [], "architecture": {**spec.architecture(), "base": None}}
+
+
+def _save_adapter(adapted: Any, base: Checkpoint, folder: Path) -> None:
+    config = adapted.peft_config["default"]
+    config.base_model_name_or_path = base.name if base.revision else base.folder.name
+    config.revision = base.revision
+    adapted.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # It is an empty form, with a local path.
+
+
+def _generation_config(info: ModelInfo, earlier: Any) -> Any:
+    """Return the settings under which transformers' `generate` searches as Paracap does."""
+    tokenizer, decoding = info.tokenizer, info.decoding
+    ranking = {"length_penalty": decoding.length_penalty, "early_stopping": "never"}
+    return type(earlier)(
+        bos_token_id=earlier.bos_token_id,
+        pad_token_id=earlier.pad_token_id,
+        eos_token_id=tokenizer.end_id,
+        forced_eos_token_id=tokenizer.end_id,
+        begin_suppress_tokens=[tokenizer.end_id],
+        suppress_tokens=list(tokenizer.banned_ids),
+        max_new_tokens=decoding.max_length + 1,
+        num_beams=decoding.beam,
+        **(ranking if decoding.beam > 1 else {}),
+    )
