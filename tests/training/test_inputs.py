@@ -159,7 +159,8 @@ def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
     assert (resolved.model.width, resolved.model.dropout, resolved.decoding.beam) == (16, 0.3, 2)
     train(resolved, Inputs(small_data, start=first), second, "zero2", group)
     with pytest.raises(UserError, match="other data, with --from"):
-        train(resolved, Inputs(small_data, start=first / "stages/01-text"), second, "zero2", group)
+        other = Inputs(small_data, start=first / "stages/02-pictures")
+        train(resolved, other, second, "zero2", group)
 
     scores = paracap("evaluate", second, "--no-meteor", "--json").json
     assert scores == paracap("evaluate", first, "--data", small_data, "--no-meteor", "--json").json

@@ -260,7 +260,8 @@ def test_the_shipped_recipes_take_text_first_and_a_reward_last(folder, paracap):
 def test_a_caption_file_also_trains_the_papers_model_with_the_extractor_of_its_start(
     folder, run, paracap
 ):
-    words = [*one_command(folder, run().path), "--recipe", "adapt", "--out", "second"]
+    start = shutil.copytree(run().model, "start")  # Its run would know these photos.
+    words = [*one_command(folder, start), "--recipe", "adapt", "--out", "second"]
     assert paracap(*words, *settings("stages.0.max_steps=1")).status == 0
     assert Dataset("second/data").extractor["name"] == "scenes"
 
@@ -303,7 +304,7 @@ def test_bad_input_is_refused_before_any_work(folder, small_data, vision_languag
     (copy("cut") / "model.safetensors").write_bytes(b"cut off")
     assert "Fetch or copy its files again" in refused(*one_command(folder, "cut"))
     assert "Give --data your caption file" in refused(*on_shards(folder)[:3], "--data", small_data)
-    assert "in: weights" in refused(*on_shards(folder, vision_language_model("gemma3")))
+    assert "name, weights" in refused(*on_shards(folder, vision_language_model("gemma3")))
     assert "--resolution 16" in refused(*on_shards(folder), *settings("pretrained.resolution=16"))
     usual = one_command(folder, folder / "base")
     assert "nothing to train" in refused(*usual, "--recipe", "wen-small")

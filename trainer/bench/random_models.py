@@ -73,5 +73,5 @@ def save_idefics3(sizes: Mapping[str, Any], sentences: Sequence[str], folder: Pa
         image_token_id=processor.image_token_id,
         scale_factor=scale,
     )
-    config.pad_token_id = 0
+    config.pad_token_id = 0  # Its default lies outside a small vocabulary.
     return save_random(config, processor, folder)

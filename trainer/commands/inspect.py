@@ -112,6 +112,7 @@ def _describe_model(folder: Path) -> dict[str, Any]:
 
     config, size = read_config(folder), StoredWeights(folder).count()
     del config["format"]
+    config["network"] = config.pop("kind")
     return {"kind": "model", "parameters": size, **config}
 
 

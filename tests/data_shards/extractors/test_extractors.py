@@ -133,7 +133,7 @@ def test_the_hub_is_asked_only_when_the_cache_lacks_a_file(missing, monkeypatch,
     cache = shutil.copytree(tmp_path / "hub", tmp_path / "cache", ignore=lambda *_: [missing])
     downloads = []
 
-    def snapshot(name, allow_patterns, local_files_only):
+    def snapshot(name, revision, allow_patterns, local_files_only):
         if not local_files_only:
             downloads.append(name)
             shutil.copytree(tmp_path / "hub", cache, dirs_exist_ok=True)
