@@ -40,8 +40,7 @@ def _base_of(folder: Path, config: dict[str, Any]) -> Checkpoint:
 def read_spec(folder: Path, config: dict[str, Any]) -> PretrainedSpec:
     base, settings = _base_of(folder, config), dict(config["architecture"])
     settings.pop("base", None)
-    name = base.name if base.revision else base.folder.name
-    origin = settings.pop("origin", None) or {"name": name, "licence": base.licence}
+    origin = settings.pop("origin", None) or {"name": base.public_name, "licence": base.licence}
     return PretrainedSpec(base, ChatTokenizer(base), PretrainedSettings(**settings), origin)
 
 
@@ -81,7 +80,7 @@ def export_weights(
 
 def _save_adapter(adapted: Any, base: Checkpoint, folder: Path) -> None:
     config = adapted.peft_config["default"]
-    config.base_model_name_or_path = base.name if base.revision else base.folder.name
+    config.base_model_name_or_path = base.public_name
     config.revision = base.revision
     adapted.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)  # It is an empty form, with a local path.

@@ -1,6 +1,5 @@
 """What a training would take, worked out without training: stages, steps, parameters, memory."""
 
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -39,7 +38,7 @@ def dry_run(recipe: Recipe, inputs: Inputs, config: str | None, ranks: int) -> d
     settings = load_settings(config or default_config(ranks), device)
     check_compiling(recipe.running, settings, device)
     captions = read_own_captions(inputs)
-    (replace(inputs, data=None) if captions else inputs).check(recipe.running.report_split)
+    inputs.check(recipe.running.report_split)
     recipe, first = fit_to_start(recipe, inputs, inputs.first_model())
     with TemporaryDirectory() as scratch:
         data = inputs.data or scene_shards(Path(scratch))

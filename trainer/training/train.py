@@ -80,8 +80,8 @@ def train(
         machine = _announce(settings, group)
         start = group.locally(inputs.first_model)
         recipe, first = group.locally(lambda: fit_to_start(recipe, inputs, start))
-        inputs = _prepare_data(run, recipe, inputs, first, settings, group, held)
-        recipe, data = group.on_main(lambda: _begin_run(run, recipe, inputs))
+        inputs, found = _prepare_data(run, recipe, inputs, first, settings, group, held)
+        recipe, data = group.on_main(lambda: _begin_run(run, recipe, inputs, found))
         dataset = group.locally(lambda: Dataset(data))
         if inputs.data is None:
             group.on_main(lambda: check_features(first, recipe, dataset))
@@ -126,12 +126,13 @@ def _prepare_data(
     settings: DeepSpeedSettings,
     group: ProcessGroup,
     held: ExitStack,
-) -> Inputs:
-    """Check the inputs, claim the run's folder, and return inputs whose data is shards."""
+) -> tuple[Inputs, dict[str, Any]]:
+    """Claim the run's folder. Return inputs whose data is shards, and what their check found."""
+    split = recipe.running.report_split
     captions = group.locally(lambda: read_own_captions(inputs))
 
-    def check_and_claim() -> None:
-        (replace(inputs, data=None) if captions else inputs).check(recipe.running.report_split)
+    def check_and_claim() -> dict[str, Any]:
+        found = inputs.check(split)
         dataset = Dataset(inputs.data) if inputs.data and not captions else None
         if dataset:
             check_features(first, recipe, dataset)
@@ -143,16 +144,20 @@ def _prepare_data(
             announce_duration(recipe, first, captions or dataset, settings.precision, group)
         if captions:
             run.reserve()
+        return found
 
-    group.on_main(check_and_claim)
+    found = group.on_main(check_and_claim)
     if not captions:
-        return inputs
+        return inputs, found
     shard_into_run(captions, inputs, recipe, first, run.own_shards, group)
-    return replace(inputs, data=run.own_shards, images=None, reuse=())
+    found["data"] = group.on_main(lambda: Inputs(run.own_shards).check(split)["data"])
+    return replace(inputs, data=run.own_shards, images=None, reuse=()), found
 
 
-def _begin_run(run: RunFolder, recipe: Recipe, inputs: Inputs) -> tuple[Recipe, Place]:
-    recipe = run.begin(recipe, inputs.check(recipe.running.report_split))
+def _begin_run(
+    run: RunFolder, recipe: Recipe, inputs: Inputs, found: dict[str, Any]
+) -> tuple[Recipe, Place]:
+    recipe = run.begin(recipe, found)
     if inputs.data is not None:
         return recipe, inputs.data
     data = scene_shards(run.scenes)

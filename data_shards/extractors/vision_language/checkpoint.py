@@ -67,6 +67,11 @@ class Checkpoint:
         return self.folder.parent.parent.name.removeprefix("models--").replace("--", "/", 1)
 
     @property
+    def public_name(self) -> str:
+        """The name without a local path, for files that are shared."""
+        return self.name if self.revision else self.folder.name
+
+    @property
     def licence(self) -> str | None:
         """The licence that the model's card states."""
         import yaml
@@ -124,20 +129,11 @@ class Checkpoint:
 
     def load_network(self) -> Any:
         """Load the whole model in fp32, on the host."""
-        import torch
+        from paracap.data_shards.extractors.pretrained import load_transformers  # It needs torch.
 
+        options = {"attn_implementation": "sdpa", "trust_remote_code": False}
         with self._reading():
-            network, report = _transformers().AutoModelForImageTextToText.from_pretrained(
-                self.folder,
-                dtype=torch.float32,
-                attn_implementation="sdpa",
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
-            if report["missing_keys"]:
-                raise ValueError(f"the weights lack {min(report['missing_keys'])}")
-        return network
+            return load_transformers("AutoModelForImageTextToText", self.folder, **options)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -31,7 +31,7 @@ class Inputs:
     def check(self, report_split: str) -> dict[str, Any]:
         """Find faults before any work. Returns each input's name and fingerprint, by its flag."""
         found: dict[str, Any] = {"data": [], "text": [], "from": []}
-        images = [] if self.data is None else [self.data]
+        images = [] if self.data is None or self.captions else [self.data]
         for flag, places in (("data", images), ("text", self.text)):
             for dataset in map(Dataset, places):
                 wanted = ["train", "val", report_split]
