@@ -8,11 +8,12 @@ from itertools import accumulate, chain, pairwise
 from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError, suggest
+from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.format.manifest import MANIFEST, REBUILD, Shard, read_manifest
 from paracap.data_shards.format.records import Identity, Sample
 from paracap.data_shards.format.shard_file import read_index
 from paracap.data_shards.load.local import LocalStorage
-from paracap.data_shards.load.order import LANES, EpochOrder
+from paracap.data_shards.load.order import LANES, EpochOrder, interleave
 from paracap.data_shards.load.shard_reader import ShardReader, check_size
 from paracap.data_shards.load.storage import Place, Storage, parse_place
 
@@ -157,3 +158,30 @@ class Split:
     ) -> list[Sample]:
         """Return samples by their positions in an epoch's order."""
         return list(self._read(map(self._order(seed, epoch).locate, positions), with_regions))
+
+
+class Blend(Split):
+    """Several splits in one, of which part i gives `counts[i]` samples to each epoch.
+
+    Each part runs through its own epochs at its own pace, so none of its samples comes again before
+    all have come. The counts must add up to the number of samples.
+    """
+
+    def __init__(self, parts: Sequence[Split], counts: Sequence[int]) -> None:
+        super().__init__([span for part in parts for span in part._spans])
+        self._parts, self._counts = parts, counts
+
+    def shuffled(
+        self, seed: int, epoch: int, positions: Iterable[int], with_regions: bool
+    ) -> list[Sample]:
+        wanted: dict[tuple[int, int], dict[int, int]] = {}  # By the part and its own epoch.
+        for slot, position in enumerate(positions):
+            part, given = interleave(position, self._counts)
+            own_epoch, place = divmod(epoch * self._counts[part] + given, len(self._parts[part]))
+            wanted.setdefault((part, own_epoch), {})[slot] = place
+        samples: dict[int, Sample] = {}
+        for (part, own_epoch), places in wanted.items():
+            own_seed = derive_seed(seed, "part", part)
+            read = self._parts[part].shuffled(own_seed, own_epoch, places.values(), with_regions)
+            samples.update(zip(places, read, strict=True))
+        return [samples[slot] for slot in range(len(samples))]

@@ -6,6 +6,7 @@ stay close together and nothing is held per sample.
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import TypeVar
 
 import numpy as np
@@ -79,3 +80,30 @@ def rank_positions(positions: range, rank: int, ranks: int) -> Sequence[int]:
         taken += [*lane[max(ours[0] - before, 0) : max(ours[-1] + 1 - before, 0)]]
         before += len(lane)
     return taken
+
+
+def allot(total: int, weights: Sequence[float]) -> list[int]:
+    """Divide `total` in proportion to `weights`, so that each part gets at least 1."""
+    shares = [Fraction(weight) for weight in weights]
+    exact = [total * share / sum(shares) for share in shares]
+    counts = [max(int(amount), 1) for amount in exact]
+    while excess := sum(counts) - total:
+        step = -1 if excess > 0 else 1
+        free = [part for part, count in enumerate(counts) if count + step > 0]
+        counts[max(free, key=lambda part: step * (exact[part] - counts[part]))] += step
+    return counts
+
+
+def interleave(position: int, counts: Sequence[int]) -> tuple[int, int]:
+    """Return the source of an epoch's position, and how many samples it has given before.
+
+    Source i gives `counts[i]` samples, which are spread evenly over the places that the sources
+    before it leave free. Every batch therefore holds the sources in nearly their proportions.
+    """
+    free = sum(counts)
+    for source, count in enumerate(counts):
+        given = position * count // free
+        if (position + 1) * count // free > given:
+            return source, given
+        position, free = position - given, free - count
+    raise IndexError("The position lies beyond the epoch.")

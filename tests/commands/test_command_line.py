@@ -9,7 +9,7 @@ from tests.release.released import released
 PATH_FLAGS = {
     "shards": "--images --out --extractor --weights",
     "inspect": "--html --images",
-    "train": "--recipe --data --from --out --deepspeed_config",
+    "train": "--recipe --from --out --deepspeed_config",
     "doctor": "--data --out --deepspeed-config",
     "caption": "--extractor --weights",
     "evaluate": "--data --out --html --images --beside",
@@ -47,7 +47,7 @@ def test_lists_still_grow_and_a_later_number_still_wins():
 @pytest.mark.parametrize(
     "line",
     [
-        "train --data {url}/a --data {url}/b",
+        "evaluate run --data {url}/a --data {url}/b",
         "train --dat {url}?token=SECRET",
         "study wen-small --out out --data {url} --data {url}?token=SECRET",
         "evaluate {url}",

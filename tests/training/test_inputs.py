@@ -18,6 +18,7 @@ from paracap.trainer.text.tokenizer import UNK
 from paracap.trainer.training.data import corpus, text_stats
 from paracap.trainer.training.data.feed import Stream
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.mixture import Mixture
 from paracap.trainer.training.data.vocabulary import choose_tokenizer
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
@@ -97,7 +98,7 @@ def test_a_large_corpus_of_short_sentences_does_not_shorten_the_captions(
     extra = Dataset(shard_text(paracap, tmp_path / "short", rows))
 
     def length(*corpora):
-        whole = corpus.Corpus(Dataset(small_data), tiny_recipe().data, corpora)
+        whole = corpus.Corpus(Mixture([small_data]), tiny_recipe().data, corpora)
         tokenizer = choose_tokenizer(None, tiny_recipe(), whole)
         return text_stats.measure_text(whole, tokenizer).usual_length
 
@@ -117,8 +118,8 @@ def test_recipes_for_a_trained_model_suit_small_data(recipe, small_data, paracap
 def test_tables_come_from_a_bounded_sample(small_data, monkeypatch):
     for module in (corpus, text_stats):
         monkeypatch.setattr(module, "COUNTED", 10)
-    whole = corpus.Corpus(Dataset(small_data), tiny_recipe().data)
-    first = [sample.captions for sample in whole.pictured.texts()][:10]
+    whole = corpus.Corpus(Mixture([small_data]), tiny_recipe().data)
+    first = [sample.captions for sample in whole.pictured[0].texts()][:10]
     assert list(corpus.unpacking(whole.packed_captions())()) == first
     found = text_stats.measure_text(whole, choose_tokenizer(None, tiny_recipe(), whole))
     assert (found.sampled, found.captions) == (True, sum(map(len, first)))

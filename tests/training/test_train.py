@@ -23,6 +23,7 @@ from paracap.trainer.text import load_tokenizer
 from paracap.trainer.text.tokenizer import UNK
 from paracap.trainer.training.data.corpus import Corpus
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.mixture import Mixture
 from paracap.trainer.training.records import tracking
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
@@ -105,13 +106,13 @@ def test_the_schedule_reaches_the_optimizer(run):
 
 
 def test_the_papers_split_shares_no_image(small_data):
-    corpus = Corpus(Dataset(small_data), DataSettings(paired_images=20, captions_per_image=2))
-    pictured, rest = list(corpus.pictured.texts()), list(corpus.for_text_tasks.texts())
+    corpus = Corpus(Mixture([small_data]), DataSettings(paired_images=20, captions_per_image=2))
+    pictured, rest = list(corpus.pictured[0].texts()), list(corpus.for_text_tasks[0].texts())
     assert (len(pictured), len(rest)) == (20, 23)
     assert len({sample.id for sample in pictured + rest}) == 43
     assert [max(len(sample.captions) for sample in part) for part in (pictured, rest)] == [2, 5]
     with pytest.raises(UserError, match="has 43 training images"):
-        Corpus(Dataset(small_data), DataSettings(paired_images=44))
+        Corpus(Mixture([small_data]), DataSettings(paired_images=44))
 
 
 def test_the_vocabulary_comes_from_the_training_split_alone(run, tmp_path):

@@ -93,6 +93,9 @@ def data_of_run(path: Path) -> Place:
         raise UserError(f"{path} is no run, and so names no data. Give --data.")
     if not (given := read_run(path)["inputs"]["data"]):
         return path / SCENES / "shards"
+    if len(given) > 1:
+        choices = " or ".join(f"--data {shlex.quote(name)}" for name, _ in given)
+        raise UserError(f"{path} was trained on {len(given)} data sets. Choose one: {choices}")
     name, fingerprint = given[0]
     if Path(name).name == OWN_SHARDS and (path / OWN_SHARDS / MANIFEST).is_file():
         name = str(path / OWN_SHARDS)  # The run may have been moved.

@@ -29,11 +29,12 @@ def _hashes(split: Split) -> Hashes:
     return np.fromiter(map(derive_seed, split.picture_hashes()), _HASH)
 
 
-def record_trained_pictures(run: Path, dataset: Dataset, start: Path | None) -> None:
-    """Store the pictures of the training split, and those that trained the model `start`."""
+def record_trained_pictures(run: Path, datasets: Iterable[Dataset], start: Path | None) -> None:
+    """Store the pictures of the training splits, and those that trained the model `start`."""
+    own = Split.joined(dataset.split("train") for dataset in datasets)
     inherited = trained_pictures([start] if start else [])
     with replacing(run / TRAINED_PICTURES) as temporary:
-        temporary.write_bytes(np.union1d(_hashes(dataset.split("train")), inherited).tobytes())
+        temporary.write_bytes(np.union1d(_hashes(own), inherited).tobytes())
 
 
 def trained_pictures(models: Iterable[Path]) -> Hashes:
@@ -73,7 +74,7 @@ def trained_positions(dataset: Dataset, name: str, trained: Hashes) -> list[int]
         )
     log.warning(
         f"{len(positions):,} of the {len(split):,} {name} pictures, such as {example}, are ones "
-        "that the model is trained on. They are left out of the scores."
+        f"that the model is trained on. They are left out of the scores of {dataset.name}."
     )
     return positions
 

@@ -124,7 +124,7 @@ def _describe_run(path: Path) -> dict[str, Any]:
     return {
         "kind": "run",
         "finished": folder.model.is_dir(),
-        "data": next((name for name, _ in record["inputs"]["data"]), "the generated scenes"),
+        "data": " + ".join(name for name, _ in record["inputs"]["data"]) or "the generated scenes",
         "training_text": record["text_stats"],
         "finished_stages": record["stages"],
         "last_step": lines[-1] if lines else None,

@@ -35,7 +35,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--data",
         type=parse_place,
-        help="a folder or URL of shards, or a caption file or folder (default: generated scenes)",
+        action="append",
+        default=[],
+        help="a folder or URL of shards, or a caption file or folder; may be repeated "
+        "(default: generated scenes)",
+    )
+    add(
+        "--data-weights",
+        metavar="WEIGHT",
+        type=float,
+        nargs="+",
+        default=[],
+        help="each --data's share of the training samples, such as 3 1 (default: by their sizes)",
     )
     add("--images", metavar="DIR", type=Path, help="the pictures, if --data is a caption file")
     add_reuse(parser)
@@ -105,9 +116,9 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
 def _inputs(arguments: argparse.Namespace) -> Any:
     from paracap.trainer.training.data.inputs import Inputs
 
-    return Inputs(
-        arguments.data, arguments.text, arguments.start, arguments.images, arguments.reuse
-    )
+    first, *more = arguments.data or [None]
+    pictures = arguments.images, arguments.reuse
+    return Inputs(first, arguments.text, arguments.start, *pictures, more, arguments.data_weights)
 
 
 def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
@@ -146,8 +157,12 @@ def _summary(report: dict[str, Any], on_scenes: bool) -> str:
         for sample in samples:
             lines += [f"  {sample['file']}", f"    model:     {sample['caption']}"]
             lines += [f"    reference: {text}" for text in sample["references"][:1]]
-        lines += ["", f"Scores on {report['images']:,} {report['split']} images:"]
-        lines += [scores_text(report["scores"]), ""]
+        lines.append("")
+        each = report.get("data_sets", {})
+        for scored in each.values() or [report]:
+            source = f" of {scored['data']}" if each else ""
+            lines.append(f"Scores on {scored['images']:,} {report['split']} images{source}:")
+            lines += [scores_text(scored["scores"]), ""]
         if progress := report.get("validation"):
             before, after = progress["before"], progress["after"]
             shown = [name for name in ("loss", "CIDEr") if name in before.keys() & after.keys()]
@@ -157,7 +172,8 @@ def _summary(report: dict[str, Any], on_scenes: bool) -> str:
         photo = shlex.quote(str(scene)) if on_scenes else "PHOTO"
         if config["extractor"]["kind"] != "given":
             next_steps.append(f"paracap caption {run} {photo}")
-        next_steps.append(f"paracap evaluate {run}")
+        flags = [f" --data {shlex.quote(one['data'])}" for one in each.values()]
+        next_steps += [f"paracap evaluate {run}{flag}" for flag in flags or [""]]
     elif any("paraphrase" in read_config(path.parent)["abilities"] for path in model.rglob(CONFIG)):
         next_steps.append(f'paracap paraphrase {run} "SENTENCE"')
     next_steps.append("mlflow ui")

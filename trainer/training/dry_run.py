@@ -9,7 +9,6 @@ from torch import Tensor
 
 from paracap.data_shards.common.devices import choose_device
 from paracap.data_shards.format.records import Sample
-from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.engine.config import (
     DeepSpeedSettings,
     check_compiling,
@@ -41,18 +40,17 @@ def dry_run(recipe: Recipe, inputs: Inputs, config: str | None, ranks: int) -> d
     inputs.check(recipe.running.report_split)
     recipe, first = fit_to_start(recipe, inputs, inputs.first_model())
     with TemporaryDirectory() as scratch:
-        data = inputs.data or scene_shards(Path(scratch))
-        if captions:
-            data = shard_for_dry_run(captions, inputs, recipe, first, Path(scratch, "data"))
-        dataset, corpora = Dataset(data), inputs.corpora()
-        check_features(first, recipe, dataset)
-        leaks = Leaks({}, leaking_sets(dataset, corpora))
+        places = shard_for_dry_run(captions, inputs, recipe, first, Path(scratch))
+        data, corpora = inputs.mixture(places or [scene_shards(Path(scratch))]), inputs.corpora()
+        check_features(first, recipe, data.first)
+        leaks = Leaks({}, leaking_sets(data.datasets, corpora))
         report_leaking_sets(corpora, leaks.sets)
-        corpus = Corpus(dataset, recipe.data, corpora, leaks)
+        corpus = Corpus(data, recipe.data, corpora, leaks)
+        corpus.announce()
         tokenizer = choose_tokenizer(first, recipe, corpus)
         text = TrainingText(corpus, tokenizer, measure_text(corpus, tokenizer))
         text.stats.report(tokenizer)
-        spec = model_spec(recipe, first, tokenizer, dataset.extractor)
+        spec = model_spec(recipe, first, tokenizer, data.extractor)
         # Sizes do not depend on the frequency tables, so one made-up image will do for them.
         counted = unpacking(b'["a"]')
         plans = plan_stages(recipe, spec, text, Path(scratch), counted, lambda _: spec.build())

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,13 +13,14 @@ from paracap.data_shards.common.matmul import linear
 from paracap.data_shards.extractors.vision_language.picture_size import set_picture_size
 from paracap.data_shards.extractors.vision_language.tower import process_picture
 from paracap.data_shards.format.records import CaptionSet, Identity
-from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.engine.precision import Precision
 from paracap.trainer.engine.torch_flags import tensor_cores
 from paracap.trainer.models.pretrained.model import PretrainedSpec
 from paracap.trainer.recipes.schema import Recipe
+from paracap.trainer.training.data.mixture import Mixture
 from paracap.trainer.training.warm_start import picture_settings, pretrained_spec
 
 log = logging.getLogger(__name__)
@@ -40,30 +41,27 @@ class Amounts:
     captions: Sequence[Sequence[str]]  # Of some training pictures.
 
     @classmethod
-    def of_captions(cls, captions: CaptionSet) -> "Amounts":
-        train = [image.captions for image in captions.images if image.split == "train"]
-        val = sum(image.split == "val" for image in captions.images)
-        return cls(len(captions.images), len(train), val, train[:_SAMPLED])
-
-    @classmethod
-    def of_shards(cls, dataset: Dataset) -> "Amounts":
-        train, val = dataset.split("train"), dataset.split("val")
-        return cls(0, len(train), len(val), [sample.captions for sample in train.texts(_SAMPLED)])
+    def of(cls, captions: Iterable[CaptionSet], datasets: Sequence[Dataset]) -> "Amounts":
+        images = [image for own in captions for image in own.images]
+        new = [image.captions for image in images if image.split == "train"]
+        train, val = (Split.joined(d.split(name) for d in datasets) for name in ("train", "val"))
+        sampled = [*new[:_SAMPLED], *(sample.captions for sample in train.texts(_SAMPLED))]
+        new_val = sum(image.split == "val" for image in images)
+        return cls(len(images), len(new) + len(train), new_val + len(val), sampled)
 
 
 def announce_duration(
     recipe: Recipe,
     first: ModelInfo,
-    data: CaptionSet | Dataset | None,
+    captions: Iterable[CaptionSet],
+    shards: Mixture | None,
     precision: Precision,
     group: ProcessGroup,
 ) -> None:
     """Log an estimate of the whole run's time, before any picture is extracted."""
-    assert recipe.pretrained and data
-    if isinstance(data, Dataset):
-        amounts, extractor = Amounts.of_shards(data), data.extractor
-    else:
-        amounts, extractor = Amounts.of_captions(data), first.extractor | picture_settings(recipe)
+    assert recipe.pretrained
+    amounts = Amounts.of(captions, shards.datasets if shards else [])
+    extractor = shards.extractor if shards else first.extractor | picture_settings(recipe)
     spec = pretrained_spec(recipe.pretrained, first)
     extraction, training, decoding = count_operations(spec, extractor, recipe, amounts)
     types = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

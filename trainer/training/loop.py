@@ -18,6 +18,7 @@ from paracap.trainer.engine.optimizers import schedule_factor
 from paracap.trainer.tasks.base import Validation
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.feed import Feed, Passes
+from paracap.trainer.training.data.mixture import scores_of
 from paracap.trainer.training.plan import StagePlan
 from paracap.trainer.training.records.best_weights import BestWeights
 from paracap.trainer.training.records.meter import Speedometer, Tally
@@ -235,6 +236,9 @@ class StageLoop:
             f"{stage.name}: {epoch if self._step else 'before training'}; "
             f"validation {self._shown(scores)}{' (best)' if best and self._step else ''}"
         )
+        for name in self._plan.shares:
+            if own := self._shown(scores_of(name, scores)):
+                log.info(f"  on {name}: {own}")
         return scores
 
     def _score_and_show(self) -> Validation:

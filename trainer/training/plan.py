@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +32,7 @@ class StagePlan:
     folder: Path  # Of its best weights.
     model: ModelInfo  # Of the model that the stage will make.
     text_encoder: Path | None  # The folder of the earlier stage whose encoder a task reads.
+    shares: Mapping[str, int]  # What each data set counts for in validation, by its name.
 
     @property
     def tasks(self) -> list[Task]:
@@ -84,11 +85,13 @@ def plan_stages(
         if streams := _streams(recipe, stage, text, context):
             folder = stage_folder(run, number, stage.name)
             model = _planned_model(recipe, [stream.task for stream in streams], text, frozen)
-            plans.append(StagePlan(number, stage, streams, folder, model, frozen))
+            plans.append(
+                StagePlan(number, stage, streams, folder, model, frozen, text.corpus.shares)
+            )
             _comment_on_length(plans[-1])
     if not plans:
         raise UserError(
-            f"The recipe has only text tasks, and {text.corpus.dataset.name} gives them nothing "
+            f"The recipe has only text tasks, and {text.corpus.data.name} gives them nothing "
             "to learn. Add a stage that reads pictures, or --text, or a second caption for each "
             "image."
         )
@@ -98,7 +101,7 @@ def plan_stages(
             f"No task of the recipe reads --text. Add {_text_tasks()}, as recipe joint has, or "
             "leave --text out."
         )
-    _comment_on_validation(plans, text.corpus.dataset.name)
+    _comment_on_validation(plans, text.corpus.data.name)
     return plans
 
 
@@ -124,8 +127,8 @@ def _streams(
             )
         else:
             seed = derive_seed(recipe.seed, "order", stage.name, name)
-            val = text.corpus.validation_split(settings, stage.validation.images)
-            streams.append(Stream(task, split, val, settings.batch, seed))
+            val, by_data = text.corpus.validation_splits(settings, stage.validation.images)
+            streams.append(Stream(task, split, val, settings.batch, seed, by_data))
     return streams
 
 
@@ -139,7 +142,7 @@ def _planned_model(
     scale = next(filter(None, (task.alignment_scale() for task in tasks)), None)
     return ModelInfo(
         context.spec,
-        text.corpus.dataset.extractor,
+        text.corpus.data.extractor,
         Decoding(wanted.beam, wanted.length_penalty, length),
         tasks=tuple(task.name for task in tasks),
         abilities=tuple(dict.fromkeys([*(task.ability for task in tasks), *innate])),

@@ -3,19 +3,20 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from paracap.data_shards.common.out_folder import claim_folder
-from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.data_shards.load.storage import Place
 from paracap.trainer.artifacts.locations import RUN_RECORD, read_config
 from paracap.trainer.artifacts.model_folder import load_model, shared_network
-from paracap.trainer.artifacts.trained_model import ModelInfo
+from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.distributed.lease import LEASE, lease
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.signals import SIGNALS, StoppedError, StopRequest
@@ -41,6 +42,7 @@ from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.corpus import Corpus, unpacking
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.mixture import Mixture, mean_scores, named_scores
 from paracap.trainer.training.data.own_shards import read_own_captions, shard_into_run
 from paracap.trainer.training.data.preparation import settle_data
 from paracap.trainer.training.data.scene_shards import scene_shards
@@ -80,20 +82,21 @@ def train(
         machine = _announce(settings, group)
         start = group.locally(inputs.first_model)
         recipe, first = group.locally(lambda: fit_to_start(recipe, inputs, start))
-        inputs, found = _prepare_data(run, recipe, inputs, first, settings, group, held)
-        recipe, data = group.on_main(lambda: _begin_run(run, recipe, inputs, found))
-        dataset = group.locally(lambda: Dataset(data))
+        places, found = _prepare_data(run, recipe, inputs, first, settings, group, held)
+        recipe, shards = group.on_main(lambda: _begin_run(run, recipe, places, found))
+        data = group.locally(lambda: inputs.mixture(shards))
         if inputs.data is None:
-            group.on_main(lambda: check_features(first, recipe, dataset))
-        text = _prepare_text(recipe, dataset, inputs, first, run, group)
+            group.on_main(lambda: check_features(first, recipe, data.first))
+        text = _prepare_text(recipe, data, inputs, first, run, group)
         plans = _plan(recipe, first, text, run, group)
         main = exported_stage(plans)
         checkpoints = Checkpoints(run.checkpoints, running.keep_checkpoints, group)
         context = RunContext(
-            recipe.seed, running, dataset, run, settings, checkpoints, group, stop, watchdog
+            recipe.seed, running, data.first, run, settings, checkpoints, group, stop, watchdog
         )
         scores: dict[str, float] = {}
-        group.on_main(lambda: held.enter_context(_tracked(recipe, context, machine, study, scores)))
+        tags = {**machine, "data": " + ".join(dataset.full_name for dataset in data.datasets)}
+        group.on_main(lambda: held.enter_context(_tracked(recipe, context, tags, study, scores)))
         watchdog.expect_moves(60 * running.hang_minutes)
         if start and main.model.spec.innate_abilities:
             validate_start(plans, main, start, context)
@@ -102,7 +105,9 @@ def train(
         with watchdog.long_call():
             group.on_main(lambda: export(plans, start, run))
         report = _report(text.corpus, context) | group.on_main(lambda: _progress(main, run))
-        scores |= {f"final/{report['split']}/{k}": v for k, v in report["scores"].items()}
+        each = {name: one["scores"] for name, one in report.get("data_sets", {}).items()}
+        final = report["scores"] | named_scores(each)
+        scores |= {f"final/{report['split']}/{key}": value for key, value in final.items()}
     return report
 
 
@@ -126,55 +131,55 @@ def _prepare_data(
     settings: DeepSpeedSettings,
     group: ProcessGroup,
     held: ExitStack,
-) -> tuple[Inputs, dict[str, Any]]:
-    """Claim the run's folder. Return inputs whose data is shards, and what their check found."""
+) -> tuple[list[Place], dict[str, Any]]:
+    """Claim the run's folder. Return each data set's shards, and what the inputs' check found."""
     split = recipe.running.report_split
     captions = group.locally(lambda: read_own_captions(inputs))
 
     def check_and_claim() -> dict[str, Any]:
         found = inputs.check(split)
-        dataset = Dataset(inputs.data) if inputs.data and not captions else None
-        if dataset:
-            check_features(first, recipe, dataset)
+        if shards := inputs.given_shards():
+            check_features(first, recipe, shards.first)
         held.enter_context(claim_folder(run.path, RUN_RECORD, LEASE))
         held.enter_context(lease(run.path))
         if first and recipe.pretrained and not run.has_progress():
             from paracap.trainer.training.duration import announce_duration
 
-            announce_duration(recipe, first, captions or dataset, settings.precision, group)
+            announce_duration(recipe, first, captions.values(), shards, settings.precision, group)
         if captions:
             run.reserve()
         return found
 
     found = group.on_main(check_and_claim)
-    if not captions:
-        return inputs, found
-    shard_into_run(captions, inputs, recipe, first, run.own_shards, group)
-    found["data"] = group.on_main(lambda: Inputs(run.own_shards).check(split)["data"])
-    return replace(inputs, data=run.own_shards, images=None, reuse=()), found
+    places = shard_into_run(captions, inputs, recipe, first, run, group)
+    if captions:
+        sharded = Inputs(places[0], more_data=places[1:])
+        found["data"] = group.on_main(lambda: sharded.check(split)["data"])
+    return places, found
 
 
 def _begin_run(
-    run: RunFolder, recipe: Recipe, inputs: Inputs, found: dict[str, Any]
-) -> tuple[Recipe, Place]:
+    run: RunFolder, recipe: Recipe, places: list[Place], found: dict[str, Any]
+) -> tuple[Recipe, list[Place]]:
     recipe = run.begin(recipe, found)
-    if inputs.data is not None:
-        return recipe, inputs.data
+    if places:
+        return recipe, places
     data = scene_shards(run.scenes)
     Dataset(data).check_files(["train", "val", recipe.running.report_split])
-    return recipe, data
+    return recipe, [data]
 
 
 def _prepare_text(
     recipe: Recipe,
-    dataset: Dataset,
+    data: Mixture,
     inputs: Inputs,
     first: ModelInfo | None,
     run: RunFolder,
     group: ProcessGroup,
 ) -> TrainingText:
-    leaks, stats = group.on_main(lambda: settle_data(run, recipe, dataset, inputs, first))
-    corpus = group.locally(lambda: Corpus(dataset, recipe.data, inputs.corpora(), leaks))
+    leaks, stats = group.on_main(lambda: settle_data(run, recipe, data, inputs, first))
+    corpus = group.locally(lambda: Corpus(data, recipe.data, inputs.corpora(), leaks))
+    corpus.announce()
     own = first.tokenizer if first and recipe.pretrained else None
     tokenizer = own or group.locally(lambda: load_tokenizer(run.tokenizer))
     stats.report(tokenizer)
@@ -187,7 +192,7 @@ def _plan(
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
     counts_words = any(task.counts_words for task in tasks)
     captions = unpacking(group.on_main(text.corpus.packed_captions) if counts_words else b"")
-    spec = model_spec(recipe, first, text.tokenizer, text.corpus.dataset.extractor)
+    spec = model_spec(recipe, first, text.tokenizer, text.corpus.data.extractor)
     load_network = partial(shared_network, device=group.device)
     return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, load_network))
 
@@ -196,14 +201,14 @@ def _plan(
 def _tracked(
     recipe: Recipe,
     context: RunContext,
-    machine: dict[str, Any],
+    tags: dict[str, Any],
     study: Path | None,
     scores: dict[str, float],
 ) -> Iterator[None]:
     """Mirror the run into mlflow. `scores` are read when the block ends."""
     parameters = flatten(recipe.model_dump(exclude={"running"}))
     parameters |= flatten(context.dataset.extractor, "extractor.")
-    tags = {**machine, "data": context.dataset.full_name, "folder": context.run.path.resolve()}
+    tags = {**tags, "folder": context.run.path.resolve()}
     tracker = Tracker(context.run, parameters, tags, study, recipe.running.track_samples)
     status = "FAILED"
     context.watchdog.on_failure.append(lambda: tracker.close("FAILED", {}))
@@ -222,14 +227,33 @@ def _report(corpus: Corpus, context: RunContext) -> dict[str, Any]:
     run, group, name = context.run, context.group, context.running.report_split
     with context.watchdog.long_call():
         model = group.locally(lambda: load_model(run.model, group.device))
-    report = {"run": str(run.path), "data": corpus.dataset.name, "split": name}
+    report = {"run": str(run.path), "data": corpus.data.name, "split": name}
     if "caption" not in model.abilities:
         return {**report, "scores": {}, "samples": []}
-    images = caption_on_all_ranks(model, corpus.held_out(name), group)
+    splits = corpus.held_out(name)
+    if len(splits) == 1:
+        return report | _score(model, splits.popitem()[1], name, context)
+    each = {
+        label: {"data": dataset.name, **_score(model, split, f"{name}-{label}", context)}
+        for (label, split), dataset in zip(splits.items(), corpus.data.datasets, strict=True)
+    }
+    rows = zip_longest(*(one.pop("samples") for one in each.values()))
+    return report | {
+        "images": sum(one["images"] for one in each.values()),
+        "scores": mean_scores({label: one["scores"] for label, one in each.items()}, corpus.shares),
+        "samples": [sample for row in rows for sample in row if sample],
+        "data_sets": each,
+    }
+
+
+def _score(model: TrainedModel, split: Split, name: str, context: RunContext) -> dict[str, Any]:
+    """Caption and score a split, and write its captions as the results called `name`."""
+    run, group = context.run, context.group
+    images = caption_on_all_ranks(model, split, group)
     scores = group.on_main(lambda: score_captioned(images, by_character=True).report_missing())
     group.on_main(lambda: write_results(images, free_results_path(images, run.path, name)))
     samples = [asdict(image) for image in images[:EXAMPLES_SHOWN]]
-    return {**report, "images": len(images), "scores": scores, "samples": samples}
+    return {"images": len(images), "scores": scores, "samples": samples}
 
 
 def _progress(main: StagePlan, run: RunFolder) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -28,6 +29,7 @@ from paracap.trainer.models.batches import to_device
 from paracap.trainer.recipes.schema import Stage
 from paracap.trainer.tasks.base import EXAMPLES_SHOWN, Example, Validation
 from paracap.trainer.training.data.feed import Stream
+from paracap.trainer.training.data.mixture import mean_scores, named_scores
 from paracap.trainer.training.plan import StagePlan
 from paracap.trainer.training.records.meter import weigh
 
@@ -46,8 +48,23 @@ def validate(
 ) -> Validation:
     """Return the stage's losses, and the scores and examples that its tasks add.
 
+    Several data sets are each validated alone, and their weighted means choose the best weights.
     A signal cuts it short with a `SharedError`, since it may outlast a scheduler's warning.
     """
+    if not any(stream.val_by_data for stream in plan.streams):
+        return _validate(model, plan, passes, group, stop)
+    by_data, examples = {}, []
+    for name in plan.shares:
+        streams = [replace(s, val=s.val_by_data.get(name, s.val)) for s in plan.streams]
+        found = _validate(model, replace(plan, streams=streams), passes, group, stop)
+        by_data[name] = found.scores
+        examples += found.examples
+    return Validation(mean_scores(by_data, plan.shares) | named_scores(by_data), examples)
+
+
+def _validate(
+    model: TrainedModel, plan: StagePlan, passes: int, group: ProcessGroup, stop: StopRequest
+) -> Validation:
     decoding = model.decoding.changed(beam=plan.stage.validation.beam)
     validators = [_Validator(model, stream, decoding, group, stop) for stream in plan.streams]
     scores: dict[str, float] = {}

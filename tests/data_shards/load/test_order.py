@@ -1,8 +1,17 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from paracap.data_shards.common.seeds import derive_seed
-from paracap.data_shards.load.order import LANES, EpochOrder, share, step_positions, steps_per_epoch
+from paracap.data_shards.load.order import (
+    LANES,
+    EpochOrder,
+    allot,
+    interleave,
+    share,
+    step_positions,
+    steps_per_epoch,
+)
 
 
 def whole_epoch(sizes, seed=0, epoch=0):
@@ -44,3 +53,22 @@ def test_ranks_share_the_same_steps_however_many_they_are(samples, batch, ranks)
         assert max(map(len, shares)) - min(map(len, shares)) <= 1
         seen += [position for part in shares for position in part]
     assert seen == list(range(samples))
+
+
+@pytest.mark.parametrize(
+    ("total", "weights", "counts"),
+    [(100, [3, 1], [75, 25]), (10, [1, 1, 1], [4, 3, 3]), (5, [1e9, 1, 1e-9], [3, 1, 1])],
+)
+def test_an_epoch_is_divided_by_the_weights_and_no_source_goes_without(total, weights, counts):
+    assert allot(total, weights) == counts
+
+
+@pytest.mark.parametrize("counts", [[75, 25], [1, 99], [13, 0, 40, 7]])
+def test_sources_are_spread_evenly_over_an_epoch(counts):
+    total = sum(counts)
+    found = [interleave(position, counts) for position in range(total)]
+    for source, count in enumerate(counts):
+        assert [number for own, number in found if own == source] == list(range(count))
+        for start in range(total - 10):
+            taken = sum(own == source for own, _ in found[start : start + 10])
+            assert abs(taken - 10 * count / total) < 2

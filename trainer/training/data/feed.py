@@ -1,8 +1,8 @@
 """This rank's batches for a step. The only state is the step's number."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.load.dataset import Split
@@ -21,6 +21,9 @@ class Stream:
     val: Split
     batch: int
     seed: int
+    val_by_data: Mapping[str, Split] = field(
+        default_factory=dict
+    )  # If there are several data sets.
 
     @property
     def epoch_steps(self) -> int:

@@ -10,6 +10,7 @@ from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
 from paracap.trainer.artifacts.locations import find_model
 from paracap.trainer.artifacts.weights import StoredWeights
+from paracap.trainer.training.data.mixture import Mixture, check_weights, short_names
 
 
 @dataclass(frozen=True)
@@ -19,25 +20,50 @@ class Inputs:
     start: Path | None = None  # A MODEL or a RUN.
     images: Path | None = None  # The pictures, if `data` names captions.
     reuse: Sequence[Place] = ()  # Shards that may hold the features of those pictures.
+    more_data: Sequence[Place] = ()  # What a repeated --data names after the first.
+    weights: Sequence[float] = ()  # One for each data set, or none.
 
     @property
-    def captions(self) -> Path | None:
-        """The caption file or folder that `data` names, unless it names shards."""
-        data = self.data
-        if isinstance(data, Path) and (data.exists() or self.images):
-            return None if (data / MANIFEST).exists() else data
-        return None
+    def all_data(self) -> list[Place]:
+        return [] if self.data is None else [self.data, *self.more_data]
+
+    @property
+    def caption_files(self) -> dict[int, Path]:
+        """The caption files and folders among the data sets, by their positions."""
+        return {
+            number: place
+            for number, place in enumerate(self.all_data)
+            if isinstance(place, Path)
+            and (place.exists() or self.images)
+            and not (place / MANIFEST).exists()
+        }
+
+    def given_shards(self) -> Mixture | None:
+        """Open the data sets that are shards already, and check that they fit together."""
+        places = [one for n, one in enumerate(self.all_data) if n not in self.caption_files]
+        return Mixture(places) if places else None
+
+    def mixture(self, shards: Sequence[Place]) -> Mixture:
+        """Open the shards of all data sets, under the names that the user knows them by."""
+        return Mixture(shards, self.weights, short_names(self.all_data))
 
     def check(self, report_split: str) -> dict[str, Any]:
         """Find faults before any work. Returns each input's name and fingerprint, by its flag."""
+        check_weights(self.weights, len(self.all_data))
         found: dict[str, Any] = {"data": [], "text": [], "from": []}
-        images = [] if self.data is None or self.captions else [self.data]
-        for flag, places in (("data", images), ("text", self.text)):
-            for dataset in map(Dataset, places):
+        shards = self.given_shards()
+        for flag, datasets in (
+            ("data", shards.datasets if shards else []),
+            ("text", self.corpora()),
+        ):
+            for dataset in datasets:
                 wanted = ["train", "val", report_split]
                 known = [name for name in wanted[:2] if name in dataset.manifest.splits]
                 dataset.check_files(wanted if flag == "data" else ["train", *known])
                 found[flag].append([dataset.full_name, dataset.manifest.fingerprint])
+        if self.more_data:
+            spelt = " ".join(f"{weight:.15g}" for weight in self.weights)
+            found["data-weights"] = [[spelt, spelt]] if spelt else []
         if self.start is not None:
             name = str(self.start.resolve() if self.start.exists() else self.start)
             found["from"].append([name, StoredWeights(find_model(self.start, None)).checksum()])

@@ -17,7 +17,8 @@ _PLAIN = Normalizer(lowercase=True, strip_punctuation=True)
 class Leaks:
     """Positions in the stored order."""
 
-    pictures: dict[str, list[int]]  # In each held-out split, those that the model is trained on.
+    # By the names of a data set and of a held-out split, the pictures that the model is trained on.
+    pictures: dict[tuple[str, str], list[int]]
     sets: list[list[int]]  # In each corpus's training split, those with a held-out caption.
 
 
@@ -25,14 +26,16 @@ def _hashes(sentences: Iterable[str]) -> set[int]:
     return {hash(plain) for plain in map(_PLAIN, sentences) if plain}
 
 
-def leaking_sets(dataset: Dataset, corpora: Sequence[Dataset]) -> list[list[int]]:
+def leaking_sets(datasets: Sequence[Dataset], corpora: Sequence[Dataset]) -> list[list[int]]:
     """Find each corpus's sets that hold the caption of a held-out picture.
 
     The whole set goes, since its other sentences describe that picture too.
     """
     if not corpora:
         return []
-    splits = [dataset.split(name) for name in dataset.manifest.splits if name != "train"]
+    splits = [
+        one.split(name) for one in datasets for name in one.manifest.splits if name != "train"
+    ]
     held_out = _hashes(text for split in splits for one in split.texts() for text in one.captions)
     found: list[list[int]] = []
     for corpus in corpora:

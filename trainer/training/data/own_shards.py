@@ -1,8 +1,8 @@
 """Sharding a caption file into the run, when --data names one. The ranks divide the pictures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,70 +12,101 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors import ExtractorOptions, build_extractor, restore_extractor
 from paracap.data_shards.extractors.base import Extractor
 from paracap.data_shards.format.records import CaptionSet, Regions
+from paracap.data_shards.load.storage import Place
 from paracap.data_shards.readers import read_captions
 from paracap.data_shards.readers.splits import complete_splits
+from paracap.trainer.artifacts.locations import OWN_SHARDS
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.warm_start import picture_settings
 
 # On small data, validation gets so many pictures, but no more than this share of all.
 ENOUGH_VALIDATION, MOST_VALIDATION_SHARE = 20, 0.15
 
 
-def read_own_captions(inputs: Inputs) -> CaptionSet | None:
-    """Read the captions that --data names and give them splits. Return None if it names shards."""
-    if inputs.captions is None:
-        if inputs.images or inputs.reuse:
-            raise UserError("--images and --reuse are for a caption file. Give --data one.")
-        return None
-    captions = read_captions([inputs.captions])
+def read_own_captions(inputs: Inputs) -> dict[int, CaptionSet]:
+    """Read the caption files among the data sets, by their positions, and give them splits."""
+    if not inputs.caption_files and (inputs.images or inputs.reuse):
+        raise UserError("--images and --reuse are for a caption file. Give --data one.")
+    return {number: _read(path, inputs.images) for number, path in inputs.caption_files.items()}
+
+
+def _read(path: Path, pictures: Path | None) -> CaptionSet:
+    captions = read_captions([path])
     if captions.text_only:
         raise UserError(
-            f"{inputs.captions} names no pictures. Shard it with `paracap shards`, and give that "
-            "folder to --text."
+            f"{path} names no pictures. Shard it with `paracap shards`, and give that folder to "
+            "--text."
         )
-    if inputs.images is None and not any(image.location for image in captions.images):
-        raise UserError(f"Give --images the folder with the pictures of {inputs.captions}.")
+    if pictures is None and not any(image.location for image in captions.images):
+        raise UserError(f"Give --images the folder with the pictures of {path}.")
     least = min(ENOUGH_VALIDATION, round(MOST_VALIDATION_SHARE * len(captions.images)))
     complete_splits(captions.images, least_val=max(least, 1))
     if not any(image.split == "train" for image in captions.images):
-        raise UserError(f"{inputs.captions} has no training pictures. Mark some as train.")
+        raise UserError(f"{path} has no training pictures. Mark some as train.")
     return captions
 
 
 def shard_into_run(
-    captions: CaptionSet,
+    captions: Mapping[int, CaptionSet],
     inputs: Inputs,
     recipe: Recipe,
     first: ModelInfo | None,
-    out: Path,
+    run: RunFolder,
     group: ProcessGroup,
-) -> None:
-    # Small shards divide evenly among any number of ranks, and a kill loses little work.
-    size = min(max(len(captions.images) // 64, 16), 128)
-    load = partial(_extractor, recipe, first, str(group.device))
+) -> list[Place]:
+    """Shard the caption files, and return the shards of every data set."""
+    load = cache(partial(_extractor, inputs, recipe, first, str(group.device)))
+    places = inputs.all_data
 
-    def write(part: Part) -> bool:
-        options = ShardOptions(size, part=part)
-        return write_shards(captions, inputs.images, load, out, options, inputs.reuse).complete
+    def write(own: CaptionSet, out: Path, part: Part) -> bool:
+        # Small shards divide evenly among any number of ranks, and a kill loses little work.
+        options = ShardOptions(min(max(len(own.images) // 64, 16), 128), part=part)
+        return write_shards(own, inputs.images, load, out, options, inputs.reuse).complete
 
-    if not any(group.gather(partial(write, Part(group.rank + 1, group.size)))):
-        group.on_main(partial(write, Part()))  # A network file system may hide the others' files.
+    for number, own in captions.items():
+        places[number] = out = _folder(run.own_shards, number)
+        if not any(group.gather(partial(write, own, out, Part(group.rank + 1, group.size)))):
+            # A network file system may hide the others' files.
+            group.on_main(partial(write, own, out, Part()))
+    return places
 
 
 def shard_for_dry_run(
-    captions: CaptionSet, inputs: Inputs, recipe: Recipe, first: ModelInfo | None, out: Path
-) -> Path:
+    captions: Mapping[int, CaptionSet],
+    inputs: Inputs,
+    recipe: Recipe,
+    first: ModelInfo | None,
+    scratch: Path,
+) -> list[Place]:
     """Write shards of the right sizes quickly: all pictures get the features of the first."""
-    extractor = _extractor(recipe, first, None)
-    load: Callable[[], Any] = partial(_FirstPictureOnly, extractor)
-    write_shards(captions, inputs.images, load, out, ShardOptions())
-    return out
+    load: Callable[[], Any] = cache(
+        lambda: _FirstPictureOnly(_extractor(inputs, recipe, first, None))
+    )
+    places = inputs.all_data
+    for number, own in captions.items():
+        places[number] = out = _folder(scratch / OWN_SHARDS, number)
+        write_shards(own, inputs.images, load, out, ShardOptions())
+    return places
 
 
-def _extractor(recipe: Recipe, first: ModelInfo | None, device: str | None) -> Extractor:
+def _folder(first: Path, number: int) -> Path:
+    return first.with_name(f"{first.name}-{number + 1}") if number else first
+
+
+def _extractor(
+    inputs: Inputs, recipe: Recipe, first: ModelInfo | None, device: str | None
+) -> Extractor:
+    if shards := inputs.given_shards():
+        if shards.extractor["kind"] == "given":
+            raise UserError(
+                f"{shards.name} holds features that were made elsewhere, so a caption file cannot "
+                "be combined with it. Shard that file with `paracap shards --features` first."
+            )
+        return restore_extractor(shards.extractor, device)
     if first is None:
         return build_extractor(ExtractorOptions(), device)
     if recipe.pretrained is None:

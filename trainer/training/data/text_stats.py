@@ -84,7 +84,7 @@ def measure_text(corpus: Corpus, tokenizer: Tokenizer) -> TextStats:
             unknown += sum(token == tokenizer.unknown_id for token in ids)
     lengths = captions + others
     limit = corpus.settings.max_tokens or max(lengths)
-    pictured, own, extra = map(_sizes, ([corpus.pictured], [corpus.for_text_tasks], corpus.extra))
+    pictured, own, extra = map(_sizes, (corpus.pictured, corpus.for_text_tasks, corpus.extra))
     return TextStats(
         images=pictured.total(),
         captions=sum(size * count for size, count in pictured.items()),
@@ -96,7 +96,7 @@ def measure_text(corpus: Corpus, tokenizer: Tokenizer) -> TextStats:
         unknown_tokens=unknown,
         cut_sentences=sum(count for length, count in lengths.items() if length > limit),
         usual_length=min(_usual_length(captions), limit),
-        sampled=max(map(len, (corpus.pictured, corpus.for_text_tasks, *corpus.extra))) > COUNTED,
+        sampled=max(map(len, corpus.pictured + corpus.for_text_tasks + corpus.extra)) > COUNTED,
         usual_text_length=min(_usual_length(others), limit),
         changed_sentences=changed,
     )
