@@ -46,6 +46,7 @@ def write_feature_shards(
     options: ShardOptions,
     *,
     format_name: str | None = None,
+    match_by: str | None = None,
     pictures: Path | None = None,
 ) -> Manifest:
     """Write shards of given features. `pictures` gives previews, and any sizes that they lack."""
@@ -59,7 +60,7 @@ def write_feature_shards(
         places = {one.image.id: one.place for one in located}
         catalogue = scan_features(features, format_name)
         job.faults.totals["row", None] = len(catalogue.features) + len(catalogue.faults)
-        matched, missing = match_rows(captions.images, catalogue)
+        matched, missing = match_rows(captions.images, catalogue, match_by)
         job.faults.add([*catalogue.faults, *(missing[i.id] for i in images if i.id in missing)])
         found = [
             Member(image, Given(matched[image.id], places.get(image.id)))

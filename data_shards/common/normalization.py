@@ -68,3 +68,32 @@ def split_words(text: str) -> list[str]:
 def space_out(text: str) -> str:
     """Put spaces around each character of the scripts that are written without them."""
     return text if text.isascii() else _UNSPACED_CHARACTER.sub(r" \1 ", text)
+
+
+# pycocoevalcap has rules of its own for these, such as ½, ², ™ and curly quotes.
+_ENGLISH_SIGNS = r"\x00-\xff\u2000-\u2bff"
+_OTHER_SIGNS = regex.compile(rf"[^{_ENGLISH_SIGNS}]+")
+_OTHER_PUNCTUATION = regex.compile(
+    rf"[\p{{P}}--[{_ENGLISH_SIGNS}]]|[\xa1\xbf\u201a\u201e\u201f]", regex.VERSION1
+)
+_LATIN_LETTER = regex.compile(r"\p{Latin}")
+_OTHER_LETTER = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.VERSION1)
+_TYPED_DANDA = regex.compile(r"[|\u09f7]")  # People type these where a keyboard lacks the danda.
+_WITHOUT_PUNCTUATION = Normalizer(strip_punctuation=True)
+
+
+def for_scoring(text: str, by_character: bool = True) -> str:
+    """Return a caption as every score and the reward tokenize it.
+
+    English keeps its punctuation, for pycocoevalcap's rules to judge. Those rules take the
+    punctuation of other scripts for words, so it is removed here as training removes it.
+    """
+    if text.isascii():
+        return text
+    folded = unicodedata.normalize("NFKC", text)
+    if 3 * len(_OTHER_LETTER.findall(folded)) > len(_LATIN_LETTER.findall(folded)):
+        text = _WITHOUT_PUNCTUATION(_TYPED_DANDA.sub(" ", folded))
+    else:
+        text = _OTHER_SIGNS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
+        text = _OTHER_PUNCTUATION.sub(" ", unicodedata.normalize("NFC", text))
+    return space_out(text) if by_character else text

@@ -1,8 +1,9 @@
 """Load vision backbones from timm and transformers, and give their outputs one shape."""
 
 import json
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ class Backbone:
     mean: list[float]
     std: list[float]
     channels: int | None = None  # Given where the map has a cell for each stride.
+    identity: dict[str, str] = field(default_factory=dict)  # What else decides the features.
 
 
 def load_backbone(name: str, resolution: int | None) -> Backbone:
@@ -40,7 +42,7 @@ def load_backbone(name: str, resolution: int | None) -> Backbone:
     family = pretrained.model_type(name)
     with pretrained.model_folder(name) as folder:
         if "architecture" in json.loads((folder / pretrained.CONFIG).read_bytes()):
-            return _from_timm(folder, resolution)
+            return _from_timm(name, folder, resolution)
         if family not in _TRANSFORMERS_CLASSES:
             raise UserError(
                 f"Extractor {name} is a '{family}' model. Choose a ResNet, ViT, DINOv2, SigLIP or "
@@ -54,7 +56,7 @@ def _as_map(patches: Tensor) -> Tensor:
     return patches.transpose(1, 2).unflatten(2, (side, side))
 
 
-def _from_timm(folder: Path, resolution: int | None) -> Backbone:
+def _from_timm(name: str, folder: Path, resolution: int | None) -> Backbone:
     import timm
 
     (folder / "model.safetensors").stat()  # Without it, timm would try the pickles beside it.
@@ -64,25 +66,42 @@ def _from_timm(folder: Path, resolution: int | None) -> Backbone:
     stride = 1
     if hasattr(model, "set_input_size"):
         model.set_input_size(img_size=(resolution, resolution))
-        stride = model.patch_embed.patch_size[0]
+        stride = model.patch_embed.patch_size[0] if hasattr(model, "patch_embed") else 1
+    prefix = getattr(model, "num_prefix_tokens", 0)
+    # Registers also come before the patches, but they do not describe the picture.
+    only_registers = prefix > 0 and prefix == getattr(model, "num_reg_tokens", 0)
 
     def forward(pixels: Tensor) -> tuple[Tensor, Tensor]:
         hidden = model.forward_features(pixels)
-        if hidden.ndim == 3:
-            prefix = getattr(model, "num_prefix_tokens", 0)
+        if isinstance(hidden, Tensor) and hidden.ndim == 4:
+            is_nhwc = getattr(model, "output_fmt", None) == "NHWC"
+            cells = hidden.permute(0, 3, 1, 2) if is_nhwc else hidden
+        elif isinstance(hidden, Tensor) and _fill_a_square(hidden.shape[1] - prefix):
             cells = _as_map(hidden[:, prefix:])
-            return cells, hidden[:, 0] if prefix else cells.mean((2, 3))
-        if getattr(model, "output_fmt", None) == "NHWC":
-            hidden = hidden.permute(0, 3, 1, 2)
-        return hidden, hidden.mean((2, 3))
+            if prefix and not only_registers:
+                return cells, hidden[:, 0]
+        elif hasattr(model, "forward_intermediates"):
+            (cells,) = model.forward_intermediates(pixels, indices=1, intermediates_only=True)
+        else:
+            raise UserError(
+                f"Extractor {name} gives no grid of features, as timm's {type(model).__name__} "
+                "has no single last map. Choose another model, such as timm/resnet50.a1_in1k."
+            )
+        return cells, cells.mean((2, 3))
 
-    return Backbone(model, forward, resolution, stride, [*settings["mean"]], [*settings["std"]])
+    mean, std = [*settings["mean"]], [*settings["std"]]
+    identity = {"summary": "mean"} if only_registers else {}
+    return Backbone(model, forward, resolution, stride, mean, std, identity=identity)
+
+
+def _fill_a_square(patches: int) -> bool:
+    return patches > 1 and math.isqrt(patches) ** 2 == patches
 
 
 def _from_transformers(folder: Path, family: str, resolution: int | None) -> Backbone:
     options = {"add_pooling_layer": False} if family == "vit" else {}
     model = pretrained.load_transformers(_TRANSFORMERS_CLASSES[family], folder, **options)
-    settings = json.loads((folder / pretrained.PREPROCESSING).read_bytes())
+    settings = pretrained.picture_settings(folder)
     size = settings.get("crop_size") or settings["size"]
     own_resolution = size if isinstance(size, int) else max(size.values())
 

@@ -20,7 +20,7 @@ class DetrExtractor(Detector):
             model = pretrained.load_transformers(
                 "DetrForObjectDetection", folder, config=_config(folder)
             )
-            settings = json.loads((folder / pretrained.PREPROCESSING).read_bytes())
+            settings = pretrained.picture_settings(folder)
             size, mean, std = settings["size"], settings["image_mean"], settings["image_std"]
             resolution = resolution or (size if isinstance(size, int) else _short_side(size))
         super().__init__(

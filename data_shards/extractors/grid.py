@@ -54,6 +54,7 @@ class GridExtractor:
             "std": backbone.std,
             "grid": grid,
             "feature_size": channels,
+            **backbone.identity,
         }
 
     def prepare(self, picture: Image.Image) -> _Prepared:

@@ -15,7 +15,9 @@ from torch import nn
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.hub import download
 
-CONFIG, PREPROCESSING, WEIGHTS = "config.json", "preprocessor_config.json", "model*.safetensors*"
+CONFIG, WEIGHTS = "config.json", "model*.safetensors*"
+# An image processor saves preprocessor_config.json, and a whole processor processor_config.json.
+PREPROCESSING = "*processor_config.json"
 
 
 def lasting_name(name: str) -> str:
@@ -36,6 +38,13 @@ def model_folder(name: str) -> Iterator[Path]:
         if not any(folder.glob(WEIGHTS)):
             raise UserError(f"Extractor {name} has no model.safetensors. Choose one that has.")
         yield folder
+
+
+def picture_settings(folder: Path) -> dict[str, Any]:
+    """Return the size, mean and deviation that a transformers model wants its pictures in."""
+    if (own := folder / "preprocessor_config.json").exists():
+        return json.loads(own.read_bytes())
+    return json.loads((folder / "processor_config.json").read_bytes())["image_processor"]
 
 
 def load_transformers(class_name: str, folder: Path, **options: Any) -> Any:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from typing import Protocol, TypeVar
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.features.base import Catalogue, Row, Rows, whole_number
@@ -17,18 +18,29 @@ _COCO_PREFIX = re.compile(r"^COCO_[a-z]+\d{4}_")
 Matches = dict[ImageId, list[Row]]
 
 
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+T = TypeVar("T", bound=Named)
+
+
 def match_rows(
-    images: Sequence[CaptionedImage], catalogue: Catalogue
+    images: Sequence[CaptionedImage], catalogue: Catalogue, way: str | None = None
 ) -> tuple[dict[ImageId, Rows], dict[ImageId, LeftOut]]:
-    """Return the rows of each image that has some, and for each other image the reason."""
-    features = _match(images, catalogue.features)
+    """Return the rows of each image that has some, and for each other image the reason.
+
+    `way` is "id" or "file", if rows are to be matched only by that.
+    """
+    features = _match(images, catalogue.features, way)
     if not features:
         raise UserError(
             f"No features belong to an image of the captions. The features have names such as "
             f"{catalogue.features[0].name!r}, and the first image has the id {images[0].id!r} and "
             f"the file {images[0].file!r}. Name the features by id or by file."
         )
-    boxes = _match(images, catalogue.boxes)
+    boxes = _match(images, catalogue.boxes, way)
     matched, missing = {}, {}
     for image in images:
         rows, own_boxes = features.get(image.id, []), boxes.get(image.id, [])
@@ -55,12 +67,14 @@ def _rivals(rows: Sequence[Row]) -> str | None:
     return None
 
 
-def _match(images: Sequence[CaptionedImage], rows: Sequence[Row]) -> Matches:
+def _match(images: Sequence[CaptionedImage], rows: Sequence[Row], way: str | None) -> Matches:
     if not rows:
         return {}
-    by_file = _by_name({image.id: image.file for image in images}, rows)
+    by_file = match_names({image.id: image.file for image in images}, rows)
     ids = {image.id: str(image.id) for image in images if image.id != image.file}
-    by_id = _by_name(ids, [row for row in rows if ids and not is_picture_name(row.name)])
+    by_id = match_names(ids, [row for row in rows if ids and not is_picture_name(row.name)])
+    if way:
+        return by_id if way == "id" and ids else by_file
     owners = {id(row): key for key, own in by_id.items() for row in own}
     clash = next(
         (row for key, own in by_file.items() for row in own if owners.get(id(row), key) != key),
@@ -70,10 +84,12 @@ def _match(images: Sequence[CaptionedImage], rows: Sequence[Row]) -> Matches:
         return by_file | by_id
     # Ids from 1 beside files from 0.jpg, say. Mixing the two would caption the wrong pictures.
     ambiguous = f"{clash.place} is named as one image's id and as another's file"
-    if len(by_id) == len(by_file):
+    fewer = min(len(by_id), len(by_file))
+    if len(by_id) == len(by_file) or 2 * fewer > min(len(images), len(rows)):
         raise UserError(
-            f"{ambiguous}, and both ways fit as many. Name the features by the pictures' whole "
-            "names, such as 7.jpg."
+            f"{ambiguous}. By id {len(by_id):,} images have features, and by file "
+            f"{len(by_file):,}, so either may be meant. Give --match-features id, or "
+            "--match-features file."
         )
     chosen, way = (by_id, "id") if len(by_id) > len(by_file) else (by_file, "file")
     log.warning(f"{ambiguous}. All rows are matched by {way}, which fits more of them.")
@@ -94,14 +110,14 @@ def _spellings(name: str) -> list[str]:
     return ["/".join([*folders[start:], end]) for start in range(len(folders) + 1) for end in ends]
 
 
-def _by_name(names: dict[ImageId, str], rows: Sequence[Row]) -> Matches:
+def match_names(names: dict[ImageId, str], rows: Sequence[T]) -> dict[ImageId, list[T]]:
     """Give each row to the one image with its most exact spelling. Images keep their best rows."""
     owners: dict[str, ImageId | None] = {}  # None where several images have the spelling.
     for key, name in names.items():
         for spelling in _spellings(name):
             owners[spelling] = None if spelling in owners else key
     folders = {parts[-2] for name in names.values() if len(parts := _parts(name)) > 1}
-    matches: Matches = {}
+    matches: dict[ImageId, list[T]] = {}
     depths: dict[ImageId, int] = {}
     for row in rows:
         found = next((one for one in _spellings(row.name) if one in owners), None)

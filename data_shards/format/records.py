@@ -23,6 +23,8 @@ class Location:
     path: Path
     offset: int = 0
     size: int | None = None
+    # In Parquet, the column and the picture's number within its cell. `offset` is then the row.
+    cell: tuple[str, int] | None = None
 
 
 @dataclass(slots=True)

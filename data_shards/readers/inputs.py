@@ -11,13 +11,14 @@ from braceexpand import braceexpand
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.pictures import EXTENSIONS
 from paracap.data_shards.readers.limits import PATTERN_FILES
-from paracap.data_shards.readers.source import Source, binary_kind
+from paracap.data_shards.readers.options import ReadOptions
+from paracap.data_shards.readers.source import Source
 
-_TOKEN_FILE = "Flickr8k.token.txt"
+_TAR_ENDS = (".tar", ".tar.gz", ".tgz")
 _RANGE = re.compile(r"\{-?(\d+)\.\.-?(\d+)")
 
 
-def find_sources(patterns: Sequence[Path]) -> list[Source]:
+def find_sources(patterns: Sequence[Path], options: ReadOptions) -> list[Source]:
     """Return a source for each file or folder, and one for all tars together.
 
     The tars are one source because the samples of one picture may lie in several of them.
@@ -25,15 +26,14 @@ def find_sources(patterns: Sequence[Path]) -> list[Source]:
     paths = {os.path.abspath(path): path for pattern in patterns for path in _expand(pattern)}
     sources, tars = [], []
     for path in paths.values():
-        if (path / _TOKEN_FILE).is_file():
-            sources.append(Source(path / _TOKEN_FILE))
-        elif path.is_dir() and (inside := _tars_in(path)):
+        source = Source(path, options=options)
+        if path.is_dir() and (inside := _tars_in(source)):
             tars += inside
-        elif path.is_file() and _is_tar(path):
+        elif path.is_file() and _is_tar(source):
             tars.append(path)
         else:
-            sources.append(Source(path))
-    return [*sources, Source(tars[0], sorted(set(tars)))] if tars else sources
+            sources.append(source)
+    return [*sources, Source(tars[0], sorted(set(tars)), options)] if tars else sources
 
 
 def _expand(pattern: Path) -> Iterator[Path]:
@@ -53,16 +53,16 @@ def _expand(pattern: Path) -> Iterator[Path]:
         yield pattern
 
 
-def _tars_in(folder: Path) -> list[Path]:
+def _tars_in(folder: Source) -> list[Path]:
     """Return a folder's tars, unless they are only archives beside its captions or pictures."""
-    files = Source(folder).files
-    lone = not {path.suffix.lower() for path in files} & {".jsonl", ".csv", *EXTENSIONS}
-    return [path for path in files if path.suffix.lower() == ".tar"] if lone else []
+    suffixes = {path.suffix.lower() for path in folder.files}
+    token_file = any(path.name == "Flickr8k.token.txt" for path in folder.files)
+    if token_file or suffixes & {".jsonl", ".csv", *EXTENSIONS}:
+        return []
+    return [path for path in folder.files if path.name.lower().endswith(_TAR_ENDS)]
 
 
-def _is_tar(path: Path) -> bool:
-    with path.open("rb") as stream:
-        head = stream.read(512)
-    if head[257:263] in (b"ustar\0", b"ustar "):
+def _is_tar(source: Source) -> bool:
+    if source.head[257:263] in (b"ustar\0", b"ustar "):
         return True
-    return path.suffix.lower() == ".tar" and not binary_kind(path)
+    return source.path.suffix.lower() == ".tar" and source.kind == "file" and not source.binary_kind

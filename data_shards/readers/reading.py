@@ -3,20 +3,22 @@
 import json
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import unquote
 
 from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.format.records import CaptionedImage, CaptionSet, ImageId, LeftOut
 from paracap.data_shards.readers.limits import CAPTION_CHARACTERS, NAME_CHARACTERS
-from paracap.data_shards.readers.splits import SPLIT_WORDS, most_held_out
+from paracap.data_shards.readers.splits import SPLIT_WORDS, most_held_out, plain_split
 
 _KIND_NAMES = {str: "text", int: "a whole number", list: "a list"}
 _NO_VALUE = {"#NAME?", "#VALUE!", "#REF!", "#N/A", "#ERROR!", "N/A", "NULL", "NaN", "nan"}
-_YEAR = re.compile(r"(?<=[a-z])20\d\d\Z")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNPRINTABLE = re.compile("[\0-\x08\n-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
+_LOCAL_FILES = "/data/local-files/?d="  # The address under which Label Studio serves a file.
 
 
 class BrokenEntryError(UserError):
@@ -34,6 +36,7 @@ class Reading(CaptionSet):
     formats: list[str] = field(default_factory=list)
     not_paraphrases: int = 0  # Pairs labelled 0, which are no fault.
     in_two_splits: dict[str, set[str]] = field(default_factory=dict)  # By file, or else id.
+    notes: Counter[str] = field(default_factory=Counter)
     # The image of each caption that was left out, by its position in `left_out`.
     _owners: dict[int, CaptionedImage] = field(default_factory=dict)
     _blanks: set[int] = field(default_factory=set)  # The positions of those that were empty.
@@ -41,6 +44,10 @@ class Reading(CaptionSet):
     def leave_out(self, kind: str, place: str, reason: str, split: str | None = None) -> None:
         """Record that a "picture" or a "caption" cannot be used, and its split if that is known."""
         self.left_out.append(LeftOut(kind, place, reason, split))
+
+    def note(self, what: str) -> None:
+        """Count something that is passed over on purpose. The warning is "COUNT `what`."."""
+        self.notes[what] += 1
 
     def add_caption(self, image: CaptionedImage, caption: object, place: str) -> None:
         """Add a caption to an image, or else record why it cannot be used."""
@@ -120,6 +127,8 @@ def checked_name(name: object, place: str) -> str:
     if _NOT_IN_NAMES.search(name):
         raise BrokenEntryError(place, f"{shown(name)} cannot be a picture's name")
     name = name.strip().replace("\\", "/").removeprefix("./")
+    if name.startswith(_LOCAL_FILES):
+        name = unquote(name.removeprefix(_LOCAL_FILES))
     if not name:
         raise BrokenEntryError(place, "the picture's name is empty")
     return name
@@ -134,8 +143,7 @@ def checked_split(word: object, place: str) -> str | None:
     """Return "train", "val" or "test" for any of their spellings, and None for an empty cell."""
     if word is None:
         return None
-    spelt = unicodedata.normalize("NFKC", str(word)[:40]).strip(" \t.").lower()
-    spelt = _YEAR.sub("", spelt)
+    spelt = plain_split(word)
     if spelt and spelt not in SPLIT_WORDS:
         choices = suggest(spelt, ("train", "val", "test", "restval")).rstrip(".")
         raise BrokenEntryError(place, f"unknown split {shown(word)}. {choices}")
@@ -151,7 +159,9 @@ def id_key(image_id: ImageId) -> str:
 def shown(value: Any) -> str:
     """Return the start of a value in quotes, for a message."""
     return printable(
-        json.dumps(value[:60] if type(value) is str else value, ensure_ascii=False)[:62]
+        json.dumps(value[:60] if type(value) is str else value, ensure_ascii=False, default=str)[
+            :62
+        ]
     )
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -19,6 +20,17 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
+_YEAR = re.compile(r"(?<=[a-z])20\d\d\Z")
+
+
+def plain_split(word: object) -> str:
+    """Return a split's name in lower case, and without a year as in Val2017."""
+    return _YEAR.sub("", unicodedata.normalize("NFKC", str(word)[:40]).strip(" \t.").lower())
+
+
+def split_word(word: object) -> str | None:
+    """Return the split that a word names, if it names one."""
+    return SPLIT_WORDS.get(plain_split(word))
 
 
 def split_in_name(name: str) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 import chardet
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.input_files import read_file
 from paracap.data_shards.readers.json_text import parse_document, starts_as_json
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def _is_damaged_utf8(content: bytes) -> bool:
 def read_text(path: Path) -> str:
     """Return the text of a user's file, with every kind of line end as a newline."""
     try:
-        content = path.read_bytes()
+        content = read_file(path)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     text = _decode(content, encoding := detect_encoding(content), path)

@@ -10,6 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.input_files import is_folder
 from paracap.data_shards.common.progress import Progress
 from paracap.data_shards.format.pictures import BadPictureError, list_pictures, open_picture
 from paracap.trainer.artifacts.locations import is_model_or_run
@@ -70,7 +71,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def _pictures_in(path: Path) -> list[Path]:
-    pictures = list_pictures(path) if path.is_dir() else [path]
+    pictures = list_pictures(path) if is_folder(path) else [path]
     if not pictures:
         raise UserError(f"{path} holds no pictures. Name photos, or a folder that has some.")
     return pictures

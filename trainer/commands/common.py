@@ -96,8 +96,10 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
 def add_by_character(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by-character",
-        action="store_true",
-        help="score Chinese, Japanese and Thai by character, as training does",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="score Chinese, Japanese and Thai by character, as training does (the default), or "
+        "take all between two spaces for one word, as pycocoevalcap does",
     )
 
 

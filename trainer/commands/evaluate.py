@@ -29,6 +29,7 @@ from paracap.trainer.evaluation.output_files import (
     mark_results,
     require_writable,
 )
+from paracap.trainer.evaluation.references import with_image_ids
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +95,7 @@ def run(arguments: argparse.Namespace) -> Report:
         score_captioned,
         write_results,
     )
+    from paracap.trainer.metrics.segmentation import warn_of_segmentation
     from paracap.trainer.models.compiler import require_compiler
 
     models = load_captioners(arguments.models, arguments.device)
@@ -110,6 +112,8 @@ def run(arguments: argparse.Namespace) -> Report:
         whole = {id_key(sample.id) for sample in dataset.split(arguments.split).texts()}
         mark_results(out, whole - {id_key(image.id) for image in images})
     log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
+    made, true = [image.caption for image in images], [image.references for image in images]
+    warn_of_segmentation(made, true, arguments.by_character)
     scores = score_captioned(images, dataset, **options)
     if arguments.html:
         systems = [System(" + ".join(map(str, arguments.models)), images, scores.values)]
@@ -159,7 +163,7 @@ def _other_captions(
 ) -> dict[str, str]:
     if is_model(arguments.beside):
         return caption_with_model(arguments.beside, dataset, split, arguments.device)
-    captions = read_results(arguments.beside)
+    captions = with_image_ids(read_results(arguments.beside), arguments.beside, split.texts())
     for sample in split.texts():
         if id_key(sample.id) not in captions:
             raise UserError(

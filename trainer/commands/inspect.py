@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from paracap.data_shards.inspection.page import caption_cards, data_cards, write
 from paracap.data_shards.inspection.verification import find_damage
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place, parse_place
-from paracap.data_shards.readers import READERS, read_captions
+from paracap.data_shards.readers import read_captions
+from paracap.data_shards.readers.options import ReadOptions
 from paracap.trainer.artifacts.locations import (
     CONFIG,
     RUN_RECORD,
@@ -22,6 +24,7 @@ from paracap.trainer.artifacts.locations import (
     whole_checkpoints,
 )
 from paracap.trainer.commands.common import Report
+from paracap.trainer.commands.reading_flags import add_reading_flags, reading_options
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +34,7 @@ _FLAGS = {
     "verify": ["DATA"],
     "html": ["CAPTIONS", "DATA"],
     "images": ["CAPTIONS"],
-    "format": ["CAPTIONS"],
+    **{field.name: ["CAPTIONS"] for field in fields(ReadOptions)},
 }
 
 
@@ -47,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="check every byte of DATA against its checksums")
     add("--html", metavar="PAGE", type=Path, help="write samples with their boxes and captions")
     add("--images", metavar="DIR", type=Path, help="the pictures of CAPTIONS, for --html")
-    add("--format", choices=READERS.names(), help="default: by the content")
+    add_reading_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -56,7 +59,7 @@ def run(arguments: argparse.Namespace) -> Report:
         facts = _describe_run(first) if kind == "RUN" else _describe_model(first)
         return Report(facts, outline(facts))
     if kind == "CAPTIONS":
-        found = read_captions(arguments.paths, arguments.format)
+        found = read_captions(arguments.paths, reading_options(arguments))
         facts, title = caption_figures(found), ", ".join(path.name for path in arguments.paths)
         cards = caption_cards(found.images, arguments.images) if arguments.html else {}
     else:
@@ -86,7 +89,8 @@ def _checked_kind(arguments: argparse.Namespace) -> str:
         raise UserError("Only caption files are merged. Name one DATA, RUN or MODEL at a time.")
     for flag, takers in _FLAGS.items():
         if getattr(arguments, flag) and kinds[0] not in takers:
-            raise UserError(f"--{flag} is for {' or '.join(takers)}, not {kinds[0]}. Leave it out.")
+            name = flag.replace("_", "-")
+            raise UserError(f"--{name} is for {' or '.join(takers)}, not {kinds[0]}. Leave it out.")
     if arguments.images and not arguments.html:
         raise UserError("--images gives the pictures for --html. Give that too.")
     if arguments.html:

@@ -27,7 +27,7 @@ from paracap.data_shards.format.records import MOST_REGIONS, CaptionSet
 from paracap.data_shards.inspection.figures import data_counts
 from paracap.data_shards.inspection.outline import outline
 from paracap.data_shards.load.dataset import Dataset
-from paracap.data_shards.readers import READERS, read_captions
+from paracap.data_shards.readers import read_captions
 from paracap.data_shards.readers.splits import complete_splits
 from paracap.trainer.commands.common import Report, add_device, add_part, count
 from paracap.trainer.commands.extractor_flags import (
@@ -35,6 +35,7 @@ from paracap.trainer.commands.extractor_flags import (
     add_reuse,
     extractor_options,
 )
+from paracap.trainer.commands.reading_flags import add_reading_flags, reading_options
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     source("--text", action="store_true", help="store the sentences alone, as paraphrases")
     add("--out", metavar="DATA", type=Path, required=True, help="the folder for the shards")
-    add("--format", choices=READERS.names(), help="default: by the content")
     add("--feature-format", choices=FORMATS, help="default: by the content")
+    add("--match-features", choices=("id", "file"), help="what the features are named by")
     add("--new-splits", action="store_true", help="ignore the files' splits, and make new ones")
     add(
         "--shard-size",
@@ -63,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=ShardOptions.shard_size,
         help="images in a tar (default: %(default)s)",
     )
+    add_reading_flags(parser)
     add_extractor_flags(parser)
     add_reuse(parser)
     _add_bad_input_flags(parser)
@@ -86,7 +88,7 @@ def _add_bad_input_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     _check_flags(arguments)
-    captions = read_captions(arguments.captions, arguments.format)
+    captions = read_captions(arguments.captions, reading_options(arguments))
     complete_splits(captions.images, arguments.new_splits)
     if arguments.new_splits:
         captions.left_out = [replace(fault, split=None) for fault in captions.left_out]
@@ -148,6 +150,7 @@ def _write(captions: CaptionSet, arguments: argparse.Namespace) -> Manifest:
             out,
             options,
             format_name=arguments.feature_format,
+            match_by=arguments.match_features,
             pictures=pictures,
         )
     if pictures is None and not any(image.location for image in captions.images):

@@ -10,6 +10,7 @@ from paracap.data_shards.format.manifest import MANIFEST
 from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.data_shards.load.storage import Place
 from paracap.data_shards.readers.formats.results import read_results
+from paracap.data_shards.readers.options import NO_OPTIONS, ReadOptions
 from paracap.data_shards.readers.reading import id_key
 from paracap.trainer.artifacts.hub_models import is_hub_name
 from paracap.trainer.artifacts.locations import run_of
@@ -17,9 +18,11 @@ from paracap.trainer.artifacts.trained_pictures import held_out_split
 from paracap.trainer.evaluation.output_files import trained_images_of
 from paracap.trainer.evaluation.references import (
     from_caption_file,
+    read_references,
     references_of,
     require_whole_split,
     split_of_results,
+    with_image_ids,
 )
 
 log = logging.getLogger(__name__)
@@ -50,7 +53,11 @@ def caption_with_model(path: Path, dataset: Dataset, split: Split, device: str |
 
 
 def captions_and_references(
-    sources: Sequence[Path], place: Place, split_name: str = "test", device: str | None = None
+    sources: Sequence[Path],
+    place: Place,
+    split_name: str = "test",
+    device: str | None = None,
+    reading: ReadOptions = NO_OPTIONS,
 ) -> tuple[list[Captions], dict[str, list[str]]]:
     """Return each source's captions and the references, all for the same images.
 
@@ -61,12 +68,16 @@ def captions_and_references(
     results = {path: read_results(path) for path in sources if not is_model(path)}
     has_model = any(map(is_model, sources))
     if not has_model and isinstance(place, Path) and not (place / MANIFEST).is_file():
+        known = read_references(place, reading)
+        results = {path: with_image_ids(own, path, known) for path, own in results.items()}
         _require_same_images(results)
-        references = from_caption_file(list(results[sources[0]]), sources[0], place)
+        references = from_caption_file(list(results[sources[0]]), sources[0], known, place)
         return [results[path] for path in sources], references
     dataset = Dataset(place)
-    for path, captions in results.items():
-        name = split_of_results(list(captions), path, dataset)
+    for path in results:
+        samples = (one for name in dataset.manifest.splits for one in dataset.split(name).texts())
+        results[path] = with_image_ids(results[path], path, samples)
+        name = split_of_results(list(results[path]), path, dataset)
         if not has_model and path == sources[0]:
             split_name = name
         elif name != split_name:

@@ -1,17 +1,25 @@
 """The reference captions of some images, from shards or from a caption file."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.features.matching import match_names
+from paracap.data_shards.format.records import CaptionedImage, ImageId, Sample
 from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.data_shards.readers import read_captions
+from paracap.data_shards.readers.options import ReadOptions
 from paracap.data_shards.readers.reading import id_key
 
 log = logging.getLogger(__name__)
 
 References = dict[str, list[str]]  # Each image's captions, by its id.
+
+
+class _Name(NamedTuple):
+    name: str
 
 
 def references_of(split: Split, name: str, dataset: Dataset) -> References:
@@ -53,12 +61,38 @@ def require_whole_split(
     log.info(f"Scoring all {len(references):,} images of the split '{name}' in {results}.")
 
 
-def from_caption_file(images: Sequence[str], results: Path, path: Path) -> References:
-    """Read the references of the images that the file `results` has captions for."""
-    found = read_captions([path])
+def with_image_ids(
+    captions: dict[str, str], results: Path, images: Iterable[CaptionedImage | Sample]
+) -> dict[str, str]:
+    """Key results by their images' ids, if they name them by file, or with padded numbers."""
+    files: dict[ImageId, str] = {id_key(image.id): image.file for image in images}
+    if captions.keys() <= files.keys():
+        return captions
+    names = list(map(_Name, captions))
+    ways = (files, {key: str(key) for key in files})
+    # One way is taken for all. With ids from 1 and files from 0.jpg, a mix would be wrong.
+    matches = max((match_names(way, names) for way in ways), key=len)
+    ids = {one.name: str(key) for key, own in matches.items() for one in own}
+    renamed: dict[str, str] = {}
+    for name, caption in captions.items():
+        if (key := ids.get(name, name)) in renamed:
+            raise UserError(f"{results}: {name} is a second caption for image {key}. Keep one.")
+        renamed[key] = caption
+    return renamed
+
+
+def read_references(path: Path, options: ReadOptions) -> list[CaptionedImage]:
+    found = read_captions([path], options)
     if found.left_out:
         log.warning(f"{len(found.left_out):,} entries are left out, first: {found.left_out[0]}")
-    references = {id_key(image.id): image.captions for image in found.images}
+    return found.images
+
+
+def from_caption_file(
+    images: Sequence[str], results: Path, known: Iterable[CaptionedImage], path: Path
+) -> References:
+    """Return the references of the images that the file `results` has captions for."""
+    references = {id_key(image.id): image.captions for image in known}
     _require_references(images, results, references, str(path))
     log.info(f"Scoring {len(images):,} of the {len(references):,} images that have references.")
     return {key: references[key] for key in images}

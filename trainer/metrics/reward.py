@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 
-from paracap.data_shards.common.normalization import space_out
+from paracap.data_shards.common.normalization import for_scoring
 from paracap.trainer.metrics.bleu import bleu, bleu_statistics
 from paracap.trainer.metrics.cider import DocumentFrequencies, cider_d
 from paracap.trainer.metrics.ngrams import Floats, Words, count_ngrams, hash_word
@@ -27,7 +27,7 @@ def hashed_words(text: str, ended: bool = True) -> Words:
     """Tokenize and hash a caption. Without the end mark, models learn to stop on "with a"."""
     hashes = list(chain.from_iterable(map(_hashes_alone, text.split(" "))))
     if _NEEDS_CONTEXT in hashes:
-        hashes = list(map(hash_word, tokenize(space_out(text))))
+        hashes = list(map(hash_word, tokenize(for_scoring(text))))
     if ended:
         hashes.append(END_MARK)
     return hashes

@@ -1,14 +1,14 @@
 """Scoring raw captions with all the metrics."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.normalization import space_out
+from paracap.data_shards.common.normalization import for_scoring
 from paracap.trainer.metrics.bleu import bleu, bleu_statistics
 from paracap.trainer.metrics.cider import DocumentFrequencies, cider_d
 from paracap.trainer.metrics.meteor import MeteorUnavailableError, meteor_score
@@ -47,7 +47,7 @@ def score_captions(
     *,
     meteor: bool = False,
     spice: bool = False,
-    by_character: bool = False,
+    by_character: bool = True,
 ) -> Scores:
     """Score one candidate for each image against that image's references."""
     candidate_tokens, reference_tokens = _tokens(candidates, references, by_character)
@@ -92,14 +92,12 @@ def _tokens(
     candidates: Sequence[str], references: Sequence[Sequence[str]], by_character: bool
 ) -> tuple[list[Tokens], list[list[Tokens]]]:
     _check(candidates, references)
-    if by_character:
-        candidates = list(map(space_out, candidates))
-        references = [list(map(space_out, group)) for group in references]
-    elif any(space_out(group[0]) != group[0] for group in references):
-        log.warning("Chinese, Japanese and Thai score near 0 as whole words. Add --by-character.")
-    all_references = iter(tokenize_captions(list(chain.from_iterable(references))))
-    grouped = [list(islice(all_references, len(group))) for group in references]
-    return tokenize_captions(candidates), grouped
+
+    def tokenized(captions: Iterable[str]) -> list[Tokens]:
+        return tokenize_captions([for_scoring(caption, by_character) for caption in captions])
+
+    all_references = iter(tokenized(chain.from_iterable(references)))
+    return tokenized(candidates), [list(islice(all_references, len(group))) for group in references]
 
 
 def _statistics(candidates: list[Tokens], references: list[list[Tokens]]) -> Floats:

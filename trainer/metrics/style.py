@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from paracap.data_shards.common.normalization import Normalizer, space_out
+from paracap.data_shards.common.normalization import Normalizer, for_scoring
 from paracap.trainer.metrics.tokenization import tokenize
 
 _WORDS = "a an the in for at of with before after on upon near to is are am"
@@ -10,7 +10,7 @@ BAD_ENDINGS = frozenset(_WORDS.split())
 
 
 def style_of(captions: Sequence[str]) -> dict[str, float]:
-    sentences = [tokenize(space_out(caption)) for caption in captions]
+    sentences = [tokenize(for_scoring(caption)) for caption in captions]
     bad = sum(words[-1] in BAD_ENDINGS for words in sentences if words)
     return {
         "length": sum(map(len, sentences)) / len(sentences),

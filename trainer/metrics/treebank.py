@@ -5,6 +5,7 @@ requires after its token counts towards its reach: that is how "do" + "n't" beat
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
@@ -48,14 +49,19 @@ _NUMERAL_SIGNS = (
     "\xb2\xb3\xb9\xbc-\xbe\u2070\u2074-\u2079\u2080-\u2089\u2150-\u2182\u2185-\u2189"
     "\u2460-\u24ff\u2776-\u2793\u3007\u3021-\u3029\u3220-\u32bf"
 )
-# The accents and vowel signs that CoreNLP keeps inside a word. Any other mark separates words.
-_MARKS = (
+# The accents and vowel signs that CoreNLP keeps inside a word.
+_CORENLP_MARKS = (
     "\xad\u02c2-\u0379\u0384\u0385\u03f6\u0483-\u0487\u055a-\u055f\u0591-\u05bd\u05bf\u05c1\u05c2"
     "\u05c4\u05c5\u05c7\u0615-\u061a\u064b-\u065e\u0670\u06d6-\u06fe\u070f-\u07b0\u07eb-\u07f3"
     "\u0900-\u0903\u093c-\u094e\u0951-\u0955\u0962\u0963\u0981-\u0983\u09bc-\u09c4\u09c7\u09c8"
     "\u09cb-\u09cd\u09d7\u09e2\u09e3\u0a01-\u0a03\u0a3c\u0a3e-\u0a4f\u0a81-\u0a83\u0abc-\u0acf"
     "\u0b82\u0bbe-\u0bc2\u0bc6-\u0bc8\u0bca-\u0bcd\u0c01-\u0c03\u0c3e-\u0c56\u0d3e-\u0d44"
     "\u0d46-\u0d48\u0e31-\u0e3a\u0e47-\u0e4e\u0eb1-\u0ebc\u0ec8-\u0ecd"
+)
+# CoreNLP drops the vowel signs of Kannada, Sinhala, Khmer and others, which makes different words
+# equal. They are kept here. The marks that only style a symbol or an emoji lie outside this range.
+_MARKS = _CORENLP_MARKS + "".join(
+    mark for mark in map(chr, range(0x300, 0x2000)) if unicodedata.category(mark)[0] == "M"
 )
 # Each is a token by itself. A character that no rule takes, such as an emoji, is dropped.
 _SYMBOLS = (

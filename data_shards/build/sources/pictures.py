@@ -46,6 +46,8 @@ def find_pictures(
         exact = member.place == member.image.location or path.as_posix().endswith(file)
         if exact or len(claims[member.place]) == 1:
             kept.append(member)
+            if pictures and not exact and path.is_relative_to(pictures.folder):
+                member.image.file = pictures.true_name(file, path)
         else:
             reason = f"the picture is missing, and {path} may be another of that name"
             missing.append(member.image.left_out(reason))

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.input_files import list_files
+from paracap.data_shards.format.pictures import EXTENSIONS
 from paracap.data_shards.format.records import CaptionedImage
 from paracap.data_shards.readers.limits import ROW_CHARACTERS
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, checked_name, id_key
@@ -16,7 +18,7 @@ from paracap.data_shards.readers.text import read_text
 
 log = logging.getLogger(__name__)
 
-_EXTENSION = r"\.(?:jpe?g|png|webp|bmp|gif|tiff?|avif)"
+_EXTENSION = f"(?:{'|'.join(map(re.escape, sorted(EXTENSIONS, key=len, reverse=True)))})"
 # One picture is also spelt with ".1" after its extension.
 _NUMBER = r"(?:\.\d++)?#\d++"
 # Lines added by hand may lack the number.
@@ -36,7 +38,7 @@ class Flickr8kReader:
     takes = ("file",)
 
     def recognises(self, source: Source) -> bool:
-        if source.is_json:
+        if source.is_json or source.options.columns:
             return False
         starts = [_START.match(line[:500]) for line in source.text[:50_000].split("\n")[:50]]
         numbered = [start[1] for start in starts if start and start[2]]
@@ -124,7 +126,10 @@ def _entries(line: str) -> Iterator[tuple[str, str]]:
 
 def _apply_split_lists(folder: Path, images: dict[str, CaptionedImage], found: Reading) -> None:
     """Give the images their splits, from the lists that lie beside the token file."""
-    beside = {path.name.lower(): path for path in folder.iterdir()}
+    beside = {
+        path.name.lower(): path
+        for path in (folder.iterdir() if folder.is_dir() else list_files(folder))
+    }
     for word, split in _LISTS.items():
         path = beside.get(f"flickr_8k.{word}images.txt")
         if path is None:

@@ -20,9 +20,9 @@ class KarpathyReader:
 
     def recognises(self, source: Source) -> bool:
         images = source.json.get("images") if isinstance(source.json, dict) else None
-        return isinstance(images, list) and any(
-            isinstance(entry, dict) and "sentences" in entry for entry in images[:100]
-        )
+        if source.options.columns or not isinstance(images, list):
+            return False
+        return any(isinstance(entry, dict) and "sentences" in entry for entry in images[:100])
 
     def read(self, source: Source) -> Reading:
         found, path = Reading(), str(source.path)

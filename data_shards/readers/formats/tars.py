@@ -4,21 +4,24 @@ import hashlib
 import os
 import tarfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from paracap.data_shards.common.archives import GZIP_MARK, gunzipped, scratch
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.input_files import warn_of_unused
 from paracap.data_shards.format.records import CaptionedImage, Location
+from paracap.data_shards.readers.formats.caption_texts import LineSplitter, caption_extensions
+from paracap.data_shards.readers.formats.tar_samples import Members, group_samples
 from paracap.data_shards.readers.json_text import parse_document
 from paracap.data_shards.readers.limits import SAMPLE_TEXT_BYTES
+from paracap.data_shards.readers.options import ReadOptions
 from paracap.data_shards.readers.reading import Reading, checked_name
 from paracap.data_shards.readers.source import Source
 from paracap.data_shards.readers.splits import split_of_file
-from paracap.data_shards.readers.tables.columns import is_picture_name
+from paracap.data_shards.readers.tables.nested import value_at
 from paracap.data_shards.readers.text import SmallTexts
-
-Members = dict[str, tarfile.TarInfo]  # A sample's "picture", "txt" and "json".
 
 
 class TarReader:
@@ -28,7 +31,7 @@ class TarReader:
         return True
 
     def read(self, source: Source) -> Reading:
-        grouper = _Grouper()
+        grouper = _Grouper(source.options)
         paths = [Path(os.path.abspath(path)) for path in source.tars]
         root = os.path.commonpath([path.parent for path in paths])
         for path, whole in zip(source.tars, paths, strict=True):
@@ -45,27 +48,52 @@ class TarReader:
 class _Grouper:
     """Gathers the samples of one picture, which share a URL or a hash."""
 
-    def __init__(self) -> None:
-        self.found = Reading()
+    def __init__(self, options: ReadOptions) -> None:
+        self.found, self._options = Reading(), options
         self._by_identifier: dict[str, CaptionedImage] = {}
 
     def add_tar(self, path: Path, name: str) -> None:
-        split = split_of_file(path)
-        for tar, texts, key, members in _samples(path):
-            place, picture = f"{path}, sample {key!a}", members.get("picture")
-            try:
-                metadata = _metadata(texts, members)
-                caption = _text(texts, members["txt"]).strip() if "txt" in members else ""
-                file = checked_name(f"{name}/{picture.name if picture else key}", "")
-            except UserError as error:
-                self.found.leave_out("caption", place, str(error).removeprefix(": "), split)
-                continue
-            image = self._image(_identifiers(tar, picture, metadata), file)
-            if picture and image.location is None:
-                image.file = file
-                image.location = Location(path.absolute(), picture.offset_data, picture.size)
-            self.found.assign(image, split)
-            self.found.add_caption(image, caption or metadata.get("caption"), place)
+        split, (plain, start) = split_of_file(path), _uncompressed(path)
+        with _opened_tar(path, plain, start) as (tar, members):
+            samples, unused = group_samples(members, caption_extensions(self._options))
+            why = "a sample has only one picture, one .json and one text (see --caption-extension)"
+            warn_of_unused(path, unused, why)
+            texts, read = _small_texts(tar, (one for _, one in samples)), []
+            for key, sample in samples:
+                place, picture = f"{path}, sample {key!a}", sample.get("picture")
+                try:
+                    metadata = _metadata(texts, sample)
+                    text = _text(texts, sample["text"]).strip() if "text" in sample else ""
+                    file = checked_name(f"{name}/{picture.name if picture else key}", "")
+                except UserError as error:
+                    self.found.leave_out("caption", place, str(error).removeprefix(": "), split)
+                    continue
+                image = self._image(_identifiers(tar, picture, metadata), file)
+                if picture and image.location is None:
+                    image.file = file
+                    image.location = Location(plain, picture.offset_data, picture.size)
+                self.found.assign(image, split)
+                read.append((image, place, self._captions(text, metadata)))
+        splitter = LineSplitter(
+            (one for *_, one in read if isinstance(one, str)), self._options, path
+        )
+        for image, place, captions in read:
+            if isinstance(captions, str):
+                captions = [line for _, line in splitter.captions(captions)]
+            for caption in captions or [None]:
+                self.found.add_caption(image, caption, place)
+
+    def _captions(self, text: str, metadata: dict[str, Any]) -> str | list[object]:
+        """Return a sample's captions, or its text if that may have one on each line."""
+        keys = self._options.caption_column
+        stated = [value_at(metadata, key.replace("[]", "").split(".")) for key in keys]
+        stated = stated or [metadata.get("caption", metadata.get("captions"))]
+        listed = [one for some in stated for one in (some if isinstance(some, list) else [some])]
+        if keys or not text:
+            return listed
+        # img2dataset stores one caption twice, and it may hold line breaks.
+        is_one = len(listed) == 1 and str(listed[0]).split() == text.split()
+        return [text] if is_one and not self._options.caption_lines else text
 
     def _image(self, identifiers: list[str], file: str) -> CaptionedImage:
         image = next(
@@ -85,15 +113,20 @@ class _Grouper:
 
 
 def _small_texts(tar: tarfile.TarFile, samples: Iterable[Members]) -> SmallTexts:
-    texts = (one[role] for one in samples for role in ("txt", "json") if role in one)
+    texts = (one[role] for one in samples for role in ("text", "json") if role in one)
     small = (member for member in texts if member.size <= SAMPLE_TEXT_BYTES)
-    return SmallTexts({ascii(member.name): _opened(tar, member).read() for member in small})
+    return SmallTexts({_name(member): _opened(tar, member).read() for member in small})
+
+
+def _name(member: tarfile.TarInfo) -> str:
+    """Name a member apart from any other of its name."""
+    return f"{member.name!a} at byte {member.offset:,}"
 
 
 def _text(texts: SmallTexts, member: tarfile.TarInfo) -> str:
     if member.size > SAMPLE_TEXT_BYTES:
         raise UserError(f"{member.name!a} is larger than {SAMPLE_TEXT_BYTES:,} bytes")
-    return texts.text(ascii(member.name))
+    return texts.text(_name(member))
 
 
 def _metadata(texts: SmallTexts, members: Members) -> dict[str, Any]:
@@ -103,23 +136,30 @@ def _metadata(texts: SmallTexts, members: Members) -> dict[str, Any]:
     return metadata if isinstance(metadata, dict) else {}
 
 
-def _samples(path: Path) -> Iterator[tuple[tarfile.TarFile, SmallTexts, str, Members]]:
-    """Yield a tar's samples. A damaged tar is refused whole, since its losses cannot be counted."""
-    samples: dict[str, Members] = {}
+def _uncompressed(path: Path) -> tuple[Path, int]:
+    """Return the file that has a tar's plain bytes, and where they start in it."""
+    with path.open("rb") as stream:
+        if stream.read(2) != GZIP_MARK:
+            return path.absolute(), 0
+        stream.seek(0)
+        return scratch().path, scratch().append(gunzipped(stream, path, path.stat().st_size))
+
+
+@contextmanager
+def _opened_tar(
+    path: Path, plain: Path, start: int
+) -> Iterator[tuple[tarfile.TarFile, list[tarfile.TarInfo]]]:
+    """Yield a tar and its files. A damaged one is refused, since its losses cannot be counted."""
     try:
-        with path.open("rb") as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
-            for member in tar:
-                key, extension = os.path.splitext(member.name)
-                role = "picture" if is_picture_name(extension) else extension[1:].lower()
-                hidden = os.path.basename(key).startswith(".")
-                plain = member.isreg() and not member.issparse()
-                if plain and not hidden and role in ("picture", "txt", "json"):
-                    samples.setdefault(key, {})[role] = member
-            # tarfile takes a damaged or missing header for the end.
-            if os.pread(stream.fileno(), tarfile.BLOCKSIZE, tar.offset) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError(f"no header at byte {tar.offset:,}")
-            texts = _small_texts(tar, samples.values())
-            yield from ((tar, texts, key, members) for key, members in samples.items())
+        with plain.open("rb") as stream:
+            stream.seek(start)
+            with tarfile.open(fileobj=stream, mode="r:") as tar:
+                files = [member for member in tar if member.isreg() and not member.issparse()]
+                # tarfile takes a damaged or missing header for the end.
+                end = os.pread(stream.fileno(), tarfile.BLOCKSIZE, tar.offset)
+                if end != bytes(tarfile.BLOCKSIZE):
+                    raise tarfile.ReadError(f"no header at byte {tar.offset - start:,}")
+                yield tar, [one for one in files if os.path.basename(one.name)[:1] != "."]
     except tarfile.TarError as error:
         raise UserError(
             f"{path} is cut off or damaged ({error}). Fetch it again, or leave it out."

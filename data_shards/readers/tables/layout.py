@@ -1,17 +1,22 @@
 """Find a table in a text: its separator, its header, and what its columns hold."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from paracap.data_shards.readers.tables.cells import split_row, unwrap
+from paracap.data_shards.readers.tables.cells import parse_row, split_row, unwrap
 from paracap.data_shards.readers.tables.columns import (
     Columns,
     find_columns,
     holds_captions,
     holds_pairs,
     is_picture_name,
+    is_sentence,
     lists_pictures,
+    names_a_picture,
+    plain_name,
     read_label,
 )
 
@@ -19,6 +24,7 @@ _SEPARATORS = "\t,;|"
 _LINES_PROBED = 50
 _LINES_BELOW = 3
 _CHARACTERS_PROBED = 200_000
+_NUMBER = re.compile(r"[\d.,+-]+")
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,71 @@ class Layout:
         return find_columns(self.header)
 
 
-def find_layout(text: str) -> Layout | None:
-    """Return the layout of the first table in a text, or None if no table is recognised."""
+def find_layout(text: str, named: Collection[str] = ()) -> Layout | None:
+    """Return the layout of the first table in a text, or None if it has no columns.
+
+    `named` are the columns that the user has named.
+    """
     lines = text[:_CHARACTERS_PROBED].split("\n")[:_LINES_PROBED]
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
+    known = _known_layout(text, lines, starts)
+    if named:
+        with_header = known if known and known.has_header else None
+        return (
+            _named_layout(named, lines, starts) or with_header or _any_layout(text, lines, starts)
+        )
+    if known is None or known.has_header:
+        return known or _any_layout(text, lines, starts)
+    # Above rows that start with a picture, a header with unknown names may name more columns.
+    other = _any_layout(text, lines, starts, known.separator)
+    is_headed = other and other.has_header and other.start <= known.start
+    return other if other and is_headed and len(other.header) > len(known.header) else known
+
+
+def _named_layout(named: Collection[str], lines: list[str], starts: list[int]) -> Layout | None:
+    """Take the line for the header that has most of the named columns."""
+    wanted = {plain_name(name) for name in named if not name.isdecimal()}
+    layouts = (one for number in range(len(lines)) for one in _headers_at(lines, starts, number))
+
+    def fit(layout: Layout) -> tuple[int, bool]:
+        return len(wanted.intersection(map(plain_name, layout.header))), len(layout.header) > 1
+
+    best = max(layouts, key=fit)
+    return best if fit(best)[0] else None
+
+
+def _any_layout(
+    text: str, lines: list[str], starts: list[int], separators: str = _SEPARATORS
+) -> Layout | None:
+    """Find a table by its shape alone. Without a header, its columns are named 1, 2 and so on."""
+    found = []
+    for separator in separators:
+        rows, end = {}, 0
+        for number, line in enumerate(lines):
+            if starts[number] >= end and line.strip(' \t,;|"'):
+                parsed = parse_row(text[: starts[-1]], starts[number], separator)
+                rows[number], end = parsed or (line.split(separator), 0)
+        widths = Counter(len(row) for row in rows.values() if len(trimmed(row)) > 1)
+        for width, count in widths.most_common(1):
+            first = next(n for n, row in rows.items() if len(row) == width and trimmed(row)[1:])
+            if 2 * count > sum(number >= first for number in rows):
+                numbers = tuple(str(number + 1) for number in range(width))
+                layout = Layout(separator, numbers, lines[:first], False, starts[first])
+                if count > 1 and not any(map(_is_data, header := trimmed(rows[first]))):
+                    layout = replace(
+                        layout, header=header, has_header=True, start=starts[first + 1]
+                    )
+                found.append((count, layout))
+    return max(found, key=lambda one: one[0])[1] if found else None
+
+
+def _is_data(cell: str) -> bool:
+    is_long = is_sentence(cell) and (len(cell.split()) > 4 or cell.endswith(".") or len(cell) > 40)
+    return names_a_picture(cell) or is_long or _NUMBER.fullmatch(cell) is not None
+
+
+def _known_layout(text: str, lines: list[str], starts: list[int]) -> Layout | None:
+    """Find a table by the names in its header, or by rows of a picture and a caption."""
     doubtful: list[Layout] = []  # A line that the next ones do not match may be a title.
     for number in range(len(lines)):
         later = [line for line in lines[number + 1 :] if line.strip(' \t,;|"')][:_LINES_BELOW]
@@ -53,16 +120,22 @@ def find_layout(text: str) -> Layout | None:
     return next(filter(None, [*pairs, *doubtful]), None)
 
 
-def _layouts_at(text: str, lines: list[str], starts: list[int], number: int) -> Iterator[Layout]:
-    """Yield the tables that could start in one line, with it as their header or first row."""
-    titles = lines[:number]
+def _headers_at(lines: list[str], starts: list[int], number: int) -> Iterator[Layout]:
+    """Yield the tables that one line could be the header of."""
     for separator in _SEPARATORS:
         wrong = lines[number].rstrip()[-1:].replace(separator, "")
         wrong = wrong if wrong in (",", ";") else ""
         header = _cells(separator, unwrap(lines[number], wrong))
-        columns = find_columns(header)
-        if holds_captions(columns) or holds_pairs(columns) or lists_pictures(header):
-            yield Layout(separator, header, titles, True, starts[number + 1], wrong)
+        yield Layout(separator, header, lines[:number], True, starts[number + 1], wrong)
+
+
+def _layouts_at(text: str, lines: list[str], starts: list[int], number: int) -> Iterator[Layout]:
+    """Yield the known tables that could start in one line, with it as their header or first row."""
+    titles = lines[:number]
+    for layout in _headers_at(lines, starts, number):
+        columns = layout.columns
+        if holds_captions(columns) or holds_pairs(columns) or lists_pictures(layout.header):
+            yield layout
     for separator in _SEPARATORS:
         if header := _caption_header(_cells(separator, text, starts[number])):
             yield Layout(separator, header, titles, False, starts[number])
@@ -91,10 +164,10 @@ def trimmed(row: list[str]) -> tuple[str, ...]:
 
 def _caption_header(row: tuple[str, ...]) -> tuple[str, ...]:
     """Make up a header for a row that starts or ends with a picture's name."""
-    if len(row) > 1 and is_picture_name(row[0]):
+    if len(row) > 1 and names_a_picture(row[0]):
         numbered = len(row) > 2 and len(row[1]) < 3 and row[1].isdecimal()
         return ("image", "comment_number", "caption") if numbered else ("image", "caption")
-    return ("caption", "image") if len(row) > 1 and is_picture_name(row[-1]) else ()
+    return ("caption", "image") if len(row) > 1 and names_a_picture(row[-1]) else ()
 
 
 def _role(cell: str) -> str:

@@ -8,14 +8,21 @@ import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.readers.limits import ROW_CHARACTERS
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, shown
 from paracap.data_shards.readers.tables.cells import is_quoted, line_end, parse_row, unquote, unwrap
-from paracap.data_shards.readers.tables.columns import Row, holds_pairs, is_picture_name, read_label
+from paracap.data_shards.readers.tables.columns import (
+    Column,
+    Columns,
+    Row,
+    holds_pairs,
+    is_picture_name,
+    is_url,
+    read_label,
+)
 from paracap.data_shards.readers.tables.layout import Layout, trimmed
 
 log = logging.getLogger(__name__)
@@ -34,39 +41,52 @@ class _RawRow(NamedTuple):
 
 
 class Table:
-    def __init__(self, path: Path, text: str, layout: Layout) -> None:
-        self._path, self._text, self._layout = path, text, layout
+    def __init__(
+        self, name: str, text: str, layout: Layout, columns: Columns, is_sheet: bool = False
+    ) -> None:
+        self._name, self._text, self._layout, self._is_sheet = name, text, layout, is_sheet
         self._separator, self._width = layout.separator, len(layout.header)
-        self._columns = columns = layout.columns
+        self._columns = columns
         self._pairs = holds_pairs(columns)
-        self._texts = columns.get("sentences" if self._pairs else "caption", [self._width])
+        self._texts = sorted(columns.get("sentences" if self._pairs else "caption", [self._width]))
         self._key = columns.get("label" if self._pairs else "picture", columns.get("id", [0]))[0]
         self._escaped = True
         self._may_be_wrapped = self._width > 1 and not (self._pairs and self._separator == "\t")
         first_rows = list(islice(self._raw_rows(), _ROWS_PROBED))
         self._escaped = self._separator != "\t" or _escapes_quotes(first_rows)
-        probed = [row.cells for row in first_rows]
-        whole = [list(map(unquote, cells)) for cells in probed if len(cells) == self._width]
-        self._require_clear_columns(probed, whole)
+        self._probed = [row.cells for row in first_rows]
+        self._whole = whole = [
+            list(map(unquote, cells)) for cells in self._probed if len(cells) == self._width
+        ]
         named = sum(is_picture_name(row[self._key]) for row in whole)
         self._has_extensions = not self._pairs and 2 * named > len(whole)
         known = {number for numbers in columns.values() for number in numbers}
         unknown = [number for number in range(self._width) if number not in known]
         self._one_free_text = len(self._texts) == 1 and self._texts[0] < self._width
         self._one_free_text &= not any(" " in row[n].strip() for row in whole for n in unknown)
-        if not layout.has_header and not self._pairs:
-            self._require_words(whole)
-        if self._pairs and "label" not in columns:
-            self._require_no_labels(whole, unknown)
+
+    def first_values(self) -> list[Column]:
+        """Return the columns with the values of the first rows, by which their roles are judged."""
+        header = self._layout.header
+        columns = [Column(name or str(n), (name,)) for n, name in enumerate(header, 1)]
+        short = [list(map(unquote, cells)) for cells in self._probed if len(cells) < self._width]
+        rows = [row for row in self._whole or short if trimmed(row) != header]
+        for number, column in enumerate(columns):
+            column.add(row[number] for row in rows if number < len(row))
+        return columns
 
     def rows(self, found: Reading) -> Iterator[tuple[str, Row]]:
         """Yield each row with its place. A broken row is recorded in `found` as left out."""
+        self._require_clear_columns(self._probed, self._whole)
+        if not self._layout.has_header and self._layout.columns and not self._pairs:
+            self._require_words(self._whole)
+        unit = "row" if self._is_sheet else "line"
         for number, title in enumerate(self._layout.titles, 1):
             if title.strip(' \t,;|"'):
-                log.info(f"{self._path}, line {number} is taken as a title: {shown(title)}")
-        columns, header, path = self._columns.items(), self._layout.header, str(self._path)
+                log.info(f"{self._name}, {unit} {number} is taken as a title: {shown(title)}")
+        columns, header = self._columns.items(), self._layout.header
         for row in self._raw_rows():
-            place, cells = f"{path}, line {row.line_number}", row.cells
+            place, cells = f"{self._name}, {unit} {row.line_number}", row.cells
             # Files joined with cat repeat their header.
             if cells and header[0] in cells[0] and trimmed([*map(unquote, cells)]) == header:
                 continue
@@ -93,7 +113,8 @@ class Table:
                 taken = row.text
             if row.text.strip(blank):
                 yield row
-            start, number = start + len(taken) + 1, number + taken.count("\n") + 1
+            start += len(taken) + 1
+            number += 1 if self._is_sheet else taken.count("\n") + 1
 
     def _split(self, number: int, text: str, start: int) -> _RawRow:
         """Parse the row at `start` as CSV if that gives a sound row, and else split its line."""
@@ -137,8 +158,9 @@ class Table:
             cells = self._mended(cells, place)
         if self._escaped and not row.is_parsed and '"' in row.text:
             cells = list(map(unquote, cells))
-        if self._has_extensions and not _EXTENSION.search(cells[self._key]):
-            raise BrokenEntryError(place, f"{shown(cells[self._key])} is not a picture's name")
+        name = cells[self._key]
+        if self._has_extensions and not (_EXTENSION.search(name) or is_url(name)):
+            raise BrokenEntryError(place, f"{shown(name)} is not a picture's name")
         return cells
 
     def _mended(self, cells: list[str], place: str) -> list[str]:
@@ -168,9 +190,17 @@ class Table:
             names = titles[-1].split(self._separator)
             unnamed |= len(names) > self._width and all(len(row) == len(names) for row in probed)
         if unnamed:
+            fix = "Name each in the header, such as image,caption,other."
+            if not self._layout.has_header:
+                first_row = (self._probed or [[]])[0][:20]
+                cells = ", ".join(f"{n} is {shown(cell)}" for n, cell in enumerate(first_row, 1))
+                fix = (
+                    f"In its first row, {cells}. Name the columns by number, such as "
+                    "--image-column 1 --caption-column 2."
+                )
             raise UserError(
-                f"{self._path} has more columns than {' and '.join(self._layout.header)}, and it "
-                "is unclear what they hold. Name each in a header, such as image,caption,other."
+                f"{self._name} has more columns than {' and '.join(self._layout.header)}, and it "
+                f"is unclear what they hold. {fix}"
             )
 
     def _require_words(self, whole: list[list[str]]) -> None:
@@ -178,18 +208,10 @@ class Table:
         cells = [cell for row in whole if (cell := row[self._texts[0]].strip())]
         if cells and all(_NO_CAPTION.fullmatch(cell) for cell in cells):
             raise UserError(
-                f"{self._path} has no column of captions: beside the pictures stand values such "
-                f"as {shown(cells[0])}. If these are captions, add the header image,caption."
+                f"{self._name} has no column of captions: beside the pictures stand values such "
+                f"as {shown(cells[0])}. If these are captions, give "
+                f"--caption-column {self._texts[0] + 1}."
             )
-
-    def _require_no_labels(self, whole: list[list[str]], unknown: list[int]) -> None:
-        for number in unknown:
-            if len(whole) > 2 and all(read_label(row[number]) is not None for row in whole):
-                raise UserError(
-                    f"{self._path}: the column '{self._layout.header[number]}' holds only 0 and 1. "
-                    "Name it 'label' if 0 marks pairs that are no paraphrases, or else delete it."
-                )
-        log.warning(f"{self._path} has no column of labels, so all pairs count as paraphrases.")
 
 
 def _escapes_quotes(rows: list[_RawRow]) -> bool:

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 
 from paracap.data_shards.common.errors import UserError
@@ -142,3 +143,40 @@ def test_the_hub_is_asked_only_when_the_cache_lacks_a_file(missing, monkeypatch,
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
     assert build("owner/vit").identity["name"] == "owner/vit"
     assert len(downloads) == (missing is not None)
+
+
+def test_a_processor_that_transformers_5_saved_is_read(tmp_path):
+    save_backbone("siglip", tmp_path)
+    before, old = build(tmp_path).identity, tmp_path / "preprocessor_config.json"
+    settings = {"image_processor": json.loads(old.read_text())}
+    old.rename(tmp_path / "processor_config.json").write_text(json.dumps(settings))
+    assert build(tmp_path).identity == before
+
+
+def timm_backbone(folder, name, **sizes):
+    """Save a timm model of a real family, made tiny."""
+    torch.manual_seed(0)
+    model = timm.create_model(name, **sizes).eval()
+    timm.models._hub.save_for_hf(model, folder, model_args=sizes, safe_serialization=True)
+    return model
+
+
+@torch.no_grad()
+def test_a_register_is_not_taken_for_the_whole_picture(tmp_path):
+    timm_backbone(tmp_path, "test_vit", depth=1, class_token=False, reg_tokens=2, global_pool="avg")
+    extractor = build(tmp_path, 64, 4)
+    features = regions_of(extractor, noise(64, 64)).features.astype(float)
+    np.testing.assert_allclose(features[0], features[1:].mean(0), atol=3e-3)
+    assert extractor.identity["summary"] == "mean"
+
+
+def test_a_network_that_returns_only_its_class_token_gives_its_last_map(tmp_path):
+    timm_backbone(tmp_path, "pit_ti_224", base_dims=[4, 4, 4], depth=[1, 1, 1])
+    features = regions_of(build(tmp_path, None, 2), noise(64, 64)).features
+    assert len(np.unique(features, axis=0)) == 5
+
+
+def test_a_network_without_one_map_is_refused_by_name(tmp_path):
+    timm_backbone(tmp_path, "crossvit_tiny_240", embed_dim=[6, 12], depth=[[1, 1, 0]])
+    with pytest.raises(UserError, match="no grid of features, as timm's CrossVit"):
+        build(tmp_path)

@@ -7,10 +7,10 @@ from paracap.data_shards.features.matching import match_rows
 from paracap.data_shards.format.records import CaptionedImage
 
 
-def match(files, names):
+def match(files, names, way=None):
     files = files if isinstance(files, dict) else {file: file for file in files}
     images = [CaptionedImage(key, file) for key, file in files.items()]
-    matched, missing = match_rows(images, Catalogue([ArrayRow(name, name) for name in names]))
+    matched, missing = match_rows(images, Catalogue([ArrayRow(name, name) for name in names]), way)
     assert matched.keys() ^ missing.keys() == files.keys()
     return {key: [row.name for row in rows.features] for key, rows in matched.items()}
 
@@ -42,14 +42,14 @@ def test_one_name_in_two_folders_is_told_apart_and_never_guessed():
     }
 
 
-def test_ids_and_file_numbers_that_disagree_are_never_mixed(caplog):
+def test_ids_and_file_numbers_that_disagree_are_never_guessed():
     files = {1: "0.jpg", 2: "1.jpg", 3: "2.jpg"}
-    assert match(files, "012") == {1: ["0"], 2: ["1"], 3: ["2"]}
-    assert match(files, "123") == {1: ["1"], 2: ["2"], 3: ["3"]}
-    assert "matched by file" in caplog.text
-    assert "matched by id" in caplog.text
-    with pytest.raises(UserError, match="both ways fit as many"):
-        match(files, "12")
+    for names in ("012", "123", "12"):
+        with pytest.raises(UserError, match="--match-features id, or --match-features file"):
+            match(files, names)
+    assert match(files, "123", "file") == {2: ["1"], 3: ["2"]}
+    assert match(files, "123", "id") == {1: ["1"], 2: ["2"], 3: ["3"]}
+    assert match({1: "3.jpg", 2: "b.jpg", 3: "c.jpg"}, "123") == {1: ["1"], 2: ["2"], 3: ["3"]}
     assert match(files, ["1.jpg", "2.jpg"]) == {2: ["1.jpg"], 3: ["2.jpg"]}
 
 

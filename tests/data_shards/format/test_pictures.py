@@ -6,13 +6,15 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
+from paracap.data_shards.format import pictures
 from paracap.data_shards.format.pictures import (
     MOST_BYTES,
     BadPictureError,
     PictureFolder,
     decode_picture,
+    list_pictures,
     open_picture,
     picture_size,
     to_rgb,
@@ -29,6 +31,7 @@ GREY = Image.new("RGB", (6, 4), (100, 100, 100))
         (GREY.convert("CMYK"), "JPEG", 100),
         (GREY.quantize(), "GIF", 100),
         (GREY, "WEBP", 100),
+        (GREY, "HEIF", 100),
         (Image.new("RGBA", (6, 4), (0, 0, 0, 0)), "PNG", 255),
         (Image.fromarray(np.full((4, 6), 100 << 8, np.uint16)), "PNG", 100),
         (Image.fromarray(np.full((4, 6), 100 << 8, ">u2")), "TIFF", 100),
@@ -118,3 +121,88 @@ def test_pictures_are_found_at_any_depth_but_never_guessed(tmp_path):
     ]:
         with pytest.raises(BadPictureError, match=reason):
             folder.find(name)
+
+
+RAMP = np.arange(256).reshape(16, 16)
+
+
+def decoded(picture, kind, **options):
+    picture.save(buffer := io.BytesIO(), kind, **options)
+    return np.asarray(decode_picture(buffer.getvalue(), "x"))
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        *(((RAMP << shift).astype(np.uint16), "PNG") for shift in (0, 2, 4, 6, 8)),
+        ((RAMP + 30_000).astype(np.uint16), "PNG"),
+        (RAMP.astype(np.int32), "TIFF"),
+        ((RAMP * 8 - 1024).astype(np.int32), "TIFF"),
+        ((RAMP << 20).astype(np.int32), "TIFF"),
+        *(((RAMP * scale).astype(np.float32), "TIFF") for scale in (1e-6, 1 / 255, 0.02, 1, 16)),
+        (np.where(RAMP, RAMP / 255, np.nan).astype(np.float32), "TIFF"),
+    ],
+)
+def test_deep_pictures_are_scaled_by_the_range_in_use(values, kind):
+    np.testing.assert_allclose(decoded(Image.fromarray(values), kind)[..., 0], RAMP, atol=1)
+
+
+def test_a_dark_picture_that_was_widened_to_16_bits_stays_dark():
+    dark = Image.fromarray((RAMP // 8 * 257).astype(np.uint16))
+    np.testing.assert_array_equal(decoded(dark, "PNG")[..., 0], RAMP // 8)
+
+
+@pytest.mark.parametrize("shift", [4, 8])
+def test_deep_colours_are_scaled_too(shift):
+    colours = np.stack([RAMP, RAMP.T, RAMP // 2], -1)
+    rows = b"".join(b"\0" + row.tobytes() for row in (colours << shift).astype(">u2"))
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBxxx", 16, 16, 16, 2),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    ]
+    content = b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
+    np.testing.assert_allclose(np.asarray(decode_picture(content, "x")), colours, atol=1)
+
+
+def test_a_long_editing_history_costs_no_picture():
+    history = PngImagePlugin.PngInfo()
+    history.add_itxt("XML:com.adobe.xmp", "saved " * 400_000, zip=True)
+    assert decoded(GREY, "PNG", pnginfo=history).shape == (4, 6, 3)
+
+
+def test_a_jpeg_beyond_the_limit_is_decoded_smaller(monkeypatch):
+    monkeypatch.setattr(pictures, "MOST_PIXELS", 1000)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 500)
+    assert decoded(Image.new("RGB", (48, 32)), "JPEG").shape == (8, 12, 3)
+
+
+def test_a_folders_other_files_are_named(tmp_path, caplog):
+    names = ["a.jfif", "b.jp2", "c.ppm", "d.HEIC", "e.cr2"]
+    for name in [*names, "a.txt", "clip.mov"]:
+        (tmp_path / name).touch()
+    assert [path.name for path in list_pictures(tmp_path)] == names
+    assert "1 file(s)" in caplog.text
+    assert "'clip.mov'" in caplog.text
+    with pytest.raises(BadPictureError, match=r"cannot read \.cr2 files"):
+        open_picture(tmp_path / "e.cr2")
+
+
+@pytest.mark.parametrize(
+    ("named", "file"),
+    [
+        ("42", "val/COCO_val2014_000000000042.jpg"),
+        ("7", "7.png"),
+        ("/data/upload/2/3fa91c07-my_dog_1.jpg", "pets/my dog (1).jpg"),
+        ("/data/upload/2/0badcafe-cat.jpg", "upload/0badcafe-cat.jpg"),
+        ("https://example.org/a%20cow.jpg?w=640", "a cow.jpg"),
+    ],
+)
+def test_pictures_are_found_as_tools_name_them(tmp_path, named, file):
+    for name in [file, "007.png", "cat.jpg", "7.cr2"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert PictureFolder(tmp_path).find(named) == tmp_path / file

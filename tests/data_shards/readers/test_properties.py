@@ -101,6 +101,7 @@ def test_tars_are_regrouped_in_any_order(captions, chance, with_urls):
     tars = [{}, {}]
     for key, (name, text) in enumerate(samples):
         facts = {"url": f"https://example.org/{name}"} if with_urls else {}
+        facts["caption"] = text
         tars[key % 2] |= {f"{key}.jpg": name, f"{key}.txt": text, f"{key}.json": facts}
     with scratch() as folder:
         for number, members in enumerate(tars):

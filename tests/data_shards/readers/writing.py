@@ -4,8 +4,12 @@ import csv
 import io
 import json
 import tarfile
+import zipfile
+
+from PIL import Image
 
 from paracap.data_shards.readers import read_captions
+from paracap.data_shards.readers.options import ReadOptions
 
 
 def save(path, content):
@@ -16,8 +20,26 @@ def save(path, content):
     return path
 
 
-def read(folder, content, name="captions.txt"):
-    return read_captions([save(folder / name, content)])
+def fill(folder, files):
+    for name, content in files.items():
+        save(folder / name, content)
+    return folder
+
+
+def read(folder, content, name="captions.txt", **flags):
+    return read_captions([save(folder / name, content)], ReadOptions(**flags))
+
+
+def picture(colour, kind="PNG", **tags):
+    Image.new("RGB", (16, 16), colour).save(content := io.BytesIO(), kind, **tags)
+    return content.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, member in members.items() if isinstance(members, dict) else members:
+            archive.writestr(name, member)
+    return content.getvalue()
 
 
 def by_file(found):
@@ -45,7 +67,7 @@ def json_lines(entries):
 def save_tar(path, members):
     path.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w") as tar:
-        for name, content in members.items():
+        for name, content in members.items() if isinstance(members, dict) else members:
             if not isinstance(content, bytes):
                 content = (content if isinstance(content, str) else json.dumps(content)).encode()
             member = tarfile.TarInfo(name)

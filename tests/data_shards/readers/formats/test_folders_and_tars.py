@@ -1,17 +1,22 @@
+import gzip
 import os
 
 import pytest
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.format.pictures import read_picture
 from paracap.data_shards.format.records import Location
 from paracap.data_shards.readers import read_captions
-from tests.data_shards.readers.writing import by_file, faults, json_lines, save, save_tar, splits_of
-
-
-def fill(folder, files):
-    for name, content in files.items():
-        save(folder / name, content)
-    return folder
+from paracap.data_shards.readers.options import ReadOptions
+from tests.data_shards.readers.writing import (
+    by_file,
+    faults,
+    fill,
+    json_lines,
+    save,
+    save_tar,
+    splits_of,
+)
 
 
 def test_an_image_folder_takes_its_splits_from_folders(tmp_path):
@@ -89,7 +94,7 @@ def test_samples_are_regrouped_by_url_or_hash_and_broken_ones_are_listed(tmp_pat
         "00001.tar/5.jpg": ["A cow"],
     }
     assert found.images[0].id == "u/dog"
-    empty, broken, lone = faults(found)
+    broken, empty, lone = faults(found)
     assert empty == "sample '3': the caption of 00000.tar/1.jpg is empty"
     assert "not valid JSON" in broken
     assert lone == "00001.tar/7: the sample has no picture"
@@ -120,3 +125,89 @@ def test_a_pattern_must_name_files_that_exist(tmp_path):
         read_captions([tmp_path / "{0..1}.tar"])
     with pytest.raises(UserError, match="more than 1,000,000 files"):
         read_captions([tmp_path / "{0..99999999999}.tar"])
+
+
+PROSE = "A dog runs. It is brown.\n\nBehind it lies a lake."
+
+
+@pytest.mark.parametrize(
+    ("text", "lines", "captions", "warning"),
+    [
+        ("A dog runs. It is brown.\nA dog.", None, ["A dog runs. It is brown.", "A dog."], ""),
+        (PROSE, None, [PROSE], "--caption-lines separate"),
+        (PROSE, "separate", PROSE.split("\n\n"), ""),
+        ("A dog.\n\nIt runs.", None, ["A dog.", "It runs."], "--caption-lines joined"),
+        ("A dog\nthat runs.", "joined", ["A dog\nthat runs."], ""),
+    ],
+)
+def test_a_text_holds_a_caption_a_line_unless_it_is_prose(
+    tmp_path, caplog, text, lines, captions, warning
+):
+    files = {"a.jpg": b"", "a.txt": text}
+    for path in (fill(tmp_path / "folder", files), save_tar(tmp_path / "0.tar", files)):
+        caplog.clear()
+        (image,) = read_captions([path], ReadOptions(caption_lines=lines)).images
+        assert image.captions == captions
+        assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize(("sentence", "tags"), [(".caption", ".txt"), (".txt", ".caption")])
+def test_sentences_are_taken_before_tags(tmp_path, caplog, sentence, tags):
+    files = {"a.jpg": b"", f"a{sentence}": "A dog runs.", f"a{tags}": "no humans, dog, outdoors"}
+    fill(tmp_path, files | {"b.jpg": b"", f"b{tags}": "no humans, cat, bed"})
+    assert by_file(read_captions([tmp_path])) == {"a.jpg": ["A dog runs."], "b.jpg": []}
+    assert f"--caption-extension {tags}" in caplog.text
+    found = read_captions([tmp_path], ReadOptions(caption_extension=tags))
+    assert by_file(found)["a.jpg"] == ["no humans, dog, outdoors"]
+
+
+def test_files_that_cannot_be_used_are_counted_and_named(tmp_path, caplog):
+    files = {"a.jpg": b"", "a.txt": "A dog", "a.CR2": b"", "b.nef": b"", "b.txt": "A cat"}
+    found = read_captions([fill(tmp_path, files | {"clip.mov": b"", "Thumbs.db": b""})])
+    assert by_file(found) == {"a.jpg": ["A dog"]}
+    assert "b.nef: Paracap cannot read .nef files" in str(*found.left_out)
+    assert "3 file(s)" in caplog.text
+    assert "'a.CR2', 'b.nef', 'clip.mov'" in caplog.text
+
+
+def test_boxes_are_not_taken_for_captions(tmp_path):
+    fill(tmp_path, {"a.jpg": b"", "a.txt": "0 0.5 0.5 0.2 0.1\n3 0.1 0.2 0.1 0.1\n"})
+    with pytest.raises(UserError, match=r"a\.txt.*hold boxes"):
+        read_captions([tmp_path])
+
+
+DOG_AND_CAT = {b"dog": ["A dog"], b"cat": ["A cat"]}
+
+
+@pytest.mark.parametrize(
+    ("members", "expected", "unused"),
+    [
+        ("a.jpg=dog, a.txt=A dog, a.jpg=cat, a.txt=A cat", DOG_AND_CAT, ""),
+        (
+            "a.jpg=dog, a.txt=A dog, b.jpg=cow, b.txt=A cow, a.txt=A cat, a.png=cat",
+            DOG_AND_CAT | {b"cow": ["A cow"]},
+            "",
+        ),
+        ("a.jpg=dog, b.txt=A cat, a.txt=A dog, b.jpg=cat", DOG_AND_CAT, ""),
+        ("a.jpg=dog, a.caption.txt=A dog, b.rgb.jpg=cat, b.txt=A cat", DOG_AND_CAT, ""),
+        ("my.dog.jpg=dog, my.dog.txt=A dog, my.cat.jpg=cat, my.cat.jpg.txt=A cat", DOG_AND_CAT, ""),
+        ("a.jpg=dog, a.png=mask, a.txt=A dog", {b"dog": ["A dog"]}, "'a.png'"),
+        ("a.depth.png=map, a.jpg=dog, a.txt=A dog", {b"dog": ["A dog"]}, "'a.depth.png'"),
+        ("a.de.txt=Ein Hund, a.jpg=dog, a.txt=A dog", {b"dog": ["A dog"]}, "'a.de.txt'"),
+        ('a.jpg=dog, a.json={"caption":["A dog","It runs"]}', {b"dog": ["A dog", "It runs"]}, ""),
+    ],
+)
+def test_members_are_grouped_as_webdataset_groups_them(tmp_path, caplog, members, expected, unused):
+    path = save_tar(tmp_path / "0.tar", [member.split("=") for member in members.split(", ")])
+    found = read_captions([path])
+    assert {read_picture(image.location): image.captions for image in found.images} == expected
+    assert not found.left_out
+    assert unused in caplog.text if unused else not caplog.text
+
+
+def test_compressed_tars_give_their_pictures(tmp_path):
+    for number, (content, (text,)) in enumerate(DOG_AND_CAT.items()):
+        plain = save_tar(tmp_path / "plain.tar", sample(0, content, "", texts={"en": text}))
+        save(tmp_path / f"packed/{number}.tar.gz", gzip.compress(plain.read_bytes()))
+    found = read_captions([tmp_path / "packed"], ReadOptions(caption_column=("texts.en",)))
+    assert {read_picture(image.location): image.captions for image in found.images} == DOG_AND_CAT

@@ -4,6 +4,7 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import CaptionedImage
 from paracap.data_shards.readers import read_captions
 from paracap.data_shards.readers.limits import CAPTION_CHARACTERS, JSON_DEPTH, ROW_CHARACTERS
+from paracap.data_shards.readers.options import ReadOptions
 from tests.data_shards.readers.writing import (
     TEXT_FORMATS,
     by_file,
@@ -177,11 +178,11 @@ def test_empty_captions_are_a_fault_only_in_a_split_that_has_others(tmp_path):
         ("image,link\na.jpg,https://example.org/a\n", "no column of captions"),
         ("a.jpg,A dog,seen\nb.jpg,A cat,seen\n", "more columns than image and caption"),
         ("image,caption\n", "names no pictures"),
-        (b"PK\x03\x04", "save the sheet as CSV"),
+        (b"PK\x03\x04", "cut off or damaged"),
         ("```json\n[{}]\n```\n", "text above its JSON"),
         ("Заметки \x1b[2J\n", r'starts with "Заметки \\u001b'),
-        ("english\tgerman\nA dog\tEin Hund\nA cat\tEine Katze\n", "not a caption file"),
-        ("A dog, wet and muddy\nA cat, fast asleep\n", "not a caption file"),
+        ("english\tgerman\nA dog\tEin Hund\nA cat\tEine Katze\n", "unclear which column"),
+        ("dog\ncat\n", "not a caption file"),
         ("s1,s2,same\nA b,C d,0\nE f,G h,1\nI j,K l,0\n", "'same' holds only 0 and 1"),
         ("s1,s2,label\nA b,C d,0\n", "All its pairs are labelled 0"),
     ],
@@ -194,11 +195,11 @@ def test_an_unclear_table_is_refused_with_the_cause(tmp_path, content, message):
 
 def test_a_named_format_overrules_the_content(tmp_path):
     path = save(tmp_path / "metadata.csv", "file_name,text\n/photos/a.jpg,A dog\n")
-    assert by_file(read_captions([path], "rows")) == {"/photos/a.jpg": ["A dog"]}
+    assert by_file(read_captions([path], ReadOptions("rows"))) == {"/photos/a.jpg": ["A dog"]}
     with pytest.raises(UserError, match="reads a folder, not a file"):
-        read_captions([path], "side-files")
+        read_captions([path], ReadOptions("side-files"))
     with pytest.raises(UserError, match="has no pairs of sentences"):
-        read_captions([path], "paraphrases")
+        read_captions([path], ReadOptions("paraphrases"))
 
 
 PAIRS = [(1, '"Go," he said, "now"', '"Leave'), (0, "It is so", 'Not so"'), (1, "A dog", "One dog")]
