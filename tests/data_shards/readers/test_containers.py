@@ -3,6 +3,7 @@
 import gzip
 import io
 import re
+import subprocess
 import zipfile
 
 import openpyxl
@@ -67,6 +68,12 @@ def test_parquet_gives_each_picture_its_captions_across_files(tmp_path, row):
     found = read_captions([fill(tmp_path, files | {"README.md": "", "a.png": RED, "b.png": BLUE})])
     assert (by_picture(found), found.left_out) == (EXPECTED, [])
     assert [image.split for image in found.images] == ["val", "val"]
+
+
+def test_a_worker_process_can_read_an_embedded_picture(tmp_path):
+    place = locate(*read(tmp_path, parquet([{"image": GREEN, "text": "A tile"}])).images, None)
+    copy = subprocess.run(["cat", place.path], capture_output=True, check=True).stdout
+    assert copy[place.offset :][: place.size] == GREEN
 
 
 def test_a_row_without_its_picture_is_left_out(tmp_path):
@@ -186,8 +193,7 @@ def test_a_packed_file_that_is_cut_off_is_refused_by_name(tmp_path, kind):
         read(tmp_path, whole[:-9], "cut")
 
 
-@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_packed_pictures_give_the_shards_of_plain_ones(paracap, tmp_path, processes):
+def test_packed_pictures_give_the_shards_of_plain_ones(paracap, tmp_path):
     files = {"000001.png": RED, "000002.png": BLUE, "000003.png": GREEN}
     rows = [
         {"image": {"bytes": content, "path": n}, "text": "A box"} for n, content in files.items()
@@ -205,4 +211,4 @@ def test_packed_pictures_give_the_shards_of_plain_ones(paracap, tmp_path, proces
     plain = features("plain", table, "--images", fill(tmp_path / "photos", files))
     assert plain.keys() == files.keys()
     assert features("zip", table, "--images", tmp_path / "1.zip") == plain
-    assert features("parquet", tmp_path / "1.parquet", "--processes", processes) == plain
+    assert features("parquet", tmp_path / "1.parquet") == plain

@@ -119,7 +119,7 @@ def test_two_lists_are_joined_only_by_an_id(tmp_path):
 def test_of_two_lists_with_pictures_a_flag_chooses_one(tmp_path):
     rows = [{"image": name, "caption": text} for name, text in ROWS]
     document = {"old": [{"image": "a.jpg", "caption": "Wrong"}], "new": rows}
-    with pytest.raises(UserError, match=r"both old\[\].image and new\[\].image hold pictures"):
+    with pytest.raises(UserError, match=r"both new\[\].image and old\[\].image hold pictures"):
         read(tmp_path, document)
     assert by_file(read(tmp_path, document, image_column="new.image")) == EXPECTED
 
