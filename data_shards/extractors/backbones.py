@@ -69,7 +69,8 @@ def _from_timm(name: str, folder: Path, resolution: int | None) -> Backbone:
         stride = model.patch_embed.patch_size[0] if hasattr(model, "patch_embed") else 1
     prefix = getattr(model, "num_prefix_tokens", 0)
     # Registers also come before the patches, but they do not describe the picture.
-    only_registers = prefix > 0 and prefix == getattr(model, "num_reg_tokens", 0)
+    has_registers = getattr(model, "reg_token", None) is not None
+    only_registers = has_registers and getattr(model, "cls_token", None) is None
 
     def forward(pixels: Tensor) -> tuple[Tensor, Tensor]:
         hidden = model.forward_features(pixels)

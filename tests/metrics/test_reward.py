@@ -5,7 +5,7 @@ import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
-from paracap.data_shards.common.normalization import space_out
+from paracap.data_shards.common.normalization import for_scoring
 from paracap.trainer.metrics import ngrams
 from paracap.trainer.metrics.reward import hashed_words, reward, training_frequencies
 from paracap.trainer.metrics.tokenization import tokenize
@@ -55,7 +55,7 @@ def test_the_short_cut_by_word_gives_the_sentences_tokens():
     for _ in range(3000):
         text = " ".join(chance.choices(words, k=3))
         assert hashed_words(text, False) == list(
-            map(ngrams.hash_word, tokenize(space_out(text)))
+            map(ngrams.hash_word, tokenize(for_scoring(text)))
         ), text
 
 

@@ -43,4 +43,5 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
 
 def reading_options(arguments: argparse.Namespace) -> ReadOptions:
     values = {field.name: getattr(arguments, field.name) for field in fields(ReadOptions)}
-    return ReadOptions(**values | {"caption_column": tuple(arguments.caption_column)})
+    values["caption_column"] = tuple(arguments.caption_column)
+    return ReadOptions(**values)

@@ -18,6 +18,7 @@ from paracap.trainer.commands.common import (
     scores_text,
 )
 from paracap.trainer.commands.extractor_flags import add_reuse
+from paracap.trainer.commands.reading_flags import add_reading_flags, reading_options
 from paracap.trainer.distributed.launch import count_ranks, launch_ranks, was_launched
 from paracap.trainer.distributed.signals import WARNING, StopRequest, telling_status
 
@@ -74,6 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how many processes to start here (default: one for each GPU, or one)",
     )
     add("--dry-run", action="store_true", help="only print the stages, steps and memory")
+    add_reading_flags(parser)
     add("--local_rank", type=int, help=argparse.SUPPRESS)  # DeepSpeed's launcher passes it.
 
 
@@ -118,7 +120,15 @@ def _inputs(arguments: argparse.Namespace) -> Any:
 
     first, *more = arguments.data or [None]
     pictures = arguments.images, arguments.reuse
-    return Inputs(first, arguments.text, arguments.start, *pictures, more, arguments.data_weights)
+    return Inputs(
+        first,
+        arguments.text,
+        arguments.start,
+        *pictures,
+        more,
+        arguments.data_weights,
+        reading_options(arguments),
+    )
 
 
 def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:

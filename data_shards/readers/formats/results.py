@@ -44,6 +44,8 @@ def read_results(path: Path) -> dict[str, str]:
             raise UserError(f"{place}: a second caption for image {key}. Keep one an image.")
         caption = caption[0] if isinstance(caption, list) and caption else caption
         captions[key] = json_field({"caption": caption}, "caption", (str,), place)
-    if found.left_out or not captions:
-        raise UserError(f"{(found.left_out or [f'{path}: it has no captions'])[0]}. Mend it.")
+    if found.left_out:
+        raise UserError(f"{found.left_out[0]}. Mend it.")
+    if not captions:
+        raise UserError(f"{path} has no captions. Check that it is the right file.")
     return captions

@@ -158,7 +158,8 @@ def _chat_row(entry: Any, place: str, found: Reading) -> Any:
     """Take the first answer of a chat, in LLaVA's, ShareGPT's or OpenAI's form, as the caption."""
     if not isinstance(entry, dict):
         return entry
-    answers, pictures = [], []
+    answers: list[object] = []
+    pictures: list[object] = []
     for turn in _turns(entry):
         content = turn.get("value", turn.get("content"))
         parts = _objects(content)

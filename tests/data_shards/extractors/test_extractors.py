@@ -176,7 +176,9 @@ def test_a_network_that_returns_only_its_class_token_gives_its_last_map(tmp_path
     assert len(np.unique(features, axis=0)) == 5
 
 
-def test_a_network_without_one_map_is_refused_by_name(tmp_path):
-    timm_backbone(tmp_path, "crossvit_tiny_240", embed_dim=[6, 12], depth=[[1, 1, 0]])
+def test_a_network_of_two_branches_needs_a_map_from_timm(tmp_path, monkeypatch):
+    model = timm_backbone(tmp_path, "crossvit_tiny_240", embed_dim=[6, 12], depth=[[1, 1, 0]])
+    assert regions_of(build(tmp_path, None, 2), noise(64, 64)).features.shape == (5, 12)
+    monkeypatch.delattr(type(model), "forward_intermediates")
     with pytest.raises(UserError, match="no grid of features, as timm's CrossVit"):
         build(tmp_path)

@@ -8,6 +8,7 @@ from typing import Any
 from paracap.data_shards.format.manifest import MANIFEST
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
+from paracap.data_shards.readers.options import NO_OPTIONS, ReadOptions
 from paracap.trainer.artifacts.locations import find_model
 from paracap.trainer.artifacts.weights import StoredWeights
 from paracap.trainer.training.data.mixture import Mixture, check_weights, short_names
@@ -22,6 +23,7 @@ class Inputs:
     reuse: Sequence[Place] = ()  # Shards that may hold the features of those pictures.
     more_data: Sequence[Place] = ()  # What a repeated --data names after the first.
     weights: Sequence[float] = ()  # One for each data set, or none.
+    reading: ReadOptions = NO_OPTIONS  # How to read the caption files.
 
     @property
     def all_data(self) -> list[Place]:

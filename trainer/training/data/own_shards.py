@@ -14,6 +14,7 @@ from paracap.data_shards.extractors.base import Extractor
 from paracap.data_shards.format.records import CaptionSet, Regions
 from paracap.data_shards.load.storage import Place
 from paracap.data_shards.readers import read_captions
+from paracap.data_shards.readers.options import NO_OPTIONS
 from paracap.data_shards.readers.splits import complete_splits
 from paracap.trainer.artifacts.locations import OWN_SHARDS
 from paracap.trainer.artifacts.trained_model import ModelInfo
@@ -31,17 +32,19 @@ def read_own_captions(inputs: Inputs) -> dict[int, CaptionSet]:
     """Read the caption files among the data sets, by their positions, and give them splits."""
     if not inputs.caption_files and (inputs.images or inputs.reuse):
         raise UserError("--images and --reuse are for a caption file. Give --data one.")
-    return {number: _read(path, inputs.images) for number, path in inputs.caption_files.items()}
+    if not inputs.caption_files and inputs.reading != NO_OPTIONS:
+        raise UserError("The flags for reading caption files need --data to name one.")
+    return {number: _read(path, inputs) for number, path in inputs.caption_files.items()}
 
 
-def _read(path: Path, pictures: Path | None) -> CaptionSet:
-    captions = read_captions([path])
+def _read(path: Path, inputs: Inputs) -> CaptionSet:
+    captions = read_captions([path], inputs.reading)
     if captions.text_only:
         raise UserError(
             f"{path} names no pictures. Shard it with `paracap shards`, and give that folder to "
             "--text."
         )
-    if pictures is None and not any(image.location for image in captions.images):
+    if inputs.images is None and not any(image.location for image in captions.images):
         raise UserError(f"Give --images the folder with the pictures of {path}.")
     least = min(ENOUGH_VALIDATION, round(MOST_VALIDATION_SHARE * len(captions.images)))
     complete_splits(captions.images, least_val=max(least, 1))
