@@ -17,6 +17,7 @@ class FileServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}/my data"
         self.ranges, self.login, self.query, self.missing = True, None, "", 404
+        self.signature = None  # A query, to which every request is first redirected.
         self.fault = lambda file, count: None
         self.requests, self.faults, self.sent = [], [], []
         self.lock, self.closing = threading.Lock(), threading.Event()
@@ -41,7 +42,12 @@ class _Handler(BaseHTTPRequestHandler):
             fault = server.fault(file, server.requests.count(file))
             server.faults += [fault] if fault else []
         login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
-        if (login.decode() or None, address.query) != (server.login, server.query):
+        if server.signature and not address.query:
+            self.send_response(302)
+            self.send_header("Location", f"{address.path}?{server.signature}")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+        elif (login.decode() or None, address.query) != (server.login, server.query):
             self._answer(403)
         elif fault in ("drop", "silence"):
             server.closing.wait(10 if fault == "silence" else 0)

@@ -17,6 +17,7 @@ from paracap.data_shards.build.writer import ShardOptions, write_shards
 from paracap.data_shards.common.normalization import Normalizer
 from paracap.data_shards.extractors import ExtractorOptions, build_extractor
 from paracap.data_shards.format.records import Regions, Sample
+from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.readers import read_captions
 from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.models.shared.settings import ModelSettings
@@ -119,6 +120,17 @@ def snapshot(folder):
 
 def contents(folder):
     return {path.relative_to(folder): digest for path, digest in snapshot(folder).items()}
+
+
+def stored_samples(place):
+    """Return all that some shards hold of each image, by its file, wherever it is stored."""
+    dataset, found = Dataset(place), {}
+    for name in dataset.manifest.splits:
+        for one in (split := dataset.split(name)).stored(range(len(split)), True):
+            arrays = one.regions and (one.regions.features.tobytes(), one.regions.boxes.tobytes())
+            assert (one.file or one.id) not in found
+            found[one.file or one.id] = name, one.id, one.size, one.captions, arrays
+    return found
 
 
 def free_port():

@@ -1,35 +1,26 @@
-"""Run `paracap shards`: make this part's missing shards, and finish the folder if all exist."""
+"""Run `paracap shards`: make this part's share of a first build, or else of an update."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from paracap.data_shards.build.extras import report_duplicates, write_previews
 from paracap.data_shards.build.faults import Faults, TooManyFaultsError
 from paracap.data_shards.build.folder import ShardFolder
+from paracap.data_shards.build.growth.update import Update
 from paracap.data_shards.build.making import is_current, read_finished
-from paracap.data_shards.build.plan import Member, Origin, Part, Plan, plan_shards, split_of
+from paracap.data_shards.build.options import ShardOptions
+from paracap.data_shards.build.plan import Member, Origin, Plan, digest_of, plan_shards, split_of
 from paracap.data_shards.build.processes import start_processes
 from paracap.data_shards.build.sources.base import FeatureSource
-from paracap.data_shards.build.sources.duplicates import WithoutDuplicates
-from paracap.data_shards.common.files import fingerprint
+from paracap.data_shards.build.sources.duplicates import WithoutDuplicates, hash_held_out
 from paracap.data_shards.common.progress import Progress
 from paracap.data_shards.format.manifest import LEFT_OUT_REPORT, Manifest
 from paracap.data_shards.format.records import CaptionedImage, CaptionSet, LeftOut, Location
-from paracap.data_shards.format.shard_file import index_name
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class ShardOptions:
-    shard_size: int = 500
-    max_left_out: float = 0.05  # The share of pictures, of captions and of rows that may be bad.
-    part: Part = field(default_factory=Part)
-    processes: int = 1
-    gpus: Sequence[str] = ()  # Dealt out to the processes, if there are several.
 
 
 class Job:
@@ -57,19 +48,36 @@ class Job:
         picture_of: Callable[[Origin], Location | None],
     ) -> Manifest:
         """Make this part's shards. The manifest is incomplete if other parts have more to make."""
-        options, folder = self._options, self._folder
-        plan = plan_shards(images, found, options.shard_size)
-        digest = fingerprint([(i.id, i.file, i.split, i.captions) for i in self._captions.images])
+        folder, all_images = self._folder, self._captions.images
+        known_before = len(self.faults.found)
+        while (earlier := folder.manifest()) and (
+            earlier.complete or (folder.stems() and earlier.source != digest_of(all_images))
+        ):
+            update = Update(folder, earlier, all_images, found, source, self.faults, self._options)
+            if manifest := update.run(picture_of):
+                return manifest
+            self.faults.keep_first(known_before)  # Compare with the data that is there now.
+        plan = plan_shards(images, found, self._options.shard_size)
+        return self._build(
+            plan, WithoutDuplicates(source, hash_held_out(source, found)), picture_of
+        )
+
+    def _build(
+        self,
+        plan: Plan[Origin],
+        source: WithoutDuplicates[Origin],
+        picture_of: Callable[[Origin], Location | None],
+    ) -> Manifest:
+        options, folder, digest = self._options, self._folder, digest_of(self._captions.images)
         share = options.part.share(len(plan))
         own = dict(list(plan.items())[share.start : share.stop])
-        source = WithoutDuplicates(source, found)
         known_before = len(self.faults.found)
         processes = max(min(options.processes, len(own)), 1)
         with start_processes(source, processes, options.gpus) as makers:
             manifest = Manifest(makers.identity, digest, options.shard_size)
             folder.claim(manifest, share)
             if to_do := self._unfinished(own, source):
-                folder.discard(to_do, manifest)
+                folder.discard(to_do)
                 with Progress("Sharding", sum(map(len, to_do.values())), "images") as progress:
 
                     def notify(faults: list[LeftOut]) -> None:
@@ -80,7 +88,7 @@ class Job:
         # The report takes the shards' faults from their indexes, whoever made them and when.
         self.faults.keep_first(known_before)
         with folder.alone():
-            return self._finish(plan, manifest, picture_of)
+            return self._finish(plan, manifest, source, picture_of)
 
     def _unfinished(self, plan: Plan[Origin], source: FeatureSource[Origin]) -> Plan[Origin]:
         out, to_do = self._folder.path, {}
@@ -97,25 +105,29 @@ class Job:
         return to_do
 
     def _finish(
-        self, plan: Plan[Origin], begun: Manifest, picture_of: Callable[[Origin], Location | None]
+        self,
+        plan: Plan[Origin],
+        begun: Manifest,
+        source: WithoutDuplicates[Origin],
+        picture_of: Callable[[Origin], Location | None],
     ) -> Manifest:
-        folder, present = self._folder, self._folder.indexes()
-        if any(index_name(stem) not in present for stem in plan):
+        folder = self._folder
+        if not folder.stems().issuperset(plan):
             return begun
         finished = {stem: one for stem in plan if (one := read_finished(folder.path, stem))}
         if len(finished) < len(plan):
             return begun
-        manifest = replace(begun, splits={}, complete=True)
+        manifest, stored, pictures = replace(begun, splits={}), [], []
         self.faults.add(fault for one in finished.values() for fault in one.faults)
         for stem, one in finished.items():
             if one.shard.images:
                 manifest.splits.setdefault(split_of(stem), []).append(one.shard)
-        write_previews(plan, finished, picture_of, folder)
-        report_duplicates(plan, finished, folder)
-        self.faults.save(folder.path / LEFT_OUT_REPORT, folder.writer)
-        self.faults.warn(folder.path / LEFT_OUT_REPORT)
-        manifest.left_out = self.faults.counts
-        manifest.save(folder.path, folder.writer)
+            stored += [member for member in plan[stem] if str(member.image.id) in one.stored]
+            checksums = one.stored | one.unusable | one.duplicates
+            pictures += [(m.image, checksums.get(str(m.image.id), "")) for m in plan[stem]]
+        write_previews(stored, picture_of, folder)
+        report_duplicates(pictures, source.drops, folder)
+        folder.finish(manifest, self.faults, plan)
         return manifest
 
 

@@ -1,7 +1,7 @@
-"""Make shards in this process, and tell which shards of an earlier run are up to date."""
+"""Make shards in this process, and tell which shards of a stopped run are up to date."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -58,10 +58,19 @@ def _samples(
 
 def read_finished(out: Path, stem: str) -> Finished | None:
     """Return a shard if it is finished. Its index shows that, since it is written last."""
+    found = read_indexed(out, stem)
+    with suppress(FileNotFoundError):
+        if found and (out / found.shard.file).stat().st_size == found.shard.bytes:
+            return found
+    return None
+
+
+def read_indexed(out: Path, stem: str) -> Finished | None:
+    """Return what a shard's index says, whatever has become of its tar."""
     try:
         index = read_index(out / index_name(stem))
         shard, origin = Shard(**index["shard"]), index["origin"]
-        if shard.file != f"{stem}.tar" or (out / shard.file).stat().st_size != shard.bytes:
+        if shard.file != f"{stem}.tar":
             return None
         faults = [
             LeftOut(kind, place, reason, split_of(stem)) for kind, place, reason in origin["faults"]
@@ -75,10 +84,7 @@ def read_finished(out: Path, stem: str) -> Finished | None:
 def is_current(
     finished: Finished, members: Sequence[Member[Origin]], source: FeatureSource[Origin], out: Path
 ) -> bool:
-    """Tell whether a shard can be kept: its tar is intact, and no input has been mended.
-
-    If a stored picture has changed or gone, raise an error, since the shard may be its only record.
-    """
+    """Tell whether a shard can be kept: its tar is intact, and no input has changed."""
     checksums, duplicates, broken_rows = {}, set(), []
     for member, outcome in zip(members, source.checksums(members), strict=True):
         if outcome.checksum:
@@ -86,13 +92,6 @@ def is_current(
         if outcome.is_duplicate:
             duplicates.add(str(member.image.id))
         broken_rows += [fault for fault in outcome.faults if fault.kind == "row"]
-    for key, checksum in finished.stored.items():
-        if checksums.get(key) != checksum:
-            name = next((m.image.file for m in members if str(m.image.id) == key), f"image {key}")
-            raise UserError(
-                f"{out} holds shards made with other pictures or features: {name} has changed or "
-                "gone. Choose another --out, or delete it."
-            )
     return (
         checksums == finished.stored | finished.unusable | finished.duplicates
         and duplicates == finished.duplicates.keys()

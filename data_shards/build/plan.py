@@ -4,10 +4,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from paracap.data_shards.common.files import fingerprint
 from paracap.data_shards.common.seeds import derive_seed
+from paracap.data_shards.format.manifest import Shard
 from paracap.data_shards.format.records import CaptionedImage
 
 Origin = TypeVar("Origin")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSample:
+    """Where the output folder already holds the sample of the input with this checksum."""
+
+    shard: Shard
+    number: int
+    checksum: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +27,7 @@ class Member(Generic[Origin]):
 
     image: CaptionedImage
     place: Origin
+    copy_of: StoredSample | None = None
 
 
 Plan = dict[str, list[Member[Origin]]]  # By the shard's stem, such as train-000007.
@@ -34,9 +46,17 @@ def split_of(stem: str) -> str:
     return stem.rpartition("-")[0]
 
 
+def stored_rank(image: CaptionedImage) -> int:
+    return derive_seed("place", str(image.id))
+
+
 def in_stored_order(images: Iterable[CaptionedImage]) -> list[CaptionedImage]:
     """Sort images by a hash of their ids, so that any prefix of a split is a random sample."""
-    return sorted(images, key=lambda image: derive_seed("place", str(image.id)))
+    return sorted(images, key=stored_rank)
+
+
+def digest_of(images: Iterable[CaptionedImage]) -> str:
+    return fingerprint([(image.id, image.file, image.split, image.captions) for image in images])
 
 
 def plan_shards(

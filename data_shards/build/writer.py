@@ -1,14 +1,15 @@
 """Write captions, and their pictures' features, as a folder of shards.
 
-Every image needs a split. Each function writes the shards of its part that are still missing.
+Every image needs a split. Each function writes the shards of its part that are still missing, or
+that the input has outdated.
 """
 
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from paracap.data_shards.build.job import ShardOptions as ShardOptions
 from paracap.data_shards.build.job import open_job
+from paracap.data_shards.build.options import ShardOptions as ShardOptions
 from paracap.data_shards.build.plan import Member
 from paracap.data_shards.build.sources.base import TextSource
 from paracap.data_shards.build.sources.given import Given, GivenFeatureSource

@@ -11,6 +11,7 @@ from paracap.data_shards.format.records import Identity, ImageId
 MANIFEST = "manifest.json"
 LEFT_OUT_REPORT = "left_out.jsonl"
 OVERLAP_REPORT = "in_two_splits.jsonl"
+FORMER_SPLITS = "former_splits.json"
 PREVIEWS = 12  # Of the first images of each split, for `inspect --html` and training's pictures.
 FORMAT, VERSION = "paracap-shards", 1
 REBUILD = "Copy it again, or run the same `paracap shards` command again, which rebuilds it."
@@ -24,6 +25,10 @@ class Shard:
     captions: int
     bytes: int
     sha256: str
+
+    @property
+    def stem(self) -> str:
+        return self.file.removesuffix(".tar")
 
     def is_sound(self) -> bool:
         """Check the fields' types and the files' names, since a manifest may come from anyone."""
@@ -47,6 +52,10 @@ class Manifest:
     @property
     def fingerprint(self) -> str:
         return fingerprint({name: [s.sha256 for s in self.splits[name]] for name in self.splits})
+
+    @property
+    def stems(self) -> set[str]:
+        return {shard.stem for shards in self.splits.values() for shard in shards}
 
     def save(self, folder: Path, writer: str = "") -> None:
         document = {"format": FORMAT, "version": VERSION, **asdict(self)}

@@ -55,6 +55,8 @@ def write_shard(
     from webdataset import TarWriter  # It imports torch, which readers of shards can do without.
 
     path = folder / f"{stem}.tar"
+    # An update adds a hash to the name. The keys go without, so equal samples give equal bytes.
+    prefix = stem.partition(".")[0]
     checksums: list[list[int]] = []
     captions = 0
     with replacing(path) as temporary:
@@ -63,7 +65,7 @@ def write_shard(
             for sample in samples:
                 members = _members(sample)
                 # WebDataset cuts a key at its first dot, so a file name cannot be one.
-                key = f"{stem}-{len(checksums):06d}"
+                key = f"{prefix}-{len(checksums):06d}"
                 writer.write({"__key__": key, **dict(zip(MEMBERS, members, strict=False))})
                 checksums.append([zlib.crc32(member) for member in members])
                 captions += len(sample.captions)
@@ -71,7 +73,7 @@ def write_shard(
             spans = {member.name: (member.offset_data, member.size) for member in tar}
     rows = [
         [
-            [*spans[f"{stem}-{number:06d}.{member}"], checksum]
+            [*spans[f"{prefix}-{number:06d}.{member}"], checksum]
             for member, checksum in zip(MEMBERS, row, strict=False)
         ]
         for number, row in enumerate(checksums)

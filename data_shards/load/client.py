@@ -54,6 +54,11 @@ class Client:
             raise UserError(
                 f"Cannot open {self.name} ({_reason(error)}). Check the URL and your credentials."
             ) from None
+        # fsspec's general cat_file opens a buffered file, which reads 5 MiB beyond each range.
+        # The driver for SMB has no such buffer, and would hand the option on to its library.
+        method = getattr(self._system.cat_file, "__func__", None)
+        reads_ahead = method is fsspec.AbstractFileSystem.cat_file and scheme != "smb"
+        self._read_options = {"cache_type": "none"} if reads_ahead else {}
         self._has_answered = self._has_warned = False
 
     def _options(self) -> dict[str, Any]:
@@ -62,7 +67,9 @@ class Client:
         from aiohttp import ClientTimeout
 
         timeout = ClientTimeout(sock_connect=SILENT_SECONDS, sock_read=SILENT_SECONDS)
-        return {"client_kwargs": {"timeout": timeout, "trust_env": True}}
+        # Quoting a redirect's target anew would break the signature of a signed URL.
+        session = {"timeout": timeout, "trust_env": True, "requote_redirect_url": False}
+        return {"client_kwargs": session}
 
     def size(self, file: str) -> int | None:
         return self._with_retries(file, self._system.size)
@@ -75,7 +82,7 @@ class Client:
 
         def request(address: str) -> bytes:
             try:
-                return self._system.cat_file(address, start=start, end=end)
+                return self._system.cat_file(address, start=start, end=end, **self._read_options)
             except Exception as error:
                 invalid = type(error) is OSError and error.errno == errno.EINVAL  # So says s3fs.
                 if start and (invalid or _status(error) == 416):

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.common.seeds import derive_seed
-from paracap.data_shards.format.manifest import MANIFEST, REBUILD, Shard, read_manifest
+from paracap.data_shards.format.manifest import MANIFEST, REBUILD, Manifest, Shard, read_manifest
 from paracap.data_shards.format.records import Identity, Sample
 from paracap.data_shards.format.shard_file import read_index
 from paracap.data_shards.load.local import LocalStorage
@@ -29,12 +30,36 @@ def _open_storage(place: Place) -> Storage:
     return RemoteStorage(place)
 
 
+def updated_error(name: str) -> UserError:
+    return UserError(
+        f"{name} was updated while this command was reading it, and old and new data are never "
+        "mixed. Run the command again. A training that has taken steps needs another --out, and "
+        "can go on from its best weights with --from RUN."
+    )
+
+
 class Dataset:
     def __init__(self, place: Place) -> None:
         self.storage = _open_storage(place)
         self.name = self.storage.name
-        self.manifest = self.storage.parse(MANIFEST, lambda path: read_manifest(path.parent))
-        self.reader = lru_cache(OPEN_SHARDS)(partial(ShardReader, self.storage))
+        self.manifest = self._read_manifest()
+        self._open = lru_cache(OPEN_SHARDS)(partial(ShardReader, self.storage))
+
+    def reader(self, shard: Shard) -> ShardReader:
+        try:
+            return self._open(shard)
+        except UserError as error:
+            raise self.unless_updated(error) from None
+
+    def _read_manifest(self) -> Manifest:
+        return self.storage.parse(MANIFEST, lambda path: read_manifest(path.parent))
+
+    def unless_updated(self, error: UserError) -> UserError:
+        """Return the error of a failed read, or its real cause if an update has taken the file."""
+        with suppress(UserError, OSError):
+            if self._read_manifest().splits != self.manifest.splits:
+                return updated_error(self.name)
+        return error
 
     @property
     def full_name(self) -> str:
@@ -62,7 +87,10 @@ class Dataset:
     def check_files(self, splits: Iterable[str]) -> None:
         """Find a missing or cut-off tar now, not hours into a training."""
         shards = chain.from_iterable(map(self.shards_of, dict.fromkeys(splits)))
-        list(self.storage.each(partial(check_size, self.storage), shards))
+        try:
+            list(self.storage.each(partial(check_size, self.storage), shards))
+        except UserError as error:
+            raise self.unless_updated(error) from None
 
     def split(
         self, name: str, start: int = 0, stop: int | None = None, captions: int | None = None
@@ -130,13 +158,19 @@ class Split:
     def picture_hashes(self) -> Iterator[str]:
         """Yield the hash of each sample's picture, or of its given features, in stored order."""
         for span in self._spans:
-            hashes = span.dataset.storage.parse(span.shard.index, partial(_hashes, span.shard))
+            try:
+                hashes = span.dataset.storage.parse(span.shard.index, partial(_hashes, span.shard))
+            except UserError as error:
+                raise span.dataset.unless_updated(error) from None
             yield from (hashes[number] for number in span.numbers)
 
     def _read(self, places: Iterable[tuple[int, int]], with_regions: bool) -> Iterator[Sample]:
         def read(job: tuple[_Span, ShardReader, int]) -> Sample:
             span, reader, within = job
-            sample = reader.read(span.numbers[within], with_regions)
+            try:
+                sample = reader.read(span.numbers[within], with_regions)
+            except UserError as error:
+                raise span.dataset.unless_updated(error) from None
             if span.captions is None:
                 return sample
             return replace(sample, captions=sample.captions[: span.captions])

@@ -31,7 +31,12 @@ def test_every_row_runs_at_a_tiny_size(group):
     assert names <= {row["name"] for row in rows}
     timed = [row for row in rows if "repeats" in row]
     rows = {row["name"]: row for row in rows}
-    assert rows.keys() - {row["name"] for row in timed} == {"step-memory", "cold-start"}
+    assert rows.keys() - {row["name"] for row in timed} == {
+        "step-memory",
+        "cold-start",
+        "grow-shards",
+    }
+    assert [rows["grow-shards"][kind]["extracted"] for kind in ("mend", "add")] == [0, 1]
     assert rows["step-in-product"]["useful_gflop"] > 0
     assert {rows["read-captions"][kind]["captions"] for kind in FORMATS} == {100}
     assert rows["read-captions-growth"]["ten_times"]["images"] == 200

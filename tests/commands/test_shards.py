@@ -17,7 +17,7 @@ from paracap.data_shards.readers import read_captions
 from tests.backbones import save_backbone
 from tests.data_shards.features.writing import records, write_tsv
 from tests.data_shards.readers.writing import save
-from tests.support import contents, snapshot
+from tests.support import contents, snapshot, stored_samples
 
 OWN_NAMES = (
     r"\.lock|manifest\.json|left_out\.jsonl|[a-z]+-\d{6}\.(tar|index\.json)|previews/\w{16}\.jpg"
@@ -74,7 +74,7 @@ def test_bad_pictures_and_captions_are_listed_and_come_in_once_mended(shards, pi
         path.write_bytes(content)
     assert shards("--json").json["images"] == 25
     shards(out="clean")
-    assert contents(tmp_path / "data") == contents(tmp_path / "clean")
+    assert stored_samples(tmp_path / "data") == stored_samples(tmp_path / "clean")
 
 
 def test_the_same_command_rebuilds_only_a_cut_off_tar(shards, paracap, tmp_path):
@@ -94,9 +94,7 @@ def test_a_used_folder_is_never_overwritten(shards, pictures, tmp_path):
     before = snapshot(tmp_path / "data")
     assert "another extractor (--extractor scenes)" in shards("--extractor", tmp_path / "vit").err
     assert "--shard-size 8" in shards("--shard-size", 9).err
-    assert "other captions or splits" in shards("--new-splits").err
-    (pictures / "train/00001.png").write_bytes((pictures / "train/00002.png").read_bytes())
-    assert "train/00001.png has changed" in shards().err
+    assert "To split anew, choose another --out" in shards("--new-splits").err
     assert snapshot(tmp_path / "data") == before
     assert "holds other files" in shards(out="pictures").err
 
@@ -217,15 +215,13 @@ def test_photos_that_are_there_twice_never_land_on_both_sides_of_new_splits(para
     assert sum(map(len, photos)) == len(set.union(*photos)) == 60
 
 
-def test_a_held_out_copy_that_turns_up_later_takes_its_picture_out_of_train(
-    shards, pictures, tmp_path
-):
+def test_a_held_out_copy_that_turns_up_later_joins_its_picture_in_train(shards, pictures, tmp_path):
     (pictures / "val/00021.png").unlink()
     shards("--max-left-out", 0.5)
     assert "train/00005.png" in files_by_split(tmp_path / "data")["train"]
     shutil.copy(pictures / "train/00005.png", pictures / "val/00021.png")
-    assert "train/00005.png in train and val/00021.png in val" in shards().err
-    assert "train/00005.png" not in files_by_split(tmp_path / "data")["train"]
+    assert "val/00021.png in train and not in val" in shards().err
+    assert {"train/00005.png", "val/00021.png"} <= files_by_split(tmp_path / "data")["train"]
 
 
 def test_equal_given_features_stay_only_in_the_held_out_split(paracap, pictures, tmp_path):
@@ -308,7 +304,9 @@ def test_given_features_become_shards_that_refuse_photos(paracap, pictures, tmp_
     again = paracap(*words[:2], "--images", pictures, "--extractor", "scenes", *words[4:])
     assert "--features of 6 values, with boxes" in again.err
     write_tsv(path, records(range(25), seed=1))
-    assert "has changed" in paracap(*words).err
+    assert paracap(*words, "--json").json["changes"]["replaced"] == 25
+    paracap(*words[:-1], tmp_path / "clean")
+    assert stored_samples(tmp_path / "data") == stored_samples(tmp_path / "clean")
 
 
 def test_too_many_regions_are_refused_before_any_work(shards):

@@ -12,6 +12,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from tests.release.released import assert_includes, released
+from tests.support import contents, stored_samples
 
 OUTPUTS = released("outputs.json")
 FP32 = "--deepspeed_config fp32.json"
@@ -123,3 +124,25 @@ def test_mlflow_runs_a_released_model(fixtures):
     model = mlflow.pyfunc.load_model("transformer-word", model_config={"device": "cpu"})
     params = {"beam": 3, "length_penalty": 1.0, "max_length": 12}
     assert model.predict(photos, params=params) == [row["caption"] for row in rows]
+
+
+def test_released_shards_stay_as_they_are_and_can_grow(paracap, fixtures):
+    line = "shards pictures/captions.json --images pictures --extractor scenes --shard-size 16"
+    commands = {"data": line, "text": "shards sentences.jsonl --text"}
+    before = {out: (contents(Path(out)), stored_samples(out)) for out in commands}
+    for out, command in commands.items():
+        assert not any(paracap(*command.split(), "--out", out, "--json").json["changes"].values())
+        assert contents(Path(out)) == before[out][0]
+
+    document = json.loads(Path("pictures/captions.json").read_text())
+    Image.open("pictures/train/00000.png").rotate(90).save("pictures/train/new.png")
+    document["images"].append({**document["images"][0], "filename": "new.png", "cocoid": 99})
+    Path("pictures/captions.json").write_text(json.dumps(document))
+    with Path("sentences.jsonl").open("a") as stream:
+        stream.write('{"sentences": ["one more", "a further one"], "split": "train"}\n')
+    for out, command in commands.items():
+        changes = paracap(*command.split(), "--out", out, "--json").json["changes"]
+        assert (changes["added"], changes["extracted"]) == (1, int(out == "data"))
+        after = stored_samples(out)
+        assert len(after) == len(before[out][1]) + 1
+        assert all(after[name] == sample for name, sample in before[out][1].items())

@@ -16,6 +16,7 @@ from paracap.trainer.bench.rows.caption_files import COCO_IMAGES, caption_growth
 from paracap.trainer.bench.rows.costs import machinery, matrix_product, step_memory
 from paracap.trainer.bench.rows.extraction import SIGLIP_BASE, extraction
 from paracap.trainer.bench.rows.feature_files import tsv_conversion
+from paracap.trainer.bench.rows.growth import shard_growth
 from paracap.trainer.bench.rows.inference import beam_search, cold_start, scoring
 from paracap.trainer.bench.rows.loading import loader
 from paracap.trainer.bench.rows.overheads import TWO_CORES, constraint, reward
@@ -55,6 +56,7 @@ CASES: dict[str, Case] = {
     "convert-tsv": partial(tsv_conversion, 500),
     "loader": partial(loader, "caption", BASE, 1000),
     "extraction": partial(extraction, SIGLIP_BASE, 48),
+    "grow-shards": partial(shard_growth, SIGLIP_BASE, 200),
     "pretrained-step": partial(pretrained_step, SMOLVLM_256M, 8),
     "pretrained-step-one": partial(pretrained_step, SMOLVLM_256M, 8, captions=1),
     "pretrained-epochs": partial(pretrained_epochs, SMOLVLM_256M, 8),

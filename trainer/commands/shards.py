@@ -3,10 +3,12 @@
 import argparse
 import logging
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from paracap.data_shards.build.changes import Changes
 from paracap.data_shards.build.processes import visible_gpus
 from paracap.data_shards.build.writer import (
     ShardOptions,
@@ -54,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="features that you have: bottom-up TSV, folders of npz or npy, or HDF5",
     )
     source("--text", action="store_true", help="store the sentences alone, as paraphrases")
-    add("--out", metavar="DATA", type=Path, required=True, help="the folder for the shards")
+    add("--out", metavar="DATA", type=Path, required=True, help="the folder to make, or to update")
     add("--feature-format", choices=FORMATS, help="default: by the content")
     add("--match-features", choices=("id", "file"), help="what the features are named by")
     add("--new-splits", action="store_true", help="ignore the files' splits, and make new ones")
@@ -84,6 +86,11 @@ def _add_bad_input_flags(parser: argparse.ArgumentParser) -> None:
         help="fail if a larger share of pictures, captions or rows is bad (default: %(default)s)",
     )
     add("--strict", action="store_true", help="fail at the first")
+    add(
+        "--allow-removal",
+        action="store_true",
+        help="let an update of DATA drop pictures that have gone missing, or most of its images",
+    )
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -92,7 +99,8 @@ def run(arguments: argparse.Namespace) -> Report:
     complete_splits(captions.images, arguments.new_splits)
     if arguments.new_splits:
         captions.left_out = [replace(fault, split=None) for fault in captions.left_out]
-    manifest, data = _write(captions, arguments), shlex.quote(str(arguments.out))
+    changes: list[Changes] = []
+    manifest, data = _write(captions, arguments, changes.append), shlex.quote(str(arguments.out))
     if not manifest.complete:
         part = f"{arguments.part.number}/{arguments.part.count}"
         return Report(
@@ -102,7 +110,7 @@ def run(arguments: argparse.Namespace) -> Report:
         )
     dataset = Dataset(arguments.out)
     dataset.check_files(dataset.manifest.splits)
-    facts = data_counts(dataset)
+    facts = data_counts(dataset) | ({"changes": changes[0].counts()} if changes else {})
     if manifest.extractor is None:
         following = f"train --data DATA --text {data}"
     elif "train" in manifest.splits:
@@ -135,10 +143,19 @@ def _check_flags(arguments: argparse.Namespace) -> None:
         )
 
 
-def _write(captions: CaptionSet, arguments: argparse.Namespace) -> Manifest:
+def _write(
+    captions: CaptionSet, arguments: argparse.Namespace, review: Callable[[Changes], None]
+) -> Manifest:
     out, pictures = arguments.out, arguments.images
     limit = 0 if arguments.strict else arguments.max_left_out
-    options = ShardOptions(arguments.shard_size, limit, arguments.part, arguments.processes or 1)
+    options = ShardOptions(
+        arguments.shard_size,
+        limit,
+        arguments.part,
+        arguments.processes or 1,
+        allow_removal=arguments.allow_removal,
+        review=review,
+    )
     if captions.text_only and (arguments.features or pictures):
         log.warning("The sentences name no pictures, so --images and --features are not used.")
     if arguments.text or captions.text_only:

@@ -25,12 +25,18 @@ from paracap.trainer.metrics.scoring import image_statistics
 from paracap.trainer.recipes import load_recipe, recipe_text
 from paracap.trainer.studies.definition import Trial
 from paracap.trainer.studies.scores import Outcome, ScoreFolder
-from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.inputs import Inputs, require_unchanged
+from paracap.trainer.training.data.mixture import Mixture
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
 from paracap.trainer.training.validation import caption_on_all_ranks
 
 log = logging.getLogger(__name__)
+
+
+def _trained_data(run: RunFolder, place: Place) -> Dataset:
+    require_unchanged(run.record()["inputs"], data := Mixture([place]), [])
+    return data.first
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,7 @@ class Runner:
             trial.recipe, Inputs(data), run.path, self.config, group, self.stop, self.out
         )
         model = group.locally(lambda: load_model(run.model, group.device))
-        dataset = group.locally(lambda: Dataset(data))
+        dataset = group.locally(lambda: _trained_data(run, data))
         split = group.locally(lambda: held_out_split(dataset, "test", [run.path]))
         made = caption_on_all_ranks(model, split, group) if "caption" in model.abilities else []
 

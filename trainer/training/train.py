@@ -41,7 +41,7 @@ from paracap.trainer.tasks.base import EXAMPLES_SHOWN
 from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.corpus import Corpus, unpacking
-from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.inputs import Inputs, require_unchanged
 from paracap.trainer.training.data.mixture import Mixture, mean_scores, named_scores
 from paracap.trainer.training.data.own_shards import read_own_captions, shard_into_run
 from paracap.trainer.training.data.preparation import settle_data
@@ -88,6 +88,7 @@ def train(
         if inputs.data is None:
             group.on_main(lambda: check_features(first, recipe, data.first))
         text = _prepare_text(recipe, data, inputs, first, run, group)
+        group.locally(lambda: require_unchanged(found, data, text.corpus.corpora))
         plans = _plan(recipe, first, text, run, group)
         main = exported_stage(plans)
         checkpoints = Checkpoints(run.checkpoints, running.keep_checkpoints, group)

@@ -1,7 +1,7 @@
 """The protocol of a source of samples, and the source that gives sentences alone."""
 
 import hashlib
-from collections.abc import Generator, Sequence
+from collections.abc import Container, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -31,8 +31,13 @@ class FeatureSource(Protocol[Origin]):
     def make(self, shards: Sequence[Sequence[Member[Origin]]]) -> Outcomes:
         """Yield an outcome for each image, in order. No shard's outcomes depend on another's."""
 
-    def checksums(self, members: Sequence[Member[Origin]]) -> Outcomes:
-        """Yield the checksums and the "row" faults that `make` would, without extracting."""
+    def checksums(
+        self, members: Sequence[Member[Origin]], trusted: Container[str] | None = None
+    ) -> Outcomes:
+        """Yield the checksums and the "row" faults that `make` would. It needs no `start`.
+
+        If `trusted` is given, yield all faults, but take the inputs with those checksums as good.
+        """
 
 
 def checksum(*contents: bytes) -> str:
@@ -47,5 +52,7 @@ class TextSource:
         for image in (member.image for members in shards for member in members):
             yield Outcome("", Sample(image.id, image.file, (0, 0), image.captions))
 
-    def checksums(self, members: Sequence[Member[None]]) -> Outcomes:
+    def checksums(
+        self, members: Sequence[Member[None]], trusted: Container[str] | None = None
+    ) -> Outcomes:
         return self.make([members])

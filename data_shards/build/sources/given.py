@@ -1,7 +1,7 @@
 """Make samples from features that were extracted elsewhere."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -38,7 +38,9 @@ class GivenFeatureSource:
     def make(self, shards: Sequence[Sequence[Member[Given]]]) -> Outcomes:
         return work_ahead(self._convert, chain.from_iterable(shards))
 
-    def checksums(self, members: Sequence[Member[Given]]) -> Outcomes:
+    def checksums(
+        self, members: Sequence[Member[Given]], trusted: Container[str] | None = None
+    ) -> Outcomes:
         return self.make([members])
 
     def _convert(self, member: Member[Given]) -> Outcome:

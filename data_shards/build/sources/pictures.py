@@ -1,8 +1,9 @@
 """Make samples from pictures. Threads decode a batch while the extractor runs on the last."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -82,8 +83,10 @@ class PictureSource:
                 while batch := list(islice(own, size)):
                     yield from self._extract(batch)
 
-    def checksums(self, members: Sequence[Picture]) -> Outcomes:
-        return work_ahead(_checksum_of, members)
+    def checksums(
+        self, members: Sequence[Picture], trusted: Container[str] | None = None
+    ) -> Outcomes:
+        return work_ahead(partial(_checksum_of, trusted), members)
 
     def _decode(self, member: Picture) -> _Decoded:
         image, outcome = member.image, Outcome("")
@@ -110,8 +113,12 @@ class PictureSource:
         return (one.outcome for one in batch)
 
 
-def _checksum_of(member: Picture) -> Outcome:
+def _checksum_of(trusted: Container[str] | None, member: Picture) -> Outcome:
+    outcome = Outcome("")
     try:
-        return Outcome(checksum(read_picture(member.place)))
-    except BadPictureError:
-        return Outcome("")
+        outcome.checksum = checksum(content := read_picture(member.place))
+        if trusted is not None and outcome.checksum not in trusted:
+            decode_picture(content, member.image.file)
+    except BadPictureError as error:
+        outcome.faults.append(member.image.left_out(error.reason))
+    return outcome

@@ -59,8 +59,8 @@ def test_a_picture_gives_its_size_unless_it_is_smaller_than_the_boxes(tmp_path, 
     assert samples.pop(9).size == (500, 450)
     assert_stored(samples, MADE[1:], sized=False)
     assert "no size from --images" in caplog.text
-    with pytest.raises(UserError, match="changed"):
-        convert(tmp_path, IDS, tmp_path / "x.h5")
+    updated, _ = convert(tmp_path, IDS, tmp_path / "x.h5")
+    assert_stored(updated, MADE, sized=False)
 
 
 @pytest.mark.parametrize("shape", [(6,), (5, 6), (1, 5, 6)])

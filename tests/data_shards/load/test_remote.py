@@ -261,6 +261,33 @@ def test_another_store_and_a_file_url_give_the_same(server, store):
         epoch("memory://bucket")
 
 
+def test_a_redirect_to_a_signed_url_keeps_its_signature(server):
+    server.signature = server.query = "Credential=key%2F2024%2Fs3&Date=12%3A00&Signature=a%7Eb%3D"
+    assert epoch(server.url) == epoch(server.folder)
+
+
+def test_a_driver_with_buffered_files_fetches_only_the_samples(server, monkeypatch):
+    """The hub's driver is of this kind."""
+    fetched = []
+
+    class File(fsspec.spec.AbstractBufferedFile):
+        def _fetch_range(self, start, end):
+            content = (server.folder / self.path.rpartition("/")[2]).read_bytes()[start:end]
+            fetched.append(len(content) * self.path.endswith(".tar"))
+            return content
+
+    class Store(fsspec.AbstractFileSystem):
+        def info(self, path, **options):
+            return {"size": (server.folder / path.rpartition("/")[2]).stat().st_size}
+
+        def _open(self, path, **options):
+            return File(self, path, **options)
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "buffered", Store)
+    assert epoch("buffered://bucket") == epoch(server.folder)
+    assert sum(fetched) < sum(path.stat().st_size for path in server.folder.glob("*.tar"))
+
+
 def test_odd_names_are_only_names(server, store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.rmtree(server.folder)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from paracap.data_shards.format.manifest import MANIFEST
-from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.dataset import Dataset, updated_error
 from paracap.data_shards.load.storage import Place
 from paracap.data_shards.readers.options import NO_OPTIONS, ReadOptions
 from paracap.trainer.artifacts.locations import find_model
@@ -77,3 +77,11 @@ class Inputs:
     def first_model(self) -> Path | None:
         """Find the folder of the model to start from."""
         return None if self.start is None else find_model(self.start, None)
+
+
+def require_unchanged(found: dict[str, Any], data: Mixture, corpora: Sequence[Dataset]) -> None:
+    """Stop if shards were updated after `Inputs.check` had `found` them, and before this rank."""
+    for flag, datasets in (("data", data.datasets), ("text", corpora)):
+        for (_, fingerprint), dataset in zip(found[flag], datasets, strict=False):
+            if dataset.manifest.fingerprint != fingerprint:
+                raise updated_error(dataset.name)

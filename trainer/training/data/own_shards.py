@@ -1,16 +1,18 @@
 """Sharding a caption file into the run, when --data names one. The ranks divide the pictures."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from paracap.data_shards.build.changes import Changes
 from paracap.data_shards.build.plan import Part
 from paracap.data_shards.build.writer import ShardOptions, write_shards
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors import ExtractorOptions, build_extractor, restore_extractor
 from paracap.data_shards.extractors.base import Extractor
+from paracap.data_shards.format.manifest import MANIFEST, read_manifest
 from paracap.data_shards.format.records import CaptionSet, Regions
 from paracap.data_shards.load.storage import Place
 from paracap.data_shards.readers import read_captions
@@ -63,19 +65,42 @@ def shard_into_run(
 ) -> list[Place]:
     """Shard the caption files, and return the shards of every data set."""
     load = cache(partial(_extractor, inputs, recipe, first, str(group.device)))
-    places = inputs.all_data
+    places, is_resumed = inputs.all_data, group.on_main(run.has_progress)
 
-    def write(own: CaptionSet, out: Path, part: Part) -> bool:
-        # Small shards divide evenly among any number of ranks, and a kill loses little work.
-        options = ShardOptions(min(max(len(own.images) // 64, 16), 128), part=part)
+    def write(own: CaptionSet, out: Path, options: ShardOptions) -> bool:
         return write_shards(own, inputs.images, load, out, options, inputs.reuse).complete
 
     for number, own in captions.items():
         places[number] = out = _folder(run.own_shards, number)
-        if not any(group.gather(partial(write, own, out, Part(group.rank + 1, group.size)))):
-            # A network file system may hide the others' files.
-            group.on_main(partial(write, own, out, Part()))
+        options = group.on_main(
+            partial(_options, own, inputs.caption_files[number], out, is_resumed)
+        )
+        ours = replace(options, part=Part(group.rank + 1, group.size))
+        # A resumed run only compares its shards with their input, and one rank is enough for that.
+        # After the work of all ranks, a network file system may still hide the others' files.
+        if is_resumed or not any(group.gather(partial(write, own, out, ours))):
+            group.on_main(partial(write, own, out, options))
     return places
+
+
+def _options(captions: CaptionSet, source: Path, out: Path, is_resumed: bool) -> ShardOptions:
+    """Let a run's shards follow their captions, but only until the run has trained on them."""
+    # Small shards divide evenly among any number of ranks, and a kill loses little work.
+    size = min(max(len(captions.images) // 64, 16), 128)
+    if (out / MANIFEST).exists():
+        size = read_manifest(out, unfinished=True).shard_size
+    review = partial(_refuse_changes, source, out, is_resumed)
+    return ShardOptions(size, allow_removal=True, review=review)
+
+
+def _refuse_changes(source: Path, out: Path, is_resumed: bool, changes: Changes) -> None:
+    if is_resumed and changes.alters_data:
+        raise UserError(
+            f"{source} or its pictures have changed since {out.parent} began to train on them: "
+            f"{changes}. To finish that run on the old data, give --data {out} in its place, "
+            f"without --images. To train on the new data, choose another --out, and add "
+            f"--reuse {out} so that only new pictures are extracted."
+        )
 
 
 def shard_for_dry_run(

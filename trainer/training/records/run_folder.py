@@ -65,7 +65,8 @@ class RunFolder:
                     raise UserError(
                         f"{self.path} was trained on other data, with "
                         f"{f'{given}, as it was then' if given else f'no --{flag}'}. Give the "
-                        "same to resume, or choose another --out."
+                        "same to resume, or choose another --out. With --from, a new run goes on "
+                        "from this one's best weights."
                     )
             self.note(inputs=inputs)
         else:

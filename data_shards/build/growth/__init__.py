@@ -1,0 +1,1 @@
+"""Bring a folder of shards up to date with changed input, and extract only what is new."""
