@@ -103,15 +103,15 @@ class Zip:
             raise OSError(errno.EIO, f"damaged zip: {error}", f"{self._path}/{name}") from None
 
 
-def open_zip(path: str | Path) -> Zip:
-    """Return a zip whose list of members is read only once, as long as the file is the same."""
-    facts = os.stat(path)
-    return _open_zip(os.path.abspath(path), (facts.st_mtime_ns, facts.st_size, os.getpid()))
+def open_zip(path: str, facts: os.stat_result) -> Zip | None:
+    """Return a file as a zip if it is one. Its members are listed once, until the file changes."""
+    return _open_zip(path, (facts.st_ino, facts.st_mtime_ns, facts.st_size, os.getpid()))
 
 
-@lru_cache(64)
-def _open_zip(path: str, version: object) -> Zip:
-    return Zip(Path(path))
+@lru_cache(256)
+def _open_zip(path: str, version: object) -> Zip | None:
+    with open(path, "rb") as stream:
+        return Zip(Path(path)) if stream.read(4) in ZIP_MARKS else None
 
 
 class Scratch:

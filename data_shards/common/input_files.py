@@ -1,14 +1,16 @@
 """List and open the files that users give. A zip counts as a folder, as in photos.zip/a.jpg."""
 
 import errno
+import io
 import logging
 import os
+import stat
 from collections.abc import Container, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO
 
-from paracap.data_shards.common.archives import GZIP_MARK, ZIP_MARKS, Zip, gunzipped, open_zip
+from paracap.data_shards.common.archives import GZIP_MARK, Zip, gunzipped, open_zip
 from paracap.data_shards.common.errors import describe_error
 
 log = logging.getLogger(__name__)
@@ -25,7 +27,8 @@ _FILES_NAMED = 10
 
 def list_files(folder: Path, suffixes: Container[str] | None = None) -> list[Path]:
     """Return all files below `folder`, without hidden files and macOS's resource forks."""
-    files = _zipped_files(folder) if _zip_around(folder) else _files_on_disk(folder)
+    zipped = _zip_around(folder)
+    files = _zipped_files(folder, *zipped) if zipped else _files_on_disk(folder)
     return [path for path in files if suffixes is None or path.suffix.lower() in suffixes]
 
 
@@ -50,10 +53,8 @@ def _files_on_disk(folder: Path) -> list[Path]:
     return found
 
 
-def _zipped_files(folder: Path) -> list[Path]:
+def _zipped_files(folder: Path, archive: Zip, inner: str) -> list[Path]:
     """List a folder in a zip, in the order that it would have on disk."""
-    archive, inner = _zip_around(folder) or (None, "")
-    assert archive is not None
     start = f"{inner}/" if inner else ""
     names = [name.removeprefix(start) for name in archive.members if name.startswith(start)]
     names.sort(key=lambda name: (name.split("/")[:-1], name))
@@ -63,17 +64,15 @@ def _zipped_files(folder: Path) -> list[Path]:
 def _zip_around(path: Path) -> tuple[Zip, str] | None:
     """Return the zip that a path is or leads into, and the rest of the path."""
     whole = outer = os.path.abspath(path)
-    while not os.path.exists(outer):
+    while not os.access(outer, os.F_OK):
         outer = os.path.dirname(outer)
-    if not os.path.isfile(outer):
-        return None
-    with open(outer, "rb", buffering=0) as stream:
-        is_zip = stream.read(4) in ZIP_MARKS
-    return (open_zip(outer), whole[len(outer) + 1 :]) if is_zip else None
+    facts = os.stat(outer)
+    archive = open_zip(outer, facts) if stat.S_ISREG(facts.st_mode) else None
+    return (archive, whole[len(outer) + 1 :]) if archive else None
 
 
 def _member(path: Path) -> tuple[Zip, str] | None:
-    found = None if os.path.exists(path) else _zip_around(path)
+    found = None if os.access(path, os.F_OK) else _zip_around(path)
     return found if found and found[1] in found[0].members else None
 
 
@@ -109,13 +108,13 @@ def _on_disk(path: Path) -> Path:
 
 def read_file(path: Path) -> bytes:
     """Return a file's content, unpacked if it is compressed with gzip."""
-    if not is_file(path):  # A pipe has no size, and can be read only once.
-        return _on_disk(path).read_bytes()
-    size = file_size(path)
+    # A member is read only as far as its stated size, which was checked against the limit.
+    size = file_size(path) if _member(path) else -1
     with open_file(path) as stream:
-        is_packed = stream.read(2) == GZIP_MARK
-        stream.seek(0)
-        return b"".join(gunzipped(stream, path, size)) if is_packed else stream.read(size)
+        content = stream.read(size)
+    if content.startswith(GZIP_MARK):
+        return b"".join(gunzipped(io.BytesIO(content), path, len(content)))
+    return content
 
 
 def first_bytes(path: Path, count: int = 512) -> bytes:

@@ -92,13 +92,15 @@ def built_in_format(source: Source) -> str | None:
 
 def recognise(source: Source) -> str:
     """Return the name of the source's format."""
-    if name := plugin_format(source) or built_in_format(source):
+    if name := plugin_format(source):
+        return name
+    if source.kind == "file" and not source.is_json:
+        _require_no_text_above_json(source)
+    if name := built_in_format(source):
         return name
     if source.kind == "folder":
         raise _unknown_folder(source)
     lines = [line for line in source.text[:10_000].split("\n") if line.strip()]
-    if not source.is_json and any(map(starts_as_json, lines[1:10])):
-        raise UserError(f"{source.path} has text above its JSON: {shown(lines[0])}. Delete it.")
     if source.table:
         raise refusal(source.table, source.options, source.name)
     start = f"It starts with {shown(lines[0])}" if lines else "It is empty"
@@ -106,6 +108,14 @@ def recognise(source: Source) -> str:
         f"{source.name} is not a caption file that Paracap knows. {start}. Give a table or JSON "
         "with pictures and captions, or name one of the other formats with --format."
     )
+
+
+def _require_no_text_above_json(source: Source) -> None:
+    """Refuse JSON below a comment or in a Markdown fence, whose lines could pass for a table."""
+    lines = [line for line in source.text[:10_000].split("\n") if line.strip()]
+    is_closed = source.text[-100:].rstrip("` \n").endswith(("]", "}"))
+    if is_closed and any(starts_as_json("".join(lines[n : n + 2])) for n in range(1, 10)):
+        raise UserError(f"{source.path} has text above its JSON: {shown(lines[0])}. Delete it.")
 
 
 def _unknown_folder(folder: Source) -> UserError:

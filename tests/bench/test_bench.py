@@ -19,6 +19,8 @@ def test_every_row_runs_at_a_tiny_size(group):
             return partial(case.func, dict.fromkeys(SIGLIP_BASE, 2), 1)
         if case.args[0] is SMOLVLM_256M:
             return partial(case.func, TINY, 2, **case.keywords)
+        if "turns" in case.keywords:
+            return partial(case.func, 2, **case.keywords | {"turns": 1})
         if len(case.args) == 1:
             return partial(case.func, 20)
         kind, spec, _ = case.args
@@ -31,12 +33,11 @@ def test_every_row_runs_at_a_tiny_size(group):
     assert names <= {row["name"] for row in rows}
     timed = [row for row in rows if "repeats" in row]
     rows = {row["name"]: row for row in rows}
-    assert rows.keys() - {row["name"] for row in timed} == {
-        "step-memory",
-        "cold-start",
-        "grow-shards",
-    }
+    packed = {"read-parquet-growth", "read-zip-growth"}
+    untimed = {"step-memory", "cold-start", "grow-shards", *packed}
+    assert rows.keys() - {row["name"] for row in timed} == untimed
     assert [rows["grow-shards"][kind]["extracted"] for kind in ("mend", "add")] == [0, 1]
+    assert {rows[name]["ten_times"]["images"] for name in packed} == {20}
     assert rows["step-in-product"]["useful_gflop"] > 0
     assert {rows["read-captions"][kind]["captions"] for kind in FORMATS} == {100}
     assert rows["read-captions-growth"]["ten_times"]["images"] == 200

@@ -20,6 +20,7 @@ from paracap.trainer.bench.rows.growth import shard_growth
 from paracap.trainer.bench.rows.inference import beam_search, cold_start, scoring
 from paracap.trainer.bench.rows.loading import loader
 from paracap.trainer.bench.rows.overheads import TWO_CORES, constraint, reward
+from paracap.trainer.bench.rows.packed_files import packed_growth
 from paracap.trainer.bench.rows.pretrained import pretrained_epochs, pretrained_step, shared_prefix
 from paracap.trainer.bench.rows.scaling import two_ranks
 from paracap.trainer.bench.rows.steps import training_step
@@ -53,6 +54,8 @@ CASES: dict[str, Case] = {
     "two-ranks": partial(two_ranks, "caption", SMALL, 13),
     "read-captions": partial(caption_reading, COCO_IMAGES),
     "read-captions-growth": partial(caption_growth, COCO_IMAGES),
+    "read-parquet-growth": partial(packed_growth, 2000, kind="parquet", turns=3),
+    "read-zip-growth": partial(packed_growth, 2000, kind="zip", turns=3),
     "convert-tsv": partial(tsv_conversion, 500),
     "loader": partial(loader, "caption", BASE, 1000),
     "extraction": partial(extraction, SIGLIP_BASE, 48),

@@ -1,7 +1,9 @@
 """Decide which pairs of sentences are paraphrases, by a column of labels, classes or scores."""
 
+import math
 import re
 import shlex
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -49,9 +51,10 @@ def choose_labels(
 
 def _number(value: object) -> float | None:
     try:
-        return float(str(value).replace(",", "."))
+        number = float(unicodedata.normalize("NFKC", str(value)).replace(",", "."))
     except ValueError:
         return None
+    return number if math.isfinite(number) else None
 
 
 def _is_named_so(column: Column) -> bool:

@@ -259,7 +259,8 @@ class _Chooser:
         names = {number: plain_name(table[number].keys[-1]) for number in near}
         holding = [n for n in near if table[n].mostly(split_word)]
         found = [n for n in near if names[n] == "split" and len(table[n].keys) == 1]
-        found += [n for n in holding if names[n] in _SPLIT_NAMES or names[n].endswith("split")]
+        alike = [n for n in near if names[n] in _SPLIT_NAMES or names[n].endswith("split")]
+        found += [n for n in alike if any(map(split_word, table[n].values))]
         found += [n for n in holding if _are_several_splits(table[n])]
         if found:
             self._columns["split"] = found[:1]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.readers.limits import ROW_CHARACTERS
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, shown
+from paracap.data_shards.readers.splits import split_word
 from paracap.data_shards.readers.tables.cells import is_quoted, line_end, parse_row, unquote, unwrap
 from paracap.data_shards.readers.tables.columns import (
     Column,
@@ -204,9 +205,9 @@ class Table:
             )
 
     def _require_words(self, whole: list[list[str]]) -> None:
-        """Refuse a table without a header whose "captions" are numbers or links."""
+        """Refuse a table without a header whose "captions" are numbers, links or splits."""
         cells = [cell for row in whole if (cell := row[self._texts[0]].strip())]
-        if cells and all(_NO_CAPTION.fullmatch(cell) for cell in cells):
+        if cells and all(_NO_CAPTION.fullmatch(cell) or split_word(cell) for cell in cells):
             raise UserError(
                 f"{self._name} has no column of captions: beside the pictures stand values such "
                 f"as {shown(cells[0])}. If these are captions, give "
