@@ -95,7 +95,7 @@ def recognise(source: Source) -> str:
     if name := plugin_format(source):
         return name
     if source.kind == "file" and not source.is_json:
-        _require_no_text_above_json(source)
+        _refuse_false_tables(source)
     if name := built_in_format(source):
         return name
     if source.kind == "folder":
@@ -110,8 +110,10 @@ def recognise(source: Source) -> str:
     )
 
 
-def _require_no_text_above_json(source: Source) -> None:
-    """Refuse JSON below a comment or in a Markdown fence, whose lines could pass for a table."""
+def _refuse_false_tables(source: Source) -> None:
+    """Refuse markup, and JSON below a comment, some of whose lines could pass for a table."""
+    if source.text[:100].lstrip().lower().startswith(("<?xml", "<!doctype", "<html")):
+        raise UserError(f"{source.path} is XML or a web page. Export its captions as CSV or JSON.")
     lines = [line for line in source.text[:10_000].split("\n") if line.strip()]
     is_closed = source.text[-100:].rstrip("` \n").endswith(("]", "}"))
     if is_closed and any(starts_as_json("".join(lines[n : n + 2])) for n in range(1, 10)):

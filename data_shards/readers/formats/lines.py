@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from paracap.data_shards.common.files import fingerprint
 from paracap.data_shards.format.pictures import EXTENSIONS
@@ -11,7 +12,8 @@ from paracap.data_shards.readers.json_text import starts_as_json
 from paracap.data_shards.readers.limits import NAME_CHARACTERS
 from paracap.data_shards.readers.reading import BrokenEntryError, Reading, checked_name, id_key
 from paracap.data_shards.readers.source import Source
-from paracap.data_shards.readers.tables.columns import is_sentence
+from paracap.data_shards.readers.tables.cells import unquote
+from paracap.data_shards.readers.tables.columns import is_sentence, name_rank
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ _FIRST_WORD = re.compile(rf"\s*+([^\s#]+?){_TAGS}:?(?:\s++|\Z)")
 _ID = re.compile(r"(?=.*\d)[\w-]+(?:[./][\w-]+)*", re.ASCII)
 _CELL_BORDER = re.compile(r"[\t|]|[,;](?=[^\s\d])|\d[,;](?!\d{3}\b)\S")
 _MENTIONS_PICTURE = re.compile(rf"\w{_EXTENSION}\b")
+_FIRST_CELL = re.compile(r"\S+[,;] ")
 _LINES_PROBED = 200
 
 
@@ -104,12 +107,17 @@ class SentenceReader:
             if _CELL_BORDER.search(line) or _MENTIONS_PICTURE.search(line) or line[0] in "<{"
         ]
         plain = 2 * sum(map(is_sentence, lines)) > len(lines) and 4 * len(odd) <= len(lines)
+        if len(lines) > 1 and all(map(_FIRST_CELL.match, lines)):
+            return False
         return plain and not source.options.columns and not any(map(starts_as_json, lines[:10]))
 
     def read(self, source: Source) -> Reading:
         found = Reading(text_only=True)
         cells: Iterator[tuple[str, object]] = _lines(source)
-        if source.options.caption_column:
+        first = "".join(_first_lines(source)[:1])
+        if not source.options.caption_column and name_rank("caption", first) is not None:
+            cells = ((at, unquote(line)) for at, line in islice(_lines(source), 1, None))
+        elif source.options.caption_column:
             columns = {"caption": source.columns["caption"]}
             cells = (
                 (at, cell) for at, row in source.rows(found, columns) for cell in row["caption"]

@@ -23,7 +23,7 @@ _NAMES = {
     "id": "imageid imgid cocoid",
     "caption": (
         r"caption\d* captions text comment description raw sentence captionstr captiontext "
-        "imagecaption imagedescription alttext alt report phrase paragraph title sentences"
+        "imagecaption imagedescription alttext alt report phrase paragraph title"
     ),
     "number": "commentnumber captionnumber",
     "split": "split",

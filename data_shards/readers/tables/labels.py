@@ -44,6 +44,8 @@ def choose_labels(
         raise _unclear(label, source)
     taken = {number for role in ("sentences", "split") for number in columns.get(role, ())}
     suspects = [c for n, c in enumerate(table) if n not in taken and _may_judge(c)]
+    if len(columns.get("sentences", ())) < 2:  # Sets are not published with their opposites.
+        suspects = list(filter(_is_named_so, suspects))
     if suspects:
         raise _unclear(min(suspects, key=lambda c: (c.has_lists, not _is_named_so(c))), source)
     return Labels(None)

@@ -3,6 +3,7 @@
 A flag decides first, then a column's name, and then what the column holds.
 """
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from paracap.data_shards.readers.tables.columns import (
 
 _COLUMNS_SHOWN = 40
 _SPLIT_NAMES = ("split", "subset", "set", "setname", "partition", "phase", "stage", "fold", "usage")
+_PICTURE_WORD = re.compile("image|img|photo|foto|pic|file|bild", re.IGNORECASE)
 _URL_NAMES = ("url", "imageurl", "imgurl", "photourl")
 
 
@@ -127,6 +129,8 @@ class _Chooser:
             for role, names in options.columns.items()
         }
         self.roles = Roles(columns)
+        lists = any(table[number].has_lists for number in self._by_name.get("sentences", ()))
+        self._has_sets = lists and "caption" not in self._by_name  # As paraphrases come.
         if "picture" not in columns:
             self._choose_picture("caption" in columns)
         # In nested JSON, a row is an element of the innermost list that leads to its picture.
@@ -180,7 +184,7 @@ class _Chooser:
             columns["picture"] = [best]
             if holding and best not in holding:
                 self._doubt_picture(best, holding[0])
-        elif has_captions or not holds_pairs(self._by_name):
+        elif has_captions or not (holds_pairs(self._by_name) or self._has_sets):
             self._choose_unnamed_picture(holding)
         elif "id" in self._by_name:
             columns.setdefault("id", self._by_name["id"])
@@ -188,7 +192,7 @@ class _Chooser:
     def _choose_unnamed_picture(self, holding: list[int]) -> None:
         table, columns = self._table, self._columns
         bare = [n for n, column in enumerate(table) if plain_name(column.keys[-1]) == "id"]
-        if any(column.name == "annotation_id" for column in table):
+        if any(column.name in ("annotation_id", "lead_time") for column in table):
             bare = []  # In Label Studio's exports, id is the number of the task.
         stated = [group[0] for group in self._named("id")]
         ids = columns.get("id") or sorted([*stated, *bare], key=lambda n: len(table[n].keys))[:1]
@@ -198,8 +202,10 @@ class _Chooser:
             columns["picture"] = self._only(holding)
         elif ids:
             columns["id"] = ids
-            if links and ids[0] in bare and "id" not in self._flagged:
-                self._doubt_picture(ids[0], links[0])
+            others = links + [n for n, c in enumerate(table) if _PICTURE_WORD.search(c.name)]
+            others = [n for n in others if not table[n].mostly(is_sentence)]
+            if others and ids[0] in bare and "id" not in self._flagged:
+                self._doubt_picture(ids[0], others[0])
         elif links:
             columns["picture"] = self._only(links)
 
@@ -212,7 +218,10 @@ class _Chooser:
 
     def _choose_caption(self) -> None:
         table, groups = self._table, self._named("caption", self._scope, below=True)
-        if not groups:
+        if self._has_sets:  # Only beside a picture is a list of sentences its captions.
+            sets = [n for n in self._by_name["sentences"] if table[n].has_lists]
+            groups = (groups or [sets]) if "picture" in self._columns else []
+        if not any(groups):
             return
         texts = [
             number
@@ -229,6 +238,10 @@ class _Chooser:
         if self._repeats_names(first) and rivals:
             cause = f"the column '{printable(first.name)}' only repeats the pictures' names"
             raise _unclear(table, self._source, cause)
+        for twin in (table[group[0]] for group in groups if group != chosen):
+            if twin.keys[-1] == first.keys[-1] and len(twin.keys) == len(first.keys):
+                cause = f"both {printable(first.name)} and {printable(twin.name)} hold captions"
+                raise _unclear(table, self._source, cause)
         self._columns["caption"] = chosen
         if self._repeats_names(first):
             self._doubt(

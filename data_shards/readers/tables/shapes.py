@@ -29,6 +29,9 @@ def entries_of(document: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}, entry {n}", entry) for n, entry in enumerate(document))
     elif not isinstance(document, dict):
         yield f"{name}, line 1", document
+    elif _is_split_frame(document):
+        for number, cells in enumerate(document["data"]):
+            yield f"{name}, data[{number}]", dict(zip(document["columns"], cells, strict=True))
     elif _is_by_split(document):
         for key, rows in document.items():
             for place, entry in (
@@ -43,6 +46,15 @@ def entries_of(document: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}, key {key[:80]!r}", _row(key, v)) for key, v in document.items())
     else:
         yield name, {key: _as_rows(value) for key, value in document.items()}
+
+
+def _is_split_frame(document: dict[str, Any]) -> bool:
+    """Recognise {"columns": [...], "data": [[...], ...]}, which pandas can write."""
+    names, rows = document.get("columns"), document.get("data")
+    if not (isinstance(names, list) and isinstance(rows, list)):
+        return False
+    fit = all(isinstance(cells, list) and len(cells) == len(names) for cells in rows)
+    return fit and all(isinstance(name, str) for name in names)
 
 
 def _is_by_split(document: dict[str, Any]) -> bool:

@@ -62,3 +62,8 @@ def test_parallel_files_are_matched_by_split_and_line(tmp_path):
         read_captions([tmp_path / "train_images.txt", tmp_path / "val.en"])
     with pytest.raises(UserError, match="only lists pictures"):
         read_captions([tmp_path / "train_images.txt"])
+
+
+def test_the_header_of_a_single_column_is_no_sentence(tmp_path):
+    found = read(tmp_path, 'text\n"A dog, wet, runs"\nA cat sits here\n')
+    assert [group.captions for group in found.images] == [["A dog, wet, runs"], ["A cat sits here"]]

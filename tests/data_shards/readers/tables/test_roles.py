@@ -137,3 +137,15 @@ def test_pairs_and_sentences_may_be_in_any_columns(tmp_path):
     assert [tuple(group.captions) for group in found.images] == PAIRS
     found = read(tmp_path, rows, format="sentences", caption_column=("premise",))
     assert [group.captions for group in found.images] == [[one] for one, _ in PAIRS]
+
+
+def test_a_bare_id_beside_a_photos_number_is_doubted(tmp_path, caplog):
+    read(tmp_path, filled("id,photo_no,caption", "{n},7{n},{text}"))
+    assert "give --image-column photo_no" in caplog.text
+
+
+def test_train_takes_the_flags(paracap, tmp_path):
+    path = save(tmp_path / "stock.csv", filled("Foto;Notiz;Satz", "{stem}.jpg;{note};{text}"))
+    assert "--caption-column Satz" in paracap("train", "--data", path, "--dry-run").err
+    read_well = paracap("train", "--data", path, "--dry-run", "--caption-column", "Satz")
+    assert "Give --images the folder with the pictures" in read_well.err

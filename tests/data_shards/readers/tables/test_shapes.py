@@ -39,6 +39,8 @@ SHAPES = {
     "by name, below a key": {"version": 2, "captions": EXPECTED},
     "by column": {"image": NAMES, "caption": TEXTS},
     "pandas": {"image": dict(enumerate(NAMES)), "caption": dict(enumerate(TEXTS))},
+    "pandas, split": {"columns": ["image", "caption"], "data": ROWS},
+    "sentences": [{"image": n, "sentences": ts} for n, ts in EXPECTED.items()],
     "lists": ROWS,
     "wrapped": {"description": "My own photos", "data": [{"img": n, "text": t} for n, t in ROWS]},
     "images with captions": {"images": [{"file": n, "captions": ts} for n, ts in EXPECTED.items()]},
@@ -135,3 +137,18 @@ def test_coco_takes_flags_and_drops_what_vizwiz_has_withdrawn(tmp_path, caplog):
     assert (by_file(found), found.left_out) == ({"1.png": ["Ein Hund"]}, [])
     assert "2 caption(s) are marked" in caplog.text
     assert "1 picture(s) have no other captions" in caplog.text
+
+
+def test_captions_in_two_languages_need_a_flag(tmp_path):
+    rows = [{"image": n, "de": {"caption": "Ein Hund"}, "en": {"caption": t}} for n, t in ROWS]
+    with pytest.raises(UserError, match=r"both de\.caption and en\.caption hold captions"):
+        read(tmp_path, rows)
+    assert by_file(read(tmp_path, rows, caption_column=("en.caption",))) == EXPECTED
+
+
+def test_sets_of_paraphrases_stay_so_beside_other_facts(tmp_path):
+    facts = {"url": "https://example.org/a", "page": {"title": "All about dogs"}}
+    sets = [{"id": n, "kind": n % 2, "sentences": ["A dog", f"Dog {n}"], **facts} for n in range(3)]
+    found = read(tmp_path, json_lines(sets))
+    assert found.text_only
+    assert [group.captions for group in found.images] == [one["sentences"] for one in sets]

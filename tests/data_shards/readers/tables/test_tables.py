@@ -180,15 +180,20 @@ def test_empty_captions_are_a_fault_only_in_a_split_that_has_others(tmp_path):
         ("image,caption\n", "names no pictures"),
         (b"PK\x03\x04", "cut off or damaged"),
         ("```json\n[{}]\n```\n", "text above its JSON"),
-        ('// Mine\n[\n {\n "text": "A dog",\n "image":\n  "a.jpg",\n"b": 1}]', "text above its JSON"),
+        (
+            '// Mine\n[\n {\n "text": "A dog",\n "image":\n  "a.jpg",\n"b": 1}]',
+            "text above its JSON",
+        ),
         ("image,subset\na.jpg,train\nb.jpg,val\n", "no column of captions"),
+        ('<?xml version="1.0"?>\n<a>\n<b>A dog</b>\n</image>\n</a>\n', "XML or a web page"),
+        ("42, A dog runs here\n43, A cat sits here\n", "unclear which column"),
         ("Заметки \x1b[2J\n", r'starts with "Заметки \\u001b'),
         ("english\tgerman\nA dog\tEin Hund\nA cat\tEine Katze\n", "unclear which column"),
         ("dog\ncat\n", "not a caption file"),
         ("s1,s2,same\nA b,C d,0\nE f,G h,1\nI j,K l,0\n", "'same' holds only 0 and 1"),
         ("s1,s2,label\nA b,C d,0\n", "All its pairs are labelled 0"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_an_unclear_table_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(UserError, match=rf"captions\.txt.*{message}"):
