@@ -29,6 +29,10 @@ from paracap.trainer.distributed.process_group import ProcessGroup
 
 log = logging.getLogger(__name__)
 
+# The first turn allocates the optimizers' state and the buffers. It counts only if it takes so many
+# seconds that this is lost in it.
+LONG_TURN = 60
+
 Case = Callable[[ProcessGroup], AbstractContextManager[Work | Measured | Figures]]
 
 CASES: dict[str, Case] = {
@@ -76,8 +80,12 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
 
 
 def _timed(work: Work, repeats: int, device: torch.device) -> Figures:
-    # The first turn allocates the optimizers' state and the buffers.
-    turns = [[_seconds(side, device) for side in work] for _ in range(repeats + 1)][1:]
+    def turn() -> list[float]:
+        return [_seconds(side, device) for side in work]
+
+    first = turn()
+    turns = [first] if sum(first) > LONG_TURN else []
+    turns += [turn() for _ in range(repeats - len(turns))]
     ours, baseline = map(statistics.median, zip(*turns, strict=True))
     ratios = [slow / fast for fast, slow in turns]
     return {
