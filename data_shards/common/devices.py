@@ -1,4 +1,6 @@
-"""Choose the device that a network runs on."""
+"""The device that a network runs on."""
+
+import os
 
 import torch
 
@@ -14,3 +16,10 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0][:200]
         raise UserError(f"Cannot use device '{name}' ({cause}). Try cpu.") from None
+
+
+def total_memory(device: torch.device) -> int:
+    """Return the bytes that a GPU has, or that the host has."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -26,6 +26,12 @@ def describe_error(error: UserError | OSError) -> str:
     return f"{place}{error.strerror or error}. {fix}, and run the same command again."
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Recognise Python's error, and those of torch's allocators for the CPU and for GPUs."""
+    said = str(error) if isinstance(error, RuntimeError) else ""
+    return isinstance(error, MemoryError) or bool(re.search("out of memory|allocate memory", said))
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """Return a sentence that names the nearest right spelling, and all the choices."""
     known = list(choices)

@@ -25,7 +25,7 @@ def download(
     from huggingface_hub.errors import GatedRepoError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    is_watched = sys.stderr.isatty() and len(patterns) > 1  # A config alone needs no bar.
+    is_watched = sys.stderr.isatty() and any("safetensors" in one for one in patterns)
     try:
         with nullcontext() if is_watched else disable_progress_bars():
             folder = snapshot_download(

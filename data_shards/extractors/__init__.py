@@ -9,7 +9,7 @@ from pathlib import Path
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.plugins import Registry
 from paracap.data_shards.extractors import vision_language
-from paracap.data_shards.extractors.base import DAMAGED_RECORD, Extractor, differences
+from paracap.data_shards.extractors.base import DAMAGED_RECORD, PICTURES, Extractor, differences
 from paracap.data_shards.extractors.rcnn import VISUAL_GENOME, is_config
 from paracap.data_shards.extractors.vision_language.families import FAMILIES
 from paracap.data_shards.format.records import Identity
@@ -30,6 +30,7 @@ class ExtractorOptions:
     regions: tuple[int, int] | None = None  # The fewest and the most boxes of a picture.
     weights: Path | None = None
     tiles: bool | None = None
+    store: str | None = None  # What a vision-language model's shards hold: vectors or pictures.
 
     def allow_only(self, *applicable: str) -> None:
         for flag, value in vars(self).items():
@@ -44,9 +45,21 @@ def _scene_extractor(options: ExtractorOptions, device: str | None) -> Extractor
     return BlobExtractor()
 
 
+def _picture_store(options: ExtractorOptions, device: str | None) -> Extractor:
+    from paracap.data_shards.extractors.pictures import PictureStore
+
+    options.allow_only("resolution", "tiles")
+    if options.resolution is None:
+        raise UserError(
+            f"--extractor {PICTURES} needs a --resolution. To take a model's own, give "
+            "--extractor MODEL --store pictures."
+        )
+    return PictureStore(options.resolution, bool(options.tiles))
+
+
 # By the name that --extractor takes. Any other name is a model on the hub, a folder or a config.
 EXTRACTORS: Registry[Callable[[ExtractorOptions, str | None], Extractor]] = Registry(
-    "extractor", {SCENE_EXTRACTOR: _scene_extractor}
+    "extractor", {SCENE_EXTRACTOR: _scene_extractor, PICTURES: _picture_store}
 )
 _FROM_MODEL_FOLDER = (
     "grid",
@@ -75,11 +88,11 @@ def build_extractor(options: ExtractorOptions, device: str | None = None) -> Ext
     from paracap.data_shards.extractors.pretrained import model_type
 
     if (kind := model_type(name)) in FAMILIES:
-        from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
-        from paracap.data_shards.extractors.vision_language.tower import VisionTower
+        from paracap.data_shards.extractors.vision_language.storing import vision_language_extractor
 
-        options.allow_only("resolution", "tiles")
-        return VisionTower(Checkpoint.find(name), resolution, bool(options.tiles), device)
+        options.allow_only("resolution", "tiles", "store")
+        tiles = bool(options.tiles)
+        return vision_language_extractor(name, resolution, tiles, options.store, device)
     if kind == "detr":
         options.allow_only("resolution", "regions")
         return DetrExtractor(name, resolution, regions, device)
@@ -177,5 +190,7 @@ def _recorded_options(identity: Identity) -> ExtractorOptions:
             "regions": [int(), int()] | None as regions,
         } if regions is None or 0 < regions[0] <= regions[1]:
             limits = regions and (regions[0], regions[1])
-            return ExtractorOptions(name, resolution, grid, limits, tiles=identity.get("tiles"))
+            store = "vectors" if identity["kind"] == vision_language.KIND else None
+            tiles = identity.get("tiles")
+            return ExtractorOptions(name, resolution, grid, limits, tiles=tiles, store=store)
     raise UserError(DAMAGED_RECORD)

@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors import vision_language
 from paracap.data_shards.format.records import Identity, Regions
 
+PICTURES = "pictures"  # The kind and the name of the extractor whose shards hold the pictures.
+PICTURE_KEYS = ("resolution", "tiles")  # In its identity, and in that of a vision side.
 EXTRACTION_BATCH = 16
 DEFAULT_REGIONS = (10, 100)
 DAMAGED_RECORD = "The model's record of its extractor is damaged. Copy the model again."
@@ -86,6 +89,9 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str
 
 
 def require_same(model: Identity, data: Identity, data_place: object) -> None:
+    """Refuse data that a model cannot read. Any vision-language model reads stored pictures."""
+    if data["kind"] == PICTURES and model["kind"] == vision_language.KIND:
+        model = data | {key: model[key] for key in PICTURE_KEYS}
     if different := differences(model, data):
         raise UserError(
             f"{data_place} holds features from another extractor ({describe(data)}) than the "

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 ImageId = int | str
 
@@ -79,6 +82,12 @@ class Regions:
     features: NDArray[np.float16]  # [regions, feature size]
     boxes: NDArray[np.float32]  # [regions, 4]: left, top, right, bottom, in the picture's pixels
     layout: PictureLayout | None = None
+    picture: "bytes | Image | None" = None  # In place of all those: a JPEG, or its pixels.
+
+    @classmethod
+    def of_picture(cls, picture: "bytes | Image") -> "Regions":
+        """Hold a picture for a model that runs its own vision side."""
+        return cls(np.zeros((0, 0), np.float16), np.zeros((0, 4), np.float32), None, picture)
 
     def unit_boxes(self, size: tuple[int, int]) -> NDArray[np.float32]:
         """Return the boxes as fractions of the picture's width and height."""

@@ -22,10 +22,16 @@ from paracap.data_shards.format.records import Sample
 FORMAT, VERSION = "paracap-shard-index", 1
 # Text shards have the first alone, and only a vision-language model's have the last.
 MEMBERS = ("json", "features.npy", "boxes.npy", "layout.json")
+PICTURE_MEMBERS = ("json", "jpg")  # Of shards that hold the pictures themselves.
 
 
 def index_name(stem: str) -> str:
     return f"{stem}.index.json"
+
+
+def member_names(count: int) -> tuple[str, ...]:
+    """Name the members of a sample that has so many."""
+    return PICTURE_MEMBERS if count == len(PICTURE_MEMBERS) else MEMBERS[:count]
 
 
 def _npy(array: NDArray[Any]) -> bytes:
@@ -40,6 +46,8 @@ def _members(sample: Sample) -> list[bytes]:
     described = json.dumps({**text, "captions": sample.captions}, ensure_ascii=False).encode()
     if sample.regions is None:
         return [described]
+    if isinstance(sample.regions.picture, bytes):
+        return [described, sample.regions.picture]
     return [
         described,
         _npy(sample.regions.features.astype(np.float16)),
@@ -66,7 +74,8 @@ def write_shard(
                 members = _members(sample)
                 # WebDataset cuts a key at its first dot, so a file name cannot be one.
                 key = f"{prefix}-{len(checksums):06d}"
-                writer.write({"__key__": key, **dict(zip(MEMBERS, members, strict=False))})
+                named = zip(member_names(len(members)), members, strict=True)
+                writer.write({"__key__": key, **dict(named)})
                 checksums.append([zlib.crc32(member) for member in members])
                 captions += len(sample.captions)
         with tarfile.open(temporary) as tar:
@@ -74,7 +83,7 @@ def write_shard(
     rows = [
         [
             [*spans[f"{prefix}-{number:06d}.{member}"], checksum]
-            for member, checksum in zip(MEMBERS, row, strict=False)
+            for member, checksum in zip(member_names(len(row)), row, strict=True)
         ]
         for number, row in enumerate(checksums)
     ]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.progress import Progress
+from paracap.data_shards.extractors.base import PICTURES
 from paracap.data_shards.format.manifest import LEFT_OUT_REPORT
 from paracap.data_shards.format.records import LeftOut
 from paracap.data_shards.format.shard_file import read_index
@@ -85,8 +86,9 @@ def data_figures(dataset: Dataset) -> Facts:
     copies: list[Copies] = []
     if facts["extractor"] and facts["images"]:
         spans = np.concatenate(list(_array_spans(dataset)))
-        counts = (spans[:, 1, 0] - _NPY_HEADER) // _BOX_BYTES
-        facts["regions_per_image"] = spread(Counter(counts.tolist()))
+        if facts["extractor"]["kind"] != PICTURES:
+            counts = (spans[:, 1, 0] - _NPY_HEADER) // _BOX_BYTES
+            facts["regions_per_image"] = spread(Counter(counts.tolist()))
         copies = _equal_features(dataset, spans)
     facts["duplicates"] = text.duplicates() | _picture_duplicates(copies)
     facts["left_out"] = facts.pop("left_out")  # Beside its entries.
@@ -114,7 +116,9 @@ def _equal_features(dataset: Dataset, spans: NDArray[np.int64]) -> list[Copies]:
         own = suspects[(suspects >= start) & (suspects < start + len(split))] - start
         for sample in split.stored(own.tolist(), with_regions=True):
             assert sample.regions is not None
-            digest = hashlib.sha256(sample.regions.features.tobytes()).digest()
+            stored = sample.regions.picture
+            content = stored if isinstance(stored, bytes) else sample.regions.features.tobytes()
+            digest = hashlib.sha256(content).digest()
             groups.setdefault(digest, []).append((name, sample.file))
         start += len(split)
     return [group for group in groups.values() if len(group) > 1]

@@ -45,8 +45,9 @@ def _card(dataset: Dataset, sample: Sample) -> Card:
     boxes = sample.regions.boxes
     card.boxes = [box for box in boxes.tolist() if box[2] > box[0] and box[3] > box[1]]
     card.size = sample.size
-    card.note = f"{len(boxes)} regions"
-    card.jpeg = stored_preview(dataset, sample.id)
+    picture = sample.regions.picture
+    card.note = "the picture is stored" if picture else f"{len(boxes)} regions"
+    card.jpeg = picture if isinstance(picture, bytes) else stored_preview(dataset, sample.id)
     card.note += "" if card.jpeg else ", no preview"
     return card
 

@@ -74,7 +74,9 @@ class ShardReader:
         described, *arrays = self._members(number, len(MEMBERS) if with_regions else 1)
         try:
             text, regions = json.loads(str(described, "utf-8")), None
-            if arrays:
+            if len(arrays) == 1:
+                regions = Regions.of_picture(bytes(arrays[0]))
+            elif arrays:
                 boxes = _npy_values(arrays[1], _SINGLE).reshape(-1, 4)
                 features = _npy_values(arrays[0], _HALF).reshape(len(boxes), -1)
                 layout = json.loads(str(arrays[2], "utf-8")) if arrays[2:] else None

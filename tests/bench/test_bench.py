@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from paracap.trainer.bench import footprint, runner
-from paracap.trainer.bench.random_models import SMOLVLM_256M, TINY
+from paracap.trainer.bench.random_models import LARGE, SMOLVLM_256M, TINY
 from paracap.trainer.bench.rows.caption_files import FORMATS
 from paracap.trainer.bench.rows.extraction import SIGLIP_BASE
 from paracap.trainer.bench.runner import CASES, run_cases
@@ -17,7 +17,7 @@ def test_every_row_runs_at_a_tiny_size(group):
     def shrunk(case):
         if case.args[0] is SIGLIP_BASE:
             return partial(case.func, dict.fromkeys(SIGLIP_BASE, 2), 1)
-        if case.args[0] is SMOLVLM_256M:
+        if case.args[0] in (SMOLVLM_256M, LARGE):
             return partial(case.func, TINY, 2, **case.keywords)
         if "turns" in case.keywords:
             return partial(case.func, 2, **case.keywords | {"turns": 1})
@@ -28,7 +28,9 @@ def test_every_row_runs_at_a_tiny_size(group):
         small = made_up_spec(50, spec.feature_size, **(spec.config.model_dump() | sizes))
         return partial(case.func, kind, small, 2, **case.keywords)
 
-    rows = run_cases({name: shrunk(case) for name, case in CASES.items()}, 1, group)
+    # The two rows on a large model's memory differ in one recipe key, and each starts three ranks.
+    cases = {name: shrunk(case) for name, case in CASES.items() if name != "pretrained-memory"}
+    rows = run_cases(cases, 1, group)
     names = {"caption-step-base", "caption-step-small", "paraphrase-step", "beam-2", "beam-20"}
     assert names <= {row["name"] for row in rows}
     timed = [row for row in rows if "repeats" in row]
@@ -48,11 +50,15 @@ def test_a_side_that_is_four_times_as_fast_has_a_ratio_of_four(group, monkeypatc
     spent = []
     monkeypatch.setattr(runner, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
 
-    def side(*seconds):
-        turns = iter([100, *seconds])  # The first turn only warms up.
+    def side(first, *seconds):
+        turns = iter([first, *seconds])
         return lambda: spent.append(next(turns))
 
-    (row,) = run_cases({"known": lambda _: nullcontext((side(2, 2, 1), side(6, 8, 9)))}, 3, group)
+    def timed(*sides):
+        return run_cases({"known": lambda _: nullcontext(sides)}, 3, group)[0]
+
+    assert timed(side(20, 30, 10), side(100, 90, 200))["ratio"] == 5  # A long first turn counts.
+    row = timed(side(20, 2, 2, 1), side(20, 6, 8, 9))
     assert (row["seconds"], row["baseline_seconds"], row["ratio"]) == (2, 8, 4)
     assert (row["lowest_ratio"], row["highest_ratio"]) == (3, 9)
 

@@ -1,6 +1,7 @@
 """Each family's fast path against transformers' own processor, forward pass and `generate`."""
 
 import os
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -11,12 +12,17 @@ from PIL import Image
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors.vision_language import tower
+from paracap.data_shards.extractors.vision_language.base_weights import BaseWeights
 from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
+from paracap.data_shards.extractors.vision_language.geometry import picture_geometry
 from paracap.data_shards.extractors.vision_language.picture_size import set_picture_size
-from paracap.data_shards.format.records import Sample
+from paracap.data_shards.format.records import Regions, Sample
 from paracap.trainer.artifacts.model_folder import load_info
+from paracap.trainer.bench.random_models import transformers_model
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.inference.generation import search
+from paracap.trainer.models.placement import ON_THE_HOST, Placement
+from paracap.trainer.models.pretrained.loading import spread
 from paracap.trainer.models.pretrained.settings import PretrainedSettings
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.tasks.base import TaskContext
@@ -47,8 +53,8 @@ class Both:
         )
         self.ours, self.tokenizer = self.spec.build().eval(), self.spec.tokenizer
         base = self.spec.base
-        self.theirs, self.processor = base.load_network().eval(), base.load_processor()
-        set_picture_size(self.processor, base, resolution, tiles)
+        self.theirs, self.processor = transformers_model(base.folder).eval(), base.load_processor()
+        self.size = set_picture_size(self.processor, base, resolution, tiles), tiles
         extractor = tower.VisionTower(base, resolution, tiles, "cpu")
         with pytest.MonkeyPatch.context() as patch:  # Storing them in fp16 would hide small faults.
             patch.setattr(tower, "as_half", lambda vectors, _: vectors)
@@ -90,9 +96,26 @@ class Both:
     def samples(self):
         return [Sample(n, "", (1, 1), CAPTIONS[n], one) for n, one in enumerate(self.regions)]
 
-    def assert_same_gradients(self, ours, theirs):
+    def caption_loss(self):
+        """Of all the captions, from transformers' own forward pass."""
+        pairs = zip(photos(), CAPTIONS, strict=True)
+        encode = self.tokenizer.encode
+        return -sum(self.log_probabilities(p, encode(t))[1].sum() for p, ts in pairs for t in ts)
+
+    def seeing(self, placement=ON_THE_HOST, **settings):
+        """Build a model with its vision side, and return it with its loss of all the captions."""
+        spec = replace(self.spec, settings=PretrainedSettings(**settings), picture_size=self.size)
+        kind = TASKS.load("caption")
+        task = kind(kind.settings_class(label_smoothing=0.0), TaskContext(spec, None, 6, list))
+        pictures = map(Regions.of_picture, photos())
+        samples = [replace(one, regions=next(pictures)) for one in self.samples]
+        network = spec.build(placement).eval()
+        return network, task.losses(network, task.prepare(samples, 0))["caption"]
+
+    def assert_same_gradients(self, ours, theirs, network=None):
         assert ours.item() == pytest.approx(theirs.item(), rel=1e-5, abs=1e-5)
-        named = dict(self.ours.network.named_parameters())
+        weights = (network or self.ours).network.named_parameters()
+        named = {name: weight for name, weight in weights if weight.requires_grad}
         found = torch.autograd.grad(ours, list(named.values()))
         wanted = torch.autograd.grad(theirs, list(map(self.theirs.get_parameter, named)))
         for name, one, other in zip(named, found, wanted, strict=True):
@@ -115,12 +138,73 @@ def test_the_caption_loss_and_its_gradients_are_transformers(both, case):
     model = both(case)
     task = model.task("caption", label_smoothing=0.0)
     ours = task.losses(model.ours, task.prepare(model.samples, 0))["caption"]
-    pairs = [
-        (photo, text) for photo, texts in zip(photos(), CAPTIONS, strict=True) for text in texts
-    ]
-    encode = model.tokenizer.encode
-    theirs = -sum(model.log_probabilities(photo, encode(text))[1].sum() for photo, text in pairs)
-    model.assert_same_gradients(ours, theirs)
+    model.assert_same_gradients(ours, model.caption_loss())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_vision_side_that_trains_gets_transformers_gradients(both, case):
+    model = both(case)
+    network, ours = model.seeing(train="language_model", vision="tower")
+    (theirs := model.caption_loss()).backward(retain_graph=True)
+    used = {name for name, one in model.theirs.named_parameters() if one.grad is not None}
+    assert {f"network.{name}" for name in used} == network.weights_of(network.parts()).keys()
+    model.assert_same_gradients(ours, theirs, network)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_connector_can_train_alone_behind_frozen_matrices_in_bf16(both, family):
+    model, settings = both(family), {"train": "lora", "vision": "connector"}
+    torch.manual_seed(0)
+    narrow, ours = model.seeing(Placement(frozen_type=torch.bfloat16), **settings)
+    connector = narrow.weights_of(["vision"])
+    assert connector and all(re.search("connector|projector|merger", name) for name in connector)
+    held = [weight for weight in narrow.parameters() if weight.dtype == torch.bfloat16]
+    assert len(held) > 14 and not any(weight.requires_grad for weight in held)
+
+    def round_matrices(weight):
+        weight.data = weight.data.to(next(types)).float()
+
+    types = (weight.dtype for weight in narrow.parameters())
+    torch.manual_seed(0)
+    wide, theirs = model.seeing(Placement(round_matrices), **settings)
+    trained = [list(one.weights_of(one.parts()).values()) for one in (narrow, wide)]
+    torch.testing.assert_close(*map(torch.autograd.grad, (ours, theirs), trained))
+
+
+def test_a_model_that_is_too_large_takes_bf16_and_then_more_devices(both):
+    model = both("idefics3")
+    whole = 4 * model.theirs.num_parameters()
+
+    def types(share):
+        network, _ = model.seeing(Placement(room={torch.device("cpu"): int(share * whole)}))
+        return {weight.dtype for weight in network.parameters()}
+
+    assert types(1) == {torch.float32} and torch.bfloat16 in types(0.9)
+
+    def spread_over(count, share):
+        room = {torch.device("cuda", number): int(share * whole) for number in range(count)}
+        return spread(model.spec.base.skeleton(), {}, room)
+
+    assert spread_over(2, 1) == {} and set(spread_over(2, 0.8).values()) == {0, 1}
+    with pytest.raises(UserError, match="the 2 GPUs have room for"):
+        spread_over(2, 0.4)
+
+
+def test_extraction_loads_the_vision_side_alone(vision_language_model, monkeypatch):
+    names, read = [], BaseWeights.read
+    monkeypatch.setattr(BaseWeights, "read", lambda s, name: names.append(name) or read(s, name))
+    base = Checkpoint(vision_language_model("llava"))
+    extractor = tower.VisionTower(base, None, False)
+    extractor.extract([extractor.prepare(photos()[0])])
+    assert sorted(names) == sorted(filter(base.is_vision_weight, base.shapes()))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_config_alone_tells_how_many_tokens_a_picture_takes(both, case):
+    model = both(case)
+    base = model.spec.base
+    found = picture_geometry(base.load_config(), base.family, *model.size, photos()[0].size)
+    assert (found.tokens, found.feature_size) == model.regions[0].features.shape
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -6,6 +6,7 @@ import sqlite3
 
 import pytest
 
+from paracap.data_shards.build.scenes import write_scenes
 from tests.slurm.jobs import Job, wait_until
 from tests.support import ROOT, TINY_RECIPE, program
 
@@ -145,3 +146,18 @@ cells:
     assert "| none | 2 |" in table and "| both | 2 |" in table
     parents = "select value from tags where key = 'mlflow.parentRunId'"
     assert len(found := ask_mlflow(cluster.folder, parents)) == 4 and len(set(found)) == 1
+
+
+def test_the_large_template_fine_tunes_a_pretrained_model_under_zero_3(
+    cluster, vision_language_model
+):
+    photos = cluster.folder / "photos"
+    write_scenes(photos, {"train": 6, "val": 3})
+    data = ["--data", photos / "captions.json", "--images", photos]
+    flags = ["--from", vision_language_model("qwen2_5_vl"), "--deepspeed_config", "zero3"]
+    flags += ["--set", "decoding.max_length=3", "--set", "pretrained.vision=connector"]
+    job = cluster.sbatch("large.sh", *data, *flags, options="--ntasks-per-node=1 --cpus-per-task=1")
+    assert "ZeRO 3 on 2 cpu rank(s)" in job.ends("COMPLETED").log
+    assert job["NodeList"] == "n[1-2]"
+    record = json.loads((cluster.folder / "runs/pretrained-large/model/paracap.json").read_text())
+    assert record["training"]["step"] == 2

@@ -17,15 +17,15 @@ from safetensors.torch import load_file, save_file
 from paracap import Captioner
 from paracap.data_shards.build.scenes import write_scenes
 from paracap.data_shards.common.normalization import Normalizer
-from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
 from paracap.data_shards.extractors.vision_language.tower import VisionTower
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.artifacts.locations import read_config
+from paracap.trainer.bench.random_models import transformers_model
 from paracap.trainer.commands import main
 from paracap.trainer.distributed.signals import StoppedError
 from paracap.trainer.recipes import load_recipe
-from paracap.trainer.training import default_recipe
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.planning import default_recipe
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
 from tests.hub_server import COMMIT, serving_hub
@@ -168,9 +168,7 @@ def test_the_adapter_on_its_base_is_the_merged_model(folder, paracap):
 
     lora = ["--recipe", "pretrained-lora", "--out", "run"]
     assert paracap(*on_shards(folder), *lora, *learning(), *SHORT).status == 0
-    adapted = PeftModel.from_pretrained(
-        Checkpoint(folder / "base").load_network(), "run/model/adapter"
-    )
+    adapted = PeftModel.from_pretrained(transformers_model(folder / "base"), "run/model/adapter")
     merged = adapted.merge_and_unload().state_dict()
     trained = changed("run/model", folder / "base")
     assert len(trained) == 14 and all("text_model.layers" in name for name in trained)
@@ -282,7 +280,7 @@ def test_a_tokenizer_that_alters_text_gets_a_warning(folder, paracap):
     tokenizer = json.loads(Path(base, "tokenizer.json").read_text())
     tokenizer["normalizer"] = {"type": "Replace", "pattern": {"String": "dog"}, "content": "Dog"}
     Path(base, "tokenizer.json").write_text(json.dumps(tokenizer))
-    assert "does not give 16 sentences back" in paracap(*on_shards(folder, base), "--dry-run").err
+    assert "does not give 16 sentences back" in paracap(*on_shards(folder, base), *SHORT).err
 
 
 def test_bad_input_is_refused_before_any_work(folder, small_data, vision_language_model, paracap):

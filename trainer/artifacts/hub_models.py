@@ -20,6 +20,12 @@ def is_hub_name(path: Path) -> bool:
 
 @cache
 def download_model(name: str) -> Path:
-    if "model_type" in Checkpoint(download(name, [CONFIG])).config:
+    if "model_type" in Checkpoint(download_config(name)).config:
         return Checkpoint.find(name).folder
     return download(name, _FILES)
+
+
+@cache
+def download_config(name: str) -> Path:
+    """Return a folder that has a model's configs, and perhaps nothing else."""
+    return download(name, [CONFIG, "paracap.json"])

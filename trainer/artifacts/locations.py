@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.files import read_versioned
+from paracap.data_shards.common.files import PARTIAL, read_versioned
 from paracap.data_shards.extractors.vision_language.families import family_of
 from paracap.data_shards.format.manifest import MANIFEST
 from paracap.data_shards.load.dataset import Dataset
@@ -54,6 +54,8 @@ def _transformers_config(folder: Path) -> dict[str, Any] | None:
 
 def read_config(folder: Path) -> dict[str, Any]:
     """Return Paracap's record of a model. `parts` names the weights that it stores in our form."""
+    if FINAL_MODEL + PARTIAL in folder.resolve().parts[-2:]:
+        raise UserError(f"{folder} is an unfinished export. Run its training's command again.")
     path, fix = folder / OWN_CONFIG, "Name a model folder, or a run that `paracap train` made."
     if not path.exists():
         if foreign := _transformers_config(folder):

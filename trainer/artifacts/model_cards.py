@@ -46,7 +46,7 @@ def _pretrained_card(model: ModelInfo) -> str:
 
 - Base model: {model.spec.describe()}. Its licence, which applies here too, is {terms}.
 - Last trained on: {", ".join(model.tasks) or "nothing, since training did not improve it"}.
-- Weights that trained: `{settings["train"]}`.
+- Weights that trained: `{settings["train"]}`. Vision side: `{settings["vision"]}`.
 - Pictures: {pictures["resolution"]} pixels, {"with" if pictures["tiles"] else "without"} tiles.
 
 It shares the biases of its base model and of its training data.

@@ -1,6 +1,6 @@
 """An exported model: weights, settings, tokenizer and card, with no pickle."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from paracap.data_shards.common.devices import choose_device
-from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.errors import UserError, is_out_of_memory
 from paracap.data_shards.common.files import write_json, write_text
 from paracap.data_shards.extractors.base import portable_identity
 from paracap.data_shards.format.records import Identity
@@ -29,6 +29,7 @@ from paracap.trainer.artifacts.model_cards import card, mlflow_description
 from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.artifacts.weights import StoredWeights, write_weights
 from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.models.placement import Placement, each_whole, for_inference, whole_shape
 from paracap.trainer.models.protocols import Model, ModelSpec
 from paracap.trainer.text import save_tokenizer
 
@@ -39,6 +40,8 @@ class _FolderModule(Protocol):
     def read_spec(self, folder: Path, config: dict[str, Any]) -> ModelSpec: ...
 
     def read_extractor(self, folder: Path, config: dict[str, Any]) -> Identity: ...
+
+    def spec_for_photos(self, info: ModelInfo) -> ModelSpec: ...
 
     def export_weights(
         self, info: ModelInfo, weights: Mapping[str, Tensor], parts: Collection[str], folder: Path
@@ -58,7 +61,7 @@ def save_model(
     info: ModelInfo, weights: Mapping[str, Tensor], parts: Collection[str], folder: Path
 ) -> None:
     """Write a model whose `weights` are those of some of its `parts`."""
-    write_weights(folder / WEIGHTS, weights)
+    write_weights(folder, weights.items())
     save_info(info, folder, parts=sorted(parts))
 
 
@@ -119,29 +122,46 @@ def load_info(folder: Path) -> ModelInfo:
 
 
 def load_model(folder: Path, device: str | torch.device | None = None) -> TrainedModel:
-    info, stored = load_info(folder), StoredWeights(folder)
+    """Load a model for use. If no device is named, a large one spreads over the machine's GPUs."""
+    info, first = load_info(folder), choose_device(device)
+    info = replace(info, spec=_module_of(info.spec.kind).spec_for_photos(info))
+    others = range(torch.cuda.device_count()) if device is None else ()
+    devices = [first, *(torch.device("cuda", n) for n in others if n != first.index)]
+    return load_placed(folder, info, for_inference(devices), first)
+
+
+def load_placed(
+    folder: Path, info: ModelInfo, placement: Placement, device: torch.device
+) -> TrainedModel:
+    """Load the model that `info` describes. Under ZeRO 3, all ranks must call this."""
+    stored = StoredWeights(folder)
     # Initial weights must not move the caller's random numbers.
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(0)  # For the parts that an export leaves out.
         try:
-            network = info.spec.build()
+            network = info.spec.build(placement)
             wanted = network.weights_of(read_config(folder)["parts"])
         except (KeyError, TypeError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
             raise UserError(f"{folder / CONFIG} is damaged ({error}). Copy it again.") from None
         for name in sorted(wanted.keys() | stored.keys()):
-            if name not in wanted or list(wanted[name].shape) != stored.shapes.get(name):
+            if name not in wanted or whole_shape(wanted[name]) != stored.shapes.get(name):
                 raise UserError(
                     f"{folder / WEIGHTS} does not fit {CONFIG} in {name}. Copy both again."
                 )
-            wanted[name].copy_(stored[name])
-    return info.with_network(network.eval().to(choose_device(device)))
+        for name, weight in each_whole(wanted):
+            weight.copy_(stored[name])
+    if len({weight.device for weight in network.parameters()}) == 1:
+        network.to(device)  # For its buffers. Those of a spread model are in their places.
+    return info.with_network(network.eval())
 
 
-def shared_network(folder: Path, device: torch.device) -> Model:
+def shared_network(folder: Path, load: Callable[[Path], TrainedModel]) -> Model:
     """Load a finished stage's network, or return the copy that something else still holds."""
-    key = folder.resolve(), (folder / WEIGHTS).stat().st_mtime_ns, device
+    key = folder.resolve(), (folder / CONFIG).stat().st_mtime_ns
     if (network := _SHARED.get(key)) is None:
-        network = _SHARED[key] = load_model(folder, device).network
+        network = _SHARED[key] = load(folder).network
     return network
 
 

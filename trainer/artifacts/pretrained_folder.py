@@ -6,6 +6,7 @@ model in transformers' format, and so its own base.
 
 import shutil
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,18 @@ import torch
 from torch import Tensor
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.base import PICTURES
+from paracap.data_shards.extractors.vision_language.base_weights import BaseWeights, give_values
 from paracap.data_shards.extractors.vision_language.checkpoint import CONFIG, Checkpoint
 from paracap.data_shards.extractors.vision_language.picture_size import set_picture_size
 from paracap.data_shards.extractors.vision_language.tower import VisionTower
 from paracap.data_shards.format.records import Identity
 from paracap.trainer.artifacts.trained_model import ModelInfo
+from paracap.trainer.artifacts.weights import write_weights
 from paracap.trainer.models.pretrained.chat import ChatTokenizer
 from paracap.trainer.models.pretrained.model import PretrainedSpec
 from paracap.trainer.models.pretrained.settings import PretrainedSettings
+from paracap.trainer.models.pretrained.trained import add_adapters
 
 ADAPTER = "adapter"  # A subfolder, since transformers would apply one at the top a second time.
 
@@ -41,7 +46,21 @@ def read_spec(folder: Path, config: dict[str, Any]) -> PretrainedSpec:
     base, settings = _base_of(folder, config), dict(config["architecture"])
     settings.pop("base", None)
     origin = settings.pop("origin", None) or {"name": base.public_name, "licence": base.licence}
-    return PretrainedSpec(base, ChatTokenizer(base), PretrainedSettings(**settings), origin)
+    size = stored_picture_size(config["extractor"])
+    return PretrainedSpec(base, ChatTokenizer(base), PretrainedSettings(**settings), origin, size)
+
+
+def stored_picture_size(extractor: Identity | None) -> tuple[int, bool] | None:
+    """Return the resolution and the tiles of shards that hold pictures, and None for any others."""
+    if extractor is None or extractor["kind"] != PICTURES:
+        return None
+    return extractor["resolution"], extractor["tiles"]
+
+
+def spec_for_photos(info: ModelInfo) -> PretrainedSpec:
+    """Return the spec with its vision side, even if it was trained on stored vectors."""
+    assert isinstance(info.spec, PretrainedSpec)
+    return replace(info.spec, picture_size=(info.extractor["resolution"], info.extractor["tiles"]))
 
 
 def read_extractor(folder: Path, config: dict[str, Any]) -> Identity:
@@ -49,6 +68,8 @@ def read_extractor(folder: Path, config: dict[str, Any]) -> Identity:
     base = _base_of(folder, config)
     if config["extractor"] is None:
         return VisionTower(base, None, False, "cpu").identity
+    if config["extractor"]["kind"] == PICTURES:
+        return dict(config["extractor"])
     return {key: value for key, value in config["extractor"].items() if key != "local"} | {
         "name": base.name
     }
@@ -61,15 +82,31 @@ def export_weights(
     """Write the whole model and its processor, and return what the config must say of them."""
     spec = info.spec
     assert isinstance(spec, PretrainedSpec)
-    network = spec.base.load_network()
-    adapted = spec.with_adapters(network) if spec.settings.train == "lora" and weights else None
-    for name in weights:
-        network.get_parameter(name.removeprefix("network.")).copy_(weights[name])
-    if adapted is not None:
+    network = spec.base.skeleton()
+    stored = BaseWeights(spec.base, network)
+    is_adapted = spec.settings.train == "lora" and bool(weights)
+    adapted = add_adapters(network, spec.base.family, spec.settings) if is_adapted else None
+    trained = {id(network.get_parameter(name.removeprefix("network."))): name for name in weights}
+    for weight in network.parameters():
+        if weight not in stored:  # An adapter's.
+            give_values(weight, weights[trained[id(weight)]])
+    layers = (module for module in network.modules() if hasattr(module, "lora_A"))
+    merged = {id(layer.base_layer.weight): layer for layer in layers}
+
+    def final(name: str) -> Tensor:
+        """Return a changed weight in fp32, and any other as the base model stores it."""
+        if (key := id(stored.weights[name])) in trained:
+            return weights[trained[key]]
+        if key in merged:
+            return stored.read(name).float() + merged[key].get_delta_weight("default")
+        return stored.read(name)
+
+    write_weights(folder, ((name, final(name)) for name in stored.weights))
+    # Without the vision side that trained with them, the adapters would be another model.
+    if adapted is not None and spec.settings.vision == "frozen":
         _save_adapter(adapted, spec.base, folder / ADAPTER)
-        network = adapted.merge_and_unload()
-    network.generation_config = _generation_config(info, network.generation_config)
-    network.save_pretrained(folder)
+    network.config.save_pretrained(folder)
+    _generation_config(info, network.generation_config).save_pretrained(folder)
     processor = spec.base.load_processor()
     set_picture_size(processor, spec.base, info.extractor["resolution"], info.extractor["tiles"])
     processor.save_pretrained(folder)

@@ -10,9 +10,10 @@ from torch import Tensor
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors.base import portable_identity
 from paracap.data_shards.format.records import Identity
-from paracap.trainer.artifacts.locations import WEIGHTS, read_run, run_of
+from paracap.trainer.artifacts.locations import read_run, run_of
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.artifacts.weights import write_weights
+from paracap.trainer.models.protocols import ModelSpec
 from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.models.shared.settings import ModelSettings
 from paracap.trainer.text import load_tokenizer
@@ -33,11 +34,15 @@ def read_extractor(folder: Path, config: dict[str, Any]) -> Identity:
     return local if local and portable_identity(local) == exported else exported
 
 
+def spec_for_photos(info: ModelInfo) -> ModelSpec:
+    return info.spec
+
+
 def export_weights(
     info: ModelInfo, weights: Mapping[str, Tensor], parts: Collection[str], folder: Path
 ) -> dict[str, Any]:
     """Write the weights of some parts, and return what the config must say of them."""
     with torch.device("meta"):
         names = info.spec.build().weights_of(parts)
-    write_weights(folder / WEIGHTS, {name: weights[name] for name in names})
+    write_weights(folder, ((name, weights[name]) for name in names))
     return {"parts": sorted(parts)}

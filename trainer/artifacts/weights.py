@@ -1,12 +1,13 @@
-"""Reading a model folder's weights, one tensor at a time.
+"""Reading and writing a model folder's weights, a little at a time.
 
-They are in model.safetensors, or while their stage still trains, in fragments: a folder with each
-rank's slices of the flattened weights, beside one file of the weights that do not train.
+They are in model.safetensors, or if they are large, in transformers' numbered pieces with an index.
+While their stage still trains they are in fragments: one folder with each rank's slices of the
+flattened weights that train, and one with those of the others.
 """
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,36 +15,46 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError, safe_open
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.files import file_sha256, fingerprint, replacing, usual_permissions
+from paracap.data_shards.common.files import (
+    PARTIAL,
+    file_sha256,
+    fingerprint,
+    sync,
+    usual_permissions,
+    write_json,
+)
 from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
 from paracap.trainer.artifacts.locations import WEIGHTS, read_config
 
 if TYPE_CHECKING:  # `paracap inspect` counts weights without torch.
     from torch import Tensor
 
-FROZEN = "frozen.safetensors"
+FROZEN = "frozen"
 FRAGMENT_INDEX = "index.json"
+PIECE_INDEX = f"{WEIGHTS}.index.json"
+PIECE_BYTES = 500_000_000  # Writing holds one piece in memory.
 
 
 class StoredWeights(Mapping[str, "Tensor"]):
     def __init__(self, folder: Path) -> None:
         config = read_config(folder)
-        fragments = config.get("fragments")
-        self._whole = folder / (FROZEN if fragments else WEIGHTS)
+        self._whole: dict[str, Path] = {}
         self._slices: dict[Path, dict[str, list[int]]] = {}
         self.shapes: dict[str, list[int]] = {}
         self._base: Checkpoint | None = None
         if config.get("parts") == []:  # All its weights are in transformers' form.
             self._base = Checkpoint.find(str(folder.resolve()))
-            return
-        with _opened(self._whole, "numpy") as stored:
-            names = self._whole_names = set(stored.keys())
-            self.shapes = {name: stored.get_slice(name).get_shape() for name in sorted(names)}
-        if fragments:
-            inner = folder / Path(fragments).name
-            index = json.loads((inner / FRAGMENT_INDEX).read_bytes())
-            self._slices = {inner / name: slices for name, slices in index["files"].items()}
-            self.shapes |= index["shapes"]
+        elif fragments := config.get("fragments"):
+            for inner in (folder / FROZEN, folder / Path(fragments).name):
+                index = json.loads((inner / FRAGMENT_INDEX).read_bytes())
+                self._slices |= {inner / name: slices for name, slices in index["files"].items()}
+                self.shapes |= index["shapes"]
+        else:
+            for path in _pieces_in(folder):
+                with _opened(path, "numpy") as stored:
+                    names = sorted(stored.keys())
+                    self._whole |= dict.fromkeys(names, path)
+                    self.shapes |= {name: stored.get_slice(name).get_shape() for name in names}
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -58,8 +69,8 @@ class StoredWeights(Mapping[str, "Tensor"]):
         import torch
 
         shape = self.shapes[name]
-        if name in self._whole_names:
-            with _opened(self._whole, "pt") as stored:
+        if name in self._whole:
+            with _opened(self._whole[name], "pt") as stored:
                 return stored.get_tensor(name)
         weight = torch.empty(math.prod(shape))
         for path, slices in self._slices.items():
@@ -75,9 +86,18 @@ class StoredWeights(Mapping[str, "Tensor"]):
     def checksum(self) -> str:
         if self._base:
             return self._base.weights_hash()
-        if not self._slices:
-            return file_sha256(self._whole)
-        return fingerprint([file_sha256(path) for path in (self._whole, *self._slices)])
+        hashes = [file_sha256(path) for path in sorted({*self._whole.values(), *self._slices})]
+        return hashes[0] if len(hashes) == 1 else fingerprint(hashes)
+
+
+def _pieces_in(folder: Path) -> list[Path]:
+    if not (index := folder / PIECE_INDEX).exists():
+        return [folder / WEIGHTS]
+    try:
+        names = json.loads(index.read_bytes())["weight_map"].values()
+        return sorted({folder / Path(name).name for name in names})
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(f"{index} is damaged ({error}). Copy it again.") from None
 
 
 @contextmanager
@@ -89,8 +109,54 @@ def _opened(path: Path, framework: str) -> Iterator[Any]:
         raise UserError(f"{path} is missing or damaged ({error}). Copy it again.") from None
 
 
-def write_weights(path: Path, weights: Mapping[str, "Tensor"]) -> None:
+def write_weights(folder: Path, weights: Iterable[tuple[str, "Tensor"]]) -> None:
+    """Replace the weights in a folder. Nothing may name them until this has returned."""
+    folder.mkdir(parents=True, exist_ok=True)
+    delete_weights(folder)
+    written: dict[Path, list[str]] = {}
+    piece: dict[str, Tensor] = {}
+    total = 0
+
+    def flush() -> None:
+        path = folder / f"model-{len(written) + 1:05d}.safetensors{PARTIAL}"
+        save_tensors(path, piece)
+        written[path] = list(piece)
+        piece.clear()
+
+    try:
+        for name, weight in weights:
+            if piece and sum(one.nbytes for one in (*piece.values(), weight)) > PIECE_BYTES:
+                flush()
+            piece[name], total = weight.detach(), total + weight.nbytes
+        flush()
+    except BaseException:  # On a full disk, even the logs need that room.
+        delete_weights(folder)
+        raise
+    files: dict[str, str] = {}
+    for number, (path, names) in enumerate(written.items(), 1):
+        final = f"model-{number:05d}-of-{len(written):05d}.safetensors"
+        files |= dict.fromkeys(names, final)
+        path.rename(folder / (final if len(written) > 1 else WEIGHTS))
+    if len(written) > 1:
+        write_json(folder / PIECE_INDEX, {"metadata": {"total_size": total}, "weight_map": files})
+    sync(folder)
+
+
+def delete_weights(folder: Path) -> None:
+    for path in folder.glob("model*.safetensors*"):
+        path.unlink()
+
+
+def save_tensors(path: Path, tensors: dict[str, "Tensor"]) -> None:
+    """Write one file of a run, and flush it to the disk."""
     import safetensors.torch
 
-    with replacing(path) as temporary, usual_permissions(temporary):
-        safetensors.torch.save_file(dict(weights), temporary)
+    try:
+        with usual_permissions(path):
+            safetensors.torch.save_file(tensors, path)
+    except SafetensorError as error:
+        raise UserError(
+            f"Cannot write {path} ({error}). Free some space, and run the same command again: it "
+            "resumes from the last whole checkpoint."
+        ) from None
+    sync(path)

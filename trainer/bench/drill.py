@@ -14,7 +14,6 @@ from typing import Any
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import PARTIAL, file_sha256
 from paracap.data_shards.load.dataset import Dataset
-from paracap.trainer.artifacts.locations import WEIGHTS
 from paracap.trainer.bench.ranks import has_gpus_for, running_ranks
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.recipes import load_recipe
@@ -141,7 +140,10 @@ def differences(run: RunFolder, other: RunFolder) -> set[str]:
 
 
 def _weights(run: RunFolder) -> dict[Path, str]:
-    return {path.relative_to(run.path): file_sha256(path) for path in run.path.rglob(WEIGHTS)}
+    return {
+        path.relative_to(run.path): file_sha256(path)
+        for path in run.path.rglob("model*.safetensors")
+    }
 
 
 def _metrics(run: RunFolder) -> list[dict[str, Any]]:

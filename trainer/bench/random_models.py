@@ -23,6 +23,11 @@ TINY: dict[str, Any] = {
     "picture": {"num_attention_heads": 2, "image_size": 32, "patch_size": 8},
     "scale_factor": 2,
 }
+# A language model of 654 million parameters, behind a vision side that costs next to nothing.
+LARGE: dict[str, Any] = TINY | {
+    "text": {"hidden_size": 1536, "intermediate_size": 4096, "num_hidden_layers": 24},
+    "heads": {"num_attention_heads": 12, "num_key_value_heads": 4, "vocab_size": 16384},
+}
 _SPECIAL_TOKENS = [
     *("<pad>", "<s>", "<end_of_utterance>", "<image>", "<fake_token_around_image>", "<global-img>"),
     *(f"<row_{row}_col_{column}>" for row in range(1, 5) for column in range(1, 5)),
@@ -54,6 +59,11 @@ def save_random(config: Any, processor: Any, folder: Path) -> Path:
         transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
+
+
+def transformers_model(folder: Path) -> Any:
+    """Load a model as transformers' own users do, to compare Paracap with."""
+    return transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
 
 
 def save_idefics3(sizes: Mapping[str, Any], sentences: Sequence[str], folder: Path) -> Path:

@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 
-from paracap.trainer.bench.random_models import SMOLVLM_256M
+from paracap.trainer.bench.random_models import LARGE, SMOLVLM_256M
 from paracap.trainer.bench.results import Figures, Measured, Work
 from paracap.trainer.bench.rows.caption_files import COCO_IMAGES, caption_growth, caption_reading
 from paracap.trainer.bench.rows.costs import machinery, matrix_product, step_memory
@@ -18,7 +18,8 @@ from paracap.trainer.bench.rows.extraction import SIGLIP_BASE, extraction
 from paracap.trainer.bench.rows.feature_files import tsv_conversion
 from paracap.trainer.bench.rows.growth import shard_growth
 from paracap.trainer.bench.rows.inference import beam_search, cold_start, scoring
-from paracap.trainer.bench.rows.loading import loader
+from paracap.trainer.bench.rows.large import large_memory
+from paracap.trainer.bench.rows.loading import loader, picture_loader
 from paracap.trainer.bench.rows.overheads import TWO_CORES, constraint, reward
 from paracap.trainer.bench.rows.packed_files import packed_growth
 from paracap.trainer.bench.rows.pretrained import pretrained_epochs, pretrained_step, shared_prefix
@@ -62,12 +63,15 @@ CASES: dict[str, Case] = {
     "read-zip-growth": partial(packed_growth, 2000, kind="zip", turns=3),
     "convert-tsv": partial(tsv_conversion, 500),
     "loader": partial(loader, "caption", BASE, 1000),
+    "picture-loader": partial(picture_loader, 250),
     "extraction": partial(extraction, SIGLIP_BASE, 48),
     "grow-shards": partial(shard_growth, SIGLIP_BASE, 200),
     "pretrained-step": partial(pretrained_step, SMOLVLM_256M, 8),
     "pretrained-step-one": partial(pretrained_step, SMOLVLM_256M, 8, captions=1),
     "pretrained-epochs": partial(pretrained_epochs, SMOLVLM_256M, 8),
     "pretrained-prefix": partial(shared_prefix, SMOLVLM_256M, 8),
+    "pretrained-memory": partial(large_memory, LARGE, 4),
+    "pretrained-memory-lora": partial(large_memory, LARGE, 4, trained="lora"),
 }
 
 

@@ -21,6 +21,7 @@ from paracap.data_shards.common.errors import (
     UserError,
     describe_error,
     hide_url_secrets,
+    is_out_of_memory,
 )
 from paracap.data_shards.load.storage import parse_place
 from paracap.trainer.commands import (
@@ -41,6 +42,7 @@ from paracap.trainer.commands import (
     study,
     train,
 )
+from paracap.trainer.distributed.launch import LESS_MEMORY
 
 COMMANDS = (
     shards,
@@ -145,6 +147,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0  # Rank 0 fails for all. A launcher would kill it before it has said why.
         print(f"paracap: {hide_url_secrets(describe_error(error))}", file=sys.stderr, flush=True)
         return 1
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        print(f"paracap: {_out_of_memory(arguments.run is train.run)}", file=sys.stderr, flush=True)
+        return 1
     except ModuleNotFoundError as error:
         if error.name not in ("deepspeed", "mlflow"):  # detectron2's environment lacks these.
             raise
@@ -155,3 +162,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("paracap: interrupted.", file=sys.stderr)
         return 130
     return int(report.failed)
+
+
+def _out_of_memory(while_training: bool) -> str:
+    if not while_training:
+        return "There is not enough memory. End other programs, or use a larger device."
+    return f"Rank {os.environ.get('RANK', 0)} has run out of memory. {LESS_MEMORY}"

@@ -45,6 +45,12 @@ def add_extractor_flags(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="let SmolVLM or Idefics3 also see each picture as up to 16 enlarged tiles",
     )
+    add(
+        "--store",
+        choices=("vectors", "pictures"),
+        help="for a vision-language model: its vision side's vectors, or the resized pictures "
+        "(default: the vectors, unless they are very large)",
+    )
 
 
 def add_reuse(parser: argparse.ArgumentParser) -> None:
@@ -74,6 +80,7 @@ def extractor_options(arguments: argparse.Namespace) -> ExtractorOptions:
         arguments.regions,
         arguments.weights,
         arguments.tiles,
+        arguments.store,
     )
 
 

@@ -75,6 +75,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how many processes to start here (default: one for each GPU, or one)",
     )
     add("--dry-run", action="store_true", help="only print the stages, steps and memory")
+    add(
+        "--gpu",
+        metavar="NAME|SIZE",
+        help="with --dry-run, plan for --ranks GPUs of this kind, such as H100 or 24GB",
+    )
     add_reading_flags(parser)
     add("--local_rank", type=int, help=argparse.SUPPRESS)  # DeepSpeed's launcher passes it.
 
@@ -88,7 +93,7 @@ def run(arguments: argparse.Namespace) -> Report | None:
 
 def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     from paracap.trainer.recipes import load_recipe
-    from paracap.trainer.training.default_recipe import default_recipe
+    from paracap.trainer.training.planning.default_recipe import default_recipe
 
     def named_recipe() -> tuple[str, Any]:
         name = arguments.recipe or default_recipe(arguments.start, bool(arguments.data))
@@ -96,6 +101,8 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
 
     if arguments.dry_run:
         return _dry_run(arguments, named_recipe()[1])
+    if arguments.gpu:
+        raise UserError("--gpu only plans a job. Add --dry-run, or leave it out.")
     if not was_launched():
         named_recipe()  # A misspelt key should not cost a launch.
         if (ranks := count_ranks(arguments.ranks)) > 1:
@@ -132,29 +139,38 @@ def _inputs(arguments: argparse.Namespace) -> Any:
 
 
 def _dry_run(arguments: argparse.Namespace, recipe: Any) -> Report | None:
-    from paracap.trainer.training.dry_run import dry_run
+    from paracap.trainer.training.planning.dry_run import dry_run
 
     if was_launched() and os.environ["RANK"] != "0":
         return None
     ranks = arguments.ranks or int(os.environ.get("WORLD_SIZE", 0)) or count_ranks(None)
-    report = dry_run(recipe, _inputs(arguments), arguments.deepspeed_config, ranks)
+    report = dry_run(recipe, _inputs(arguments), arguments.deepspeed_config, ranks, arguments.gpu)
     lines = [f"{ranks} rank(s), ZeRO {report['zero']}, {report['precision']}"]
     for stage in report["stages"]:
         mix = " + ".join(f"{task} (batch {size})" for task, size in stage["batches"].items())
-        sizes = {part: f"{size / 2**20:,.1f} MiB" for part, size in stage["bytes_per_rank"].items()}
+        sizes = {part: _spelt(size) for part, size in stage["bytes_per_rank"].items()}
         total = sizes.pop("total")
         lines += [
             f"\nStage {stage['name']}: {mix}",
             f"  {stage['steps']:,} steps, {stage['steps_per_epoch']:,} an epoch, "
             f"each of {stage['passes']} pass(es)",
             f"  {stage['parameters']:,} parameters",
-            f"  about {total} a rank, beside the libraries and ZeRO's buckets:",
+            f"  about {total} a rank, beside the libraries:",
             *(
                 f"    {part:<12}{size:>14}{', on the host' * (part in stage['offloaded'])}"
                 for part, size in sizes.items()
             ),
         ]
+    lines.append(f"\nA rank has room for {_spelt(report['room_per_rank'])}.")
+    if not report["fits"]:
+        lines.append(f"The job does not fit with {report['config']}.")
+    lightest = report["lightest_config"]
+    lines.append(f"The lightest config that fits is {lightest}." if lightest else "None fits.")
     return Report(report, "\n".join(lines))
+
+
+def _spelt(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
 def _summary(report: dict[str, Any], on_scenes: bool) -> str:

@@ -20,6 +20,11 @@ from paracap.trainer.distributed.signals import OUR_LAUNCHER, SIGNALS, WARNING, 
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 15  # For the other ranks, once one has failed.
+LESS_MEMORY = (
+    "Add --dry-run to see what takes the space. Then run the command again, and it resumes, with "
+    "--set running.activation_checkpointing=true, with more gradient_accumulation_steps in the "
+    "DeepSpeed config, or on several ranks with --deepspeed_config zero3."
+)
 
 
 def was_launched() -> bool:
@@ -148,6 +153,8 @@ def _wait_for(processes: list[BaseProcess]) -> int:
     deadline = time.monotonic() + GRACE_SECONDS
     for rank, (process, status) in enumerate(zip(processes, statuses, strict=True)):
         if status and status < 0:
-            log.warning(f"Rank {rank} was ended by signal {-status}.")
+            cause = f" The system does that when memory runs out. {LESS_MEMORY}"
+            killed = status == -signal.SIGKILL
+            log.warning(f"Rank {rank} was ended by signal {-status}.{cause * killed}")
         process.join(max(deadline - time.monotonic(), 0))
     return int(any(statuses))

@@ -48,7 +48,6 @@ class Checkpoints:
 
         def write_ours() -> tuple[str, dict[str, Any]]:
             slices = write(ours)
-            sync(ours)
             return ours.name, {"sha256": file_sha256(ours), "runs": slices}
 
         try:

@@ -3,14 +3,14 @@
 import difflib
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from paracap.data_shards.common.errors import UserError, suggest
-from paracap.trainer.engine.precision import Precision, choose_precision
+from paracap.trainer.engine.precision import Gpu, Precision, choose_precision
 from paracap.trainer.models.compiler import require_compiler
 from paracap.trainer.recipes.schema import RunningSettings
 from paracap.trainer.resources import resource_folder
@@ -63,6 +63,16 @@ class DeepSpeedSettings:
             "zero_force_ds_cpu_optimizer": False,
         }
 
+    def for_inference(self) -> dict[str, Any]:
+        """Return a config that partitions as this one does, and casts nothing."""
+        zero = dict(self.written["zero_optimization"])
+        zero.pop("offload_optimizer", None)
+        return {"zero_optimization": zero, _MICRO_BATCH: 1}
+
+    def at_once(self, samples: int) -> "DeepSpeedSettings":
+        """Return these settings with at most so many samples in a rank's pass."""
+        return replace(self, written=self.written | {_MICRO_BATCH: samples})
+
 
 def find_config(name: str) -> Path:
     """Find a file, or a shipped config by its name or its path in a checkout."""
@@ -80,7 +90,7 @@ def default_config(ranks: int) -> str:
     return "zero0" if ranks == 1 else "zero2"
 
 
-def load_settings(name: str, device: torch.device) -> DeepSpeedSettings:
+def load_settings(name: str, device: torch.device | Gpu) -> DeepSpeedSettings:
     path = find_config(name)
     try:
         config = json.loads(path.read_bytes())
@@ -128,7 +138,7 @@ def _without_auto(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_compiling(
-    running: RunningSettings, settings: DeepSpeedSettings, device: torch.device
+    running: RunningSettings, settings: DeepSpeedSettings, device: torch.device | Gpu
 ) -> None:
     if not running.compile:
         return

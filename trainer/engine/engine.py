@@ -27,6 +27,7 @@ from paracap.trainer.engine.fragments import (
     write_fragments,
 )
 from paracap.trainer.engine.optimizers import build_optimizer
+from paracap.trainer.engine.partitioning import cast_weights
 from paracap.trainer.engine.torch_flags import tensor_cores
 from paracap.trainer.engine.zero_internals import (
     check_gradients,
@@ -100,6 +101,8 @@ class Engine:
         self._weights = trained_weights(model, tasks)
         for name, weight in model.named_parameters():
             weight.requires_grad_(name in self._weights)
+        if (dtype := settings.precision.weight_type) != torch.float32:
+            cast_weights(model, dtype)
         model.to(group.device).train()
         if running.activation_checkpointing:
             model.enable_recomputation()

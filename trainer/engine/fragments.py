@@ -11,12 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
+import safetensors
 import torch
 from torch import Tensor
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.files import usual_permissions
+from paracap.trainer.artifacts.weights import save_tensors
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -45,17 +45,7 @@ def write_fragments(
         kinds = {"weight": fragment.master, **{key: state[key] for key in MOMENTS if state}}
         for kind, values in kinds.items():
             tensors[f"{fragment.name}/{kind}"] = fragment.within(values).cpu()
-    path.touch()
-    mode = path.stat().st_mode  # safetensors would leave the file readable by its owner alone.
-    try:
-        with usual_permissions(path):
-            safetensors.torch.save_file(tensors, path)
-        path.chmod(mode)
-    except safetensors.SafetensorError as error:
-        raise UserError(
-            f"Cannot write {path} ({error}). Free some space, and run the same command again: it "
-            "resumes from the last whole checkpoint."
-        ) from None
+    save_tensors(path, tensors)
     return {f.name: (f.start, f.start + f.length) for f in fragments}
 
 

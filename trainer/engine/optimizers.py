@@ -5,12 +5,8 @@ from collections.abc import Iterable
 
 import torch
 
+from paracap.trainer.models.placement import whole_shape
 from paracap.trainer.recipes.schema import OptimizerSettings, ScheduleSettings
-
-
-def whole_shape(weight: torch.Tensor) -> list[int]:
-    """Return a weight's shape, even once ZeRO 3 has partitioned it."""
-    return list(getattr(weight, "ds_shape", weight.shape))
 
 
 def build_optimizer(

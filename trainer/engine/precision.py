@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -17,6 +17,19 @@ class Precision:
     autocast: bool  # Otherwise DeepSpeed casts the weights, and keeps fp32 copies.
     reason: str
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[self.name]
+
+    @property
+    def weight_type(self) -> torch.dtype:
+        return torch.float32 if self.autocast else self.dtype
+
+    def frozen_type(self, wanted: str) -> torch.dtype:
+        """Apply `running.frozen_weights`. A product in bf16 would round those matrices anyway."""
+        is_narrow = wanted == "bf16" or (wanted == "auto" and self.name == "bf16")
+        return torch.bfloat16 if is_narrow else torch.float32
+
     def __str__(self) -> str:
         if self.name == "fp32":
             return f"fp32, because {self.reason}"
@@ -25,10 +38,23 @@ class Precision:
         return f"mixed, {self.name} {way}{scaling}, because {self.reason}"
 
 
-def fast_types(device: torch.device) -> tuple[tuple[str, ...], str]:
+@dataclass(frozen=True)
+class Gpu:
+    """A GPU that need not be in this machine, for which a job is planned."""
+
+    name: str
+    memory: int
+    generation: int  # The major number of its compute capability.
+    type: ClassVar[str] = "cuda"
+
+
+def fast_types(device: torch.device | Gpu) -> tuple[tuple[str, ...], str]:
     """List the 16-bit types that this device multiplies faster than fp32, and say why."""
     if device.type == "cuda":
-        name, (major, _) = torch.cuda.get_device_name(device), torch.cuda.get_device_capability()
+        if isinstance(device, Gpu):
+            name, major = device.name, device.generation
+        else:
+            name, major = torch.cuda.get_device_name(device), torch.cuda.get_device_capability()[0]
         if major >= 8:
             return ("bf16", "fp16"), f"{name} has tensor cores for both 16-bit types"
         if major == 7:
@@ -40,7 +66,9 @@ def fast_types(device: torch.device) -> tuple[tuple[str, ...], str]:
     return (), "this CPU has no bf16 instructions, so mixed precision would be slower"
 
 
-def choose_precision(config: Mapping[str, Any], device: torch.device, source: str) -> Precision:
+def choose_precision(
+    config: Mapping[str, Any], device: torch.device | Gpu, source: str
+) -> Precision:
     switches = {
         name: config.get(name, {}).get("enabled", False)
         for name in ("bf16", "fp16", "torch_autocast")

@@ -1,7 +1,8 @@
 """Which regions a model ties to each word of a caption."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import Identity, Regions
-from paracap.trainer.artifacts.locations import STAGE_MODELS, WEIGHTS, find_model, read_config
+from paracap.trainer.artifacts.locations import CONFIG, STAGE_MODELS, find_model, read_config
 from paracap.trainer.artifacts.model_folder import load_model, shared_network
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.models.batches import to_device
@@ -44,15 +45,17 @@ class Aligner:
                 "Name a model that was trained from scratch."
             )
         require_boxes(config["extractor"], path)
-        return cls.within(path, load_model(folder, device))
+        return cls.within(path, load_model(folder, device), partial(load_model, device=device))
 
     @classmethod
-    def within(cls, run: Path, model: TrainedModel) -> "Aligner":
+    def within(
+        cls, run: Path, model: TrainedModel, load: Callable[[Path], TrainedModel]
+    ) -> "Aligner":
         """Use the text encoder that the model was trained against, if `run` has it."""
         if model.constraint is not None:
             stage = run / STAGE_MODELS / Path(model.constraint["text_encoder"]).name
-            if (stage / WEIGHTS).is_file():
-                return cls(model, shared_network(stage, model.device))
+            if (stage / CONFIG).is_file():
+                return cls(model, shared_network(stage, load))
         return cls(model, None)
 
     @property

@@ -10,7 +10,8 @@ from PIL import Image
 
 from paracap.data_shards.common.files import fingerprint
 from paracap.data_shards.extractors import restore_extractors
-from paracap.data_shards.extractors.base import Extractor
+from paracap.data_shards.extractors.base import PICTURES, Extractor
+from paracap.data_shards.extractors.pictures import WholePictures
 from paracap.data_shards.format.pictures import open_picture, to_rgb
 from paracap.data_shards.format.records import Regions
 from paracap.trainer.artifacts.model_folder import load_captioners
@@ -83,11 +84,11 @@ class Captioner:
     @cached_property
     def _extractors(self) -> dict[str, Extractor]:
         """Members of an ensemble share an extractor where they can."""
-        identities = {fingerprint(model.extractor): model.extractor for model in self._models}
+        identities = {_key(m): m.extractor for m in self._models if _key(m) != PICTURES}
         place = (str(self._models[0].device), self._extractor_name, self._weights)
-        return dict(
-            zip(identities, restore_extractors([*identities.values()], *place), strict=True)
-        )
+        restored = restore_extractors([*identities.values()], *place) if identities else []
+        extractors = dict(zip(identities, restored, strict=True))
+        return {_key(m): extractors.get(_key(m)) or WholePictures() for m in self._models}
 
     def _regions(self, photos: Iterable[Photo]) -> Iterator[tuple[Regions, ...]]:
         pictures = (
@@ -103,9 +104,12 @@ class Captioner:
                 key: one.extract([ready[key] for ready in batch])
                 for key, one in self._extractors.items()
             }
-            yield from zip(
-                *(found[fingerprint(model.extractor)] for model in self._models), strict=True
-            )
+            yield from zip(*(found[_key(model)] for model in self._models), strict=True)
+
+
+def _key(model: TrainedModel) -> str:
+    """Name a model's extractor. A pretrained model has its vision side within it."""
+    return PICTURES if model.spec.kind == "pretrained" else fingerprint(model.extractor)
 
 
 def _is_one(photos: object) -> bool:

@@ -101,7 +101,7 @@ def from_regions(
         ]
 
     def size_of(image: Sequence[Regions]) -> int:
-        return len(image[0].features)
+        return models[0].spec.collator.inputs_of(image[0])
 
     return _generate(models, images, size_of, collate, decoding, allow_unknown=False)
 

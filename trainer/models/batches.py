@@ -11,12 +11,14 @@ T = TypeVar("T")
 
 
 def map_tensors(value: T, change: Callable[[Tensor], Tensor]) -> T:
-    """Apply `change` to every tensor in a nest of dataclasses and lists."""
+    """Apply `change` to every tensor in a nest of dataclasses, lists and dicts."""
     nest: Any = value
     if isinstance(nest, Tensor):
         nest = change(nest)
     elif isinstance(nest, list) and nest and not isinstance(nest[0], int | str):
         nest = [map_tensors(item, change) for item in nest]
+    elif isinstance(nest, dict):
+        nest = {key: map_tensors(item, change) for key, item in nest.items()}
     elif is_dataclass(nest) and not isinstance(nest, type):
         changed = {f.name: map_tensors(getattr(nest, f.name), change) for f in fields(nest)}
         nest = replace(nest, **changed)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from paracap.data_shards.format.records import Regions
+from paracap.trainer.models.placement import ON_THE_HOST, Placement
 from paracap.trainer.text.tokenizer import Tokenizer
 
 Sources = Any  # A batch of pictures or sentences. Only the model knows what is inside.
@@ -49,6 +50,9 @@ class Collator(Protocol):
     def pictures(self, pictures: Sequence[Regions]) -> Sources:
         """Batch pictures. No pictures give one blank one, so that an idle rank can run too."""
 
+    def inputs_of(self, picture: Regions) -> int:
+        """Count what a picture adds to a batch, in the units of `Model.most_decoded_inputs`."""
+
     def sentences(self, token_ids: Sequence[Sequence[int]]) -> Sources:
         """Batch sentences. No sentences give one empty one."""
 
@@ -82,8 +86,8 @@ class ModelSpec(Protocol):
     @property
     def collator(self) -> Collator: ...
 
-    def build(self) -> "Model":
-        """Make the model on the host. New weights are drawn from torch's generator."""
+    def build(self, placement: Placement = ON_THE_HOST) -> "Model":
+        """Make the model. New weights are drawn from torch's generator, whatever the placement."""
 
     def trained_parts(self, reads_pictures: bool) -> tuple[str, ...]:
         """Name the parts that get a gradient from pictures, or from sentences."""
@@ -109,8 +113,11 @@ class Model(nn.Module, ABC):
     # The engine sets this while the weights are partitioned, since ranks must then decode in step.
     any_rank: AnyRank | None = None
     shows_attention: ClassVar[bool] = False  # Whether it implements `attention`.
-    # A batch for decoding is full once its sources have so many regions or tokens.
-    most_decoded_inputs: ClassVar[float] = math.inf
+
+    @property
+    def most_decoded_inputs(self) -> float:
+        """A batch for decoding is full once its sources have so many regions or tokens."""
+        return math.inf
 
     @property
     def device(self) -> torch.device:

@@ -4,6 +4,7 @@ Each task and the model define their own keys, and this file puts them together.
 """
 
 import math
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, create_model, model_serializer, model_validator
@@ -43,6 +44,20 @@ class TokenizerSettings(Section):
     strip_punctuation: bool = Field(default=False, description="Drop punctuation outside words.")
 
 
+class AugmentationSettings(Section):
+    crop: Annotated[float, Field(gt=0, le=1)] = Field(
+        default=1.0, description="A random crop keeps at least this share of each side."
+    )
+    flip: bool = Field(
+        default=False,
+        description="Mirror half of the pictures, without changing their captions.",
+    )
+    brightness: Fraction = Field(
+        default=0.0, description="Change the brightness by up to this share, either way."
+    )
+    contrast: Fraction = Field(default=0.0, description="The same for the contrast.")
+
+
 class DataSettings(Section):
     paired_images: Count | None = Field(
         default=None,
@@ -61,6 +76,7 @@ class DataSettings(Section):
         default=128,
         description="Longer sentences are cut for training, with a warning, but never for scoring.",
     )
+    augment: AugmentationSettings | None = None
 
 
 class DecodingSettings(Section):
@@ -218,6 +234,16 @@ class Stage(Section):
     schedule: ScheduleSettings = ScheduleSettings()
     validation: ValidationSettings = ValidationSettings()
 
+    def steps(self, epoch_steps: int) -> int:
+        """Return the stage's length, if an epoch has so many steps."""
+        whole = epoch_steps * max(self.epochs, math.ceil(self.min_steps / epoch_steps))
+        return min(whole, self.max_steps or whole)
+
+    def with_tasks(self, names: Collection[str]) -> "Stage":
+        """Return the stage without its other tasks."""
+        dropped = dict.fromkeys(self.tasks.chosen().keys() - names)
+        return self.model_copy(update={"tasks": self.tasks.model_copy(update=dropped)})
+
     @property
     def text_encoder(self) -> str | bool:
         """The stage whose frozen encoder a task needs: a name, True for the latest, or False."""
@@ -256,6 +282,11 @@ class RunningSettings(Section):
     )
     activation_checkpointing: bool = Field(
         default=False, description="Save memory by running each block again in the backward pass."
+    )
+    frozen_weights: Literal["auto", "fp32", "bf16"] = Field(
+        default="auto",
+        description="The type in which a pretrained model's frozen matrices are held. With `auto`, "
+        "it is bf16 if the training's precision is.",
     )
     deterministic: bool = Field(
         default=False, description="Use torch's repeatable kernels, for exact resumes on a GPU."

@@ -8,6 +8,7 @@ from paracap.trainer.distributed.signals import StopRequest
 from paracap.trainer.distributed.watchdog import Watchdog
 from paracap.trainer.engine.checkpoints import Checkpoints
 from paracap.trainer.engine.config import DeepSpeedSettings
+from paracap.trainer.engine.partitioning import ModelBuilder
 from paracap.trainer.recipes.schema import RunningSettings
 from paracap.trainer.training.records.run_folder import RunFolder
 
@@ -18,8 +19,15 @@ class RunContext:
     running: RunningSettings
     dataset: Dataset
     run: RunFolder
-    deepspeed: DeepSpeedSettings
+    builder: ModelBuilder
     checkpoints: Checkpoints
-    group: ProcessGroup
     stop: StopRequest
     watchdog: Watchdog
+
+    @property
+    def deepspeed(self) -> DeepSpeedSettings:
+        return self.builder.settings
+
+    @property
+    def group(self) -> ProcessGroup:
+        return self.builder.group

@@ -5,6 +5,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from paracap.data_shards.common.allocator import returning_freed_memory
+from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import PARTIAL, sync
 from paracap.trainer.artifacts.locations import read_config
 from paracap.trainer.artifacts.model_folder import export_model, load_info
@@ -28,6 +30,17 @@ def export(plans: list[StagePlan], first: Path | None, run: RunFolder) -> None:
         return
     temporary = run.model.with_name(run.model.name + PARTIAL)
     shutil.rmtree(temporary, ignore_errors=True)
+    try:
+        _write(plans, first, run, temporary)
+    except (UserError, OSError):  # On a full disk, even the logs need that room.
+        shutil.rmtree(temporary, ignore_errors=True)
+        raise
+    temporary.rename(run.model)
+    sync(run.path)
+
+
+@returning_freed_memory()
+def _write(plans: list[StagePlan], first: Path | None, run: RunFolder, temporary: Path) -> None:
     main = exported_stage(plans)
     if first and (before := run.start_scores(main.stage.name)) and _is_worse(main, before):
         log.warning(
@@ -53,8 +66,6 @@ def export(plans: list[StagePlan], first: Path | None, run: RunFolder) -> None:
             _export_stage(plan, temporary / name)
     for path in temporary.rglob("*"):  # Other libraries have written some of them.
         sync(path)
-    temporary.rename(run.model)
-    sync(run.path)
 
 
 def _is_worse(plan: StagePlan, before: dict[str, float]) -> bool:

@@ -13,6 +13,7 @@ from paracap.data_shards.common.progress import Progress
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.distributed.signals import StoppedError
+from paracap.trainer.engine.checkpoints import Checkpoint
 from paracap.trainer.engine.engine import Engine, trained_weights
 from paracap.trainer.engine.optimizers import schedule_factor
 from paracap.trainer.tasks.base import Validation
@@ -72,6 +73,8 @@ class StageLoop:
         # While a step's validation is due, this holds its line of metrics.
         self._unvalidated: dict[str, Any] | None = None
         self._summary = ""
+        # A checkpoint holds only what trains, and so names the model that has the other weights.
+        self._base = model.spec.architecture().get("base")
 
     def run(self) -> int:
         """Train to the stage's end, and return how many steps it took."""
@@ -246,7 +249,7 @@ class StageLoop:
         found = validate(self._model, self._plan, self._passes, self._group, context.stop)
         self._group.on_main(lambda: context.run.write_samples(name, found.examples))
         if any(task.reads_pictures for task in self._plan.tasks):
-            draw_previews(self._model, context.dataset, context.run, name, self._group)
+            draw_previews(self._model, context.dataset, context.run, name, context.builder)
         return found
 
     def _state(self) -> dict[str, Any]:
@@ -257,6 +260,7 @@ class StageLoop:
             "tally": asdict(self._tally),
             "engine": self._engine.state(),
             "unvalidated": self._unvalidated,
+            "base": self._base,
         }
 
     def _save(self) -> None:
@@ -269,6 +273,7 @@ class StageLoop:
     def _resume(self) -> None:
         with self._context.watchdog.long_call():
             if found := self._context.checkpoints.newest(self._plan.number):
+                _require_same_base(found, self._base)
                 self._engine.load(found.files, found.state["engine"])
                 self._restore(found.state)
                 log.info(f"Resuming from {found.folder}.")
@@ -281,3 +286,12 @@ class StageLoop:
         self._stopping, self._tally = EarlyStopping(**state["stopping"]), Tally(**state["tally"])
         self._unvalidated = state.get("unvalidated")
         self._summary = self._summarise(self._unvalidated) if self._unvalidated else ""
+
+
+def _require_same_base(checkpoint: Checkpoint, base: dict[str, Any] | None) -> None:
+    if base and (then := checkpoint.state["base"])["weights"] != base["weights"]:
+        revision = f", revision {then['revision']}" if then["revision"] else ""
+        raise SharedError(
+            f"{checkpoint.folder} was trained from {then['name']}{revision}, and the weights of "
+            f"{base['name']} are others. Put the original model back, or choose another --out."
+        )

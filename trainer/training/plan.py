@@ -9,6 +9,7 @@ from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.seeds import derive_seed
+from paracap.data_shards.load.decoding import Augmentation
 from paracap.trainer.artifacts.locations import stage_folder
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.decoding.options import Decoding
@@ -48,8 +49,7 @@ class StagePlan:
 
     @property
     def steps(self) -> int:
-        whole = self.epochs * self.epoch_steps
-        return min(whole, self.stage.max_steps or whole)
+        return self.stage.steps(self.epoch_steps)
 
     @property
     def monitor(self) -> str:
@@ -128,7 +128,8 @@ def _streams(
         else:
             seed = derive_seed(recipe.seed, "order", stage.name, name)
             val, by_data = text.corpus.validation_splits(settings, stage.validation.images)
-            streams.append(Stream(task, split, val, settings.batch, seed, by_data))
+            augmentation = Augmentation(**dict(recipe.data.augment or {}))
+            streams.append(Stream(task, split, val, settings.batch, seed, by_data, augmentation))
     return streams
 
 

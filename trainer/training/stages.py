@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from paracap.trainer.artifacts.model_folder import load_info
 from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.artifacts.weights import StoredWeights
 from paracap.trainer.distributed.signals import StopRequest
+from paracap.trainer.models.placement import whole_shape
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.loop import StageLoop
 from paracap.trainer.training.plan import StagePlan
@@ -39,7 +41,7 @@ def run_stages(plans: list[StagePlan], first: Path | None, context: RunContext) 
         with context.watchdog.long_call():
             start = partial(_starting_model, plan, earlier, earlier == first, context)
             model, inherited = context.group.locally(start)
-        size = sum(weight.numel() for weight in model.network.parameters())
+        size = sum(math.prod(whole_shape(weight)) for weight in model.network.parameters())
         finished[name] = StageLoop(plan, model, inherited, sum(finished.values()), context).run()
         context.group.on_main(lambda: context.run.note(stages=finished))
         for task in plan.tasks:
@@ -59,13 +61,13 @@ def validate_start(
     if starts_from_it or group.on_main(lambda: run.start_scores(name)):
         return
     with context.watchdog.long_call():
-        network = group.locally(plan.model.spec.build)
-        network.inherit(StoredWeights(first), network.parts(), same_features=True)
-    model = plan.model.with_network(network.eval().to(group.device))
+        model = group.locally(lambda: context.builder.for_use(first, plan.model))
     passes = context.deepspeed.micro_batches(plan.largest_batch, group.size)
     with torch.no_grad():  # A signal waits for the first step, as during the rest of the set-up.
         scores = validate(model, plan, passes, group, StopRequest()).scores
     group.on_main(lambda: run.note_start_scores(name, scores))
+    del model
+    gc.collect()
 
 
 def _starting_model(
@@ -77,7 +79,7 @@ def _starting_model(
     """
     info, spec = plan.model, plan.model.spec
     context.group.seed(derive_seed(context.seed, "weights", plan.stage.name))
-    network = spec.build()
+    network = context.builder.for_training(spec)
     if earlier is None:
         return info.with_network(network), None
     before, parts = load_info(earlier), spec.transferred_parts(plan.stage.transfer)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -12,10 +12,11 @@ from typing import Any
 import torch
 
 from paracap.data_shards.common.out_folder import claim_folder
+from paracap.data_shards.format.records import CaptionSet
 from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.data_shards.load.storage import Place
 from paracap.trainer.artifacts.locations import RUN_RECORD, read_config
-from paracap.trainer.artifacts.model_folder import load_model, shared_network
+from paracap.trainer.artifacts.model_folder import shared_network
 from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.distributed.lease import LEASE, lease
 from paracap.trainer.distributed.process_group import ProcessGroup
@@ -24,11 +25,9 @@ from paracap.trainer.distributed.watchdog import watching
 from paracap.trainer.engine.checkpoints import Checkpoints
 from paracap.trainer.engine.config import (
     DeepSpeedSettings,
-    check_compiling,
-    default_config,
-    load_settings,
 )
 from paracap.trainer.engine.engine import prepare_deepspeed
+from paracap.trainer.engine.partitioning import ModelBuilder
 from paracap.trainer.engine.torch_flags import repeatable_kernels
 from paracap.trainer.evaluation.split_scores import (
     free_results_path,
@@ -49,6 +48,10 @@ from paracap.trainer.training.data.scene_shards import scene_shards
 from paracap.trainer.training.data.text_stats import TrainingText
 from paracap.trainer.training.export import export, exported_stage
 from paracap.trainer.training.plan import StagePlan, plan_stages
+from paracap.trainer.training.planning.amounts import count_new
+from paracap.trainer.training.planning.duration import announce_duration
+from paracap.trainer.training.planning.memory import Job
+from paracap.trainer.training.planning.setup import settle_setup
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.records.tracking import Tracker
 from paracap.trainer.training.stages import run_stages, validate_start
@@ -75,25 +78,29 @@ def train(
     # The watchdog ends first: rank 0 may wait for mlflow when the others have left.
     with ExitStack() as held, watching(group) as watchdog:
         held.enter_context(repeatable_kernels(running.deterministic))
-        config = config or default_config(group.size)
-        settings = group.on_main(lambda: load_settings(config, group.device))
-        group.on_main(lambda: check_compiling(running, settings, group.device))
+        captions = group.locally(lambda: read_own_captions(inputs))
+        job, setup = settle_setup(recipe, inputs, captions.values(), config, group)
+        recipe, settings = setup.applied(recipe), setup.settings
+        running = recipe.running
         group.gather(lambda: prepare_deepspeed(settings))
         machine = _announce(settings, group)
         start = group.locally(inputs.first_model)
         recipe, first = group.locally(lambda: fit_to_start(recipe, inputs, start))
-        places, found = _prepare_data(run, recipe, inputs, first, settings, group, held)
+        places, found = _prepare_data(
+            run, replace(job, recipe=recipe), inputs, captions, first, settings, group, held
+        )
         recipe, shards = group.on_main(lambda: _begin_run(run, recipe, places, found))
         data = group.locally(lambda: inputs.mixture(shards))
         if inputs.data is None:
             group.on_main(lambda: check_features(first, recipe, data.first))
         text = _prepare_text(recipe, data, inputs, first, run, group)
         group.locally(lambda: require_unchanged(found, data, text.corpus.corpora))
-        plans = _plan(recipe, first, text, run, group)
+        builder = ModelBuilder(settings, group, running.frozen_weights)
+        plans = _plan(recipe, first, text, run, builder)
         main = exported_stage(plans)
         checkpoints = Checkpoints(run.checkpoints, running.keep_checkpoints, group)
         context = RunContext(
-            recipe.seed, running, data.first, run, settings, checkpoints, group, stop, watchdog
+            recipe.seed, running, data.first, run, builder, checkpoints, stop, watchdog
         )
         scores: dict[str, float] = {}
         tags = {**machine, "data": " + ".join(dataset.full_name for dataset in data.datasets)}
@@ -126,16 +133,16 @@ def _announce(settings: DeepSpeedSettings, group: ProcessGroup) -> dict[str, Any
 
 def _prepare_data(
     run: RunFolder,
-    recipe: Recipe,
+    job: Job,
     inputs: Inputs,
+    captions: dict[int, CaptionSet],
     first: ModelInfo | None,
     settings: DeepSpeedSettings,
     group: ProcessGroup,
     held: ExitStack,
 ) -> tuple[list[Place], dict[str, Any]]:
     """Claim the run's folder. Return each data set's shards, and what the inputs' check found."""
-    split = recipe.running.report_split
-    captions = group.locally(lambda: read_own_captions(inputs))
+    recipe, split = job.recipe, job.recipe.running.report_split
 
     def check_and_claim() -> dict[str, Any]:
         found = inputs.check(split)
@@ -144,9 +151,9 @@ def _prepare_data(
         held.enter_context(claim_folder(run.path, RUN_RECORD, LEASE))
         held.enter_context(lease(run.path))
         if first and recipe.pretrained and not run.has_progress():
-            from paracap.trainer.training.duration import announce_duration
-
-            announce_duration(recipe, first, captions.values(), shards, settings.precision, group)
+            announce_duration(
+                job, count_new(captions.values(), inputs.reuse), settings.precision, group
+            )
         if captions:
             run.reserve()
         return found
@@ -188,13 +195,18 @@ def _prepare_text(
 
 
 def _plan(
-    recipe: Recipe, first: ModelInfo | None, text: TrainingText, run: RunFolder, group: ProcessGroup
+    recipe: Recipe,
+    first: ModelInfo | None,
+    text: TrainingText,
+    run: RunFolder,
+    builder: ModelBuilder,
 ) -> list[StagePlan]:
+    group = builder.group
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
     counts_words = any(task.counts_words for task in tasks)
     captions = unpacking(group.on_main(text.corpus.packed_captions) if counts_words else b"")
     spec = model_spec(recipe, first, text.tokenizer, text.corpus.data.extractor)
-    load_network = partial(shared_network, device=group.device)
+    load_network = partial(shared_network, load=builder.for_use)
     return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, load_network))
 
 
@@ -227,7 +239,7 @@ def _report(corpus: Corpus, context: RunContext) -> dict[str, Any]:
     """Score the exported model, as a user who loads it will get it."""
     run, group, name = context.run, context.group, context.running.report_split
     with context.watchdog.long_call():
-        model = group.locally(lambda: load_model(run.model, group.device))
+        model = group.locally(lambda: context.builder.for_use(run.model))
     report = {"run": str(run.path), "data": corpus.data.name, "split": name}
     if "caption" not in model.abilities:
         return {**report, "scores": {}, "samples": []}

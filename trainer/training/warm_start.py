@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.extractors.base import describe, differences, require_same
+from paracap.data_shards.extractors.base import (
+    PICTURE_KEYS,
+    PICTURES,
+    describe,
+    differences,
+    require_same,
+)
 from paracap.data_shards.format.records import Identity
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.artifacts.locations import read_config
@@ -24,7 +30,8 @@ from paracap.trainer.training.data.inputs import Inputs
 log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=Section)
-_PICTURE_KEYS = ("resolution", "tiles")
+# The keys of a pretrained model that cannot change while it has weights apart from its base.
+FIXED_BY_WEIGHTS = ("train", "vision", "lora_rank", "lora_alpha")
 
 
 def fit_to_start(
@@ -51,6 +58,11 @@ def fit_recipe(recipe: Recipe, model: ModelInfo | None, has_own_weights: bool = 
             "The recipe is for a pretrained vision-language model. Name one, such as: "
             "--from HuggingFaceTB/SmolVLM-256M-Instruct"
         )
+    if recipe.data.augment and not is_pretrained:
+        raise UserError(
+            "data.augment changes pictures, and the papers' model reads only stored features. "
+            "Leave it out, or start from a pretrained model."
+        )
     if model is None:
         return recipe
     decoding, architecture = asdict(model.decoding), model.spec.architecture()
@@ -58,9 +70,9 @@ def fit_recipe(recipe: Recipe, model: ModelInfo | None, has_own_weights: bool = 
         del decoding["max_length"]
     sections: dict[str, Section] = {"decoding": _inherit(recipe.decoding, decoding, decoding)}
     if is_pretrained:
-        _check_pretrained_recipe(recipe)
+        check_pretrained_recipe(recipe)
         prompts = [key for key in architecture if key.endswith("prompt")]
-        fixed = ["train", "lora_rank", "lora_alpha"] if has_own_weights else []
+        fixed = FIXED_BY_WEIGHTS if has_own_weights else ()
         known = {key: architecture[key] for key in [*prompts, *fixed]}
         own = recipe.pretrained or PretrainedSettings()
         sections["pretrained"] = _inherit(own, known, prompts, "pretrained")
@@ -84,13 +96,14 @@ def _inherit(
     return section.model_copy(update=fixed)
 
 
-def _check_pretrained_recipe(recipe: Recipe) -> None:
+def check_pretrained_recipe(recipe: Recipe) -> None:
     for stage in recipe.stages:
         if stage.text_encoder:
             raise UserError(
                 f"Stage {stage.name} has the image-to-text constraint, which trains an image "
-                "encoder. A pretrained model's vision side is frozen, so it would have nothing to "
-                f"train. Add --set stages.{stage.name}.tasks.caption.constraint=null"
+                "encoder against a text encoder. A pretrained model has no such pair, so it would "
+                "have nothing to train. Add "
+                f"--set stages.{stage.name}.tasks.caption.constraint=null"
             )
         if stage.transfer not in ("both", "none"):
             raise UserError(
@@ -109,7 +122,8 @@ def model_spec(
 ) -> ModelSpec:
     """Describe the model that a recipe trains on an extractor's features."""
     if first and recipe.pretrained:
-        return pretrained_spec(recipe.pretrained, first)
+        size = tuple(map(extractor.get, PICTURE_KEYS)) if extractor["kind"] == PICTURES else None
+        return replace(pretrained_spec(recipe.pretrained, first), picture_size=size)
     return JointSpec(recipe.model, tokenizer, extractor["feature_size"])
 
 
@@ -123,12 +137,22 @@ def pretrained_spec(settings: PretrainedSettings, first: ModelInfo) -> Any:
 
 def picture_settings(recipe: Recipe) -> dict[str, Any]:
     """Return the keys of an extractor's identity that the recipe sets."""
-    values = {key: getattr(recipe.pretrained, key, None) for key in _PICTURE_KEYS}
+    values = {key: getattr(recipe.pretrained, key, None) for key in PICTURE_KEYS}
     return {key: value for key, value in values.items() if value is not None}
+
+
+def needs_pictures(recipe: Recipe) -> bool:
+    """Say whether the shards must hold pictures, since stored vectors would go out of date."""
+    return bool(recipe.data.augment) or getattr(recipe.pretrained, "vision", "frozen") != "frozen"
 
 
 def check_features(model: ModelInfo | None, recipe: Recipe, dataset: Dataset) -> None:
     """Refuse shards that the model cannot read, or on which it would have to start by a reward."""
+    if dataset.extractor["kind"] == PICTURES and not recipe.pretrained:
+        raise UserError(
+            f"{dataset.name} holds pictures, which only a pretrained model reads. Name one with "
+            "--from, or make the shards with another --extractor."
+        )
     if model is None:
         return
     if recipe.pretrained:
@@ -153,9 +177,24 @@ def check_features(model: ModelInfo | None, recipe: Recipe, dataset: Dataset) ->
 
 
 def _require_own_vision_side(model: ModelInfo, recipe: Recipe, dataset: Dataset) -> None:
+    from paracap.data_shards.extractors.vision_language.picture_size import set_picture_size
+    from paracap.data_shards.extractors.vision_language.tower import VisionTower
+
+    spec: Any = model.spec
     found, wanted = dataset.extractor, model.extractor
+    if found["kind"] == PICTURES:
+        wanted = found
+        set_picture_size(spec.base.load_processor(), spec.base, found["resolution"], found["tiles"])
+    elif needs_pictures(recipe):
+        raise UserError(
+            f"{dataset.name} holds stored features, and a recipe that trains the vision side or "
+            "augments needs the pictures. Give --data your caption file, or make the shards with: "
+            f"--extractor {spec.base.name} --store pictures"
+        )
+    elif wanted["kind"] == PICTURES:
+        wanted = VisionTower(spec.base, wanted["resolution"], wanted["tiles"], "cpu").identity
     if found["kind"] == wanted["kind"]:  # The model takes whichever size the shards have.
-        wanted = wanted | {key: found.get(key) for key in _PICTURE_KEYS}
+        wanted = wanted | {key: found.get(key) for key in PICTURE_KEYS}
     wanted = wanted | picture_settings(recipe)
     if different := differences(wanted, found):
         raise UserError(

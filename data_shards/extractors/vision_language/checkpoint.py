@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from paracap.data_shards.extractors.vision_language.families import Family, fami
 
 CONFIG, WEIGHTS = "config.json", "model*.safetensors"
 # Neither code nor pickles are fetched.
-FILES = ["*.json", WEIGHTS, "*.txt", "*.jinja", "*.model", "README.md"]
+SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "README.md"]
 _SAMPLED = 64  # Values of each weight, for a hash that is quick at any size.
 
 
@@ -28,14 +28,27 @@ class Checkpoint:
     folder: Path
 
     @classmethod
-    def find(cls, name: str, revision: str | None = None) -> "Checkpoint":
-        """Find a model by its folder or hub name. Its family is checked before a long download."""
+    def find_config(cls, name: str, revision: str | None = None) -> "Checkpoint":
+        """Find a model by its folder or hub name, and download nothing but its config."""
         if os.path.isdir(name) or os.path.isabs(name):
             found = cls(Path(name).resolve())
         else:
-            family_of(cls(download(name, [CONFIG], revision=revision)).config, name)
-            found = cls(download(name, FILES, revision=revision))
+            found = cls(download(name, [CONFIG], revision=revision))
         family_of(found.config, name)
+        return found
+
+    def with_files(self, patterns: list[str]) -> "Checkpoint":
+        """Download more of a model from the hub. A folder has all that it will ever have."""
+        if self.revision is None:
+            return self
+        return Checkpoint(download(self.name, patterns, revision=self.revision))
+
+    @classmethod
+    def find(cls, name: str, revision: str | None = None) -> "Checkpoint":
+        """Find a whole model. Its family is checked before a long download."""
+        found = cls.find_config(name, revision)
+        if not os.path.isdir(name):
+            found = found.with_files([*SMALL_FILES, WEIGHTS])
         if not found.weight_files:
             raise UserError(
                 f"{name} has no weights in safetensors format, and Paracap never opens a pickle. "
@@ -45,7 +58,7 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        with self._reading():
+        with self.reading():
             return dict(json.loads((self.folder / CONFIG).read_bytes()))
 
     @property
@@ -88,7 +101,7 @@ class Checkpoint:
 
     def shapes(self) -> dict[str, list[int]]:
         shapes: dict[str, list[int]] = {}
-        with self._reading():
+        with self.reading():
             for path in self.weight_files:
                 with safe_open(path, "numpy") as stored:
                     names = stored.keys()
@@ -100,24 +113,20 @@ class Checkpoint:
 
     def weights_hash(self, vision_only: bool = False) -> str:
         """Hash a sample of each weight. A copy in a wider type or under new names hashes alike."""
-        digests = []
-        with self._reading():
-            for path in self.weight_files:
-                with safe_open(path, "pt") as stored:
-                    names = stored.keys()
-                    for name in filter(self.is_vision_weight if vision_only else None, names):
-                        values = stored.get_tensor(name).flatten()
-                        sample = values[:: max(len(values) // _SAMPLED, 1)].float().numpy()
-                        digests.append(hashlib.sha256(sample.tobytes()).hexdigest())
-        return fingerprint(sorted(digests))
+        with self.reading():
+            stamps = tuple((p, p.stat().st_size, p.stat().st_mtime_ns) for p in self.weight_files)
+            digests = _digests(stamps).items()
+        return fingerprint(
+            sorted(one for name, one in digests if not vision_only or self.is_vision_weight(name))
+        )
 
     def load_config(self) -> Any:
         """Load the config as transformers sees it, with the defaults that the file leaves out."""
-        with self._reading():
+        with self.reading():
             return _transformers().AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
 
     def load_processor(self) -> Any:
-        with self._reading():
+        with self.reading():
             load = _transformers().AutoProcessor.from_pretrained
             processor = load(self.folder, trust_remote_code=False)
         if not getattr(processor, "chat_template", None):
@@ -127,16 +136,19 @@ class Checkpoint:
             )
         return processor
 
-    def load_network(self) -> Any:
-        """Load the whole model in fp32, on the host."""
-        from paracap.data_shards.extractors.pretrained import load_transformers  # It needs torch.
+    def skeleton(self) -> Any:
+        """Build the model from its config alone. Its weights have shapes, but take no memory."""
+        from accelerate import init_empty_weights
 
-        options = {"attn_implementation": "sdpa", "trust_remote_code": False}
-        with self._reading():
-            return load_transformers("AutoModelForImageTextToText", self.folder, **options)
+        config, options = self.load_config(), {"attn_implementation": "sdpa", "dtype": "float32"}
+        with self.reading(), init_empty_weights(include_buffers=False):
+            network = _transformers().AutoModelForImageTextToText.from_config(config, **options)
+        network.tie_weights()
+        return network
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
+        """Turn any failure within the block into a message that names this model."""
         try:
             yield
         except UserError:
@@ -146,6 +158,20 @@ class Checkpoint:
             raise UserError(
                 f"Cannot load the model {self.name} ({cause}). Fetch or copy its files again."
             ) from None
+
+
+@cache
+def _digests(files: tuple[tuple[Path, int, int], ...]) -> dict[str, str]:
+    """Hash each weight's sample. A file comes with its size and time, so a change is seen."""
+    digests = {}
+    for path, _, _ in files:
+        with safe_open(path, "pt") as stored:
+            names = stored.keys()
+            for name in names:
+                values = stored.get_tensor(name).flatten()
+                sample = values[:: max(len(values) // _SAMPLED, 1)].float().numpy()
+                digests[name] = hashlib.sha256(sample.tobytes()).hexdigest()
+    return digests
 
 
 def _transformers() -> Any:

@@ -9,7 +9,8 @@ from paracap.data_shards.common.errors import UserError
 @dataclass(frozen=True)
 class Family:
     title: str
-    vision_modules: tuple[str, ...]  # Children of the model's `model`, up to the language model.
+    vision_modules: tuple[str, ...]  # Children of the model's `model`: the tower comes first.
+    connector: str  # The modules between the tower and the language model, as a pattern.
     language_module: str = "language_model"
     # A picture is cut into square tiles, keeps its shape on a grid, or has one fixed size.
     sizing: Literal["tiles", "grid", "fixed"] = "fixed"
@@ -18,17 +19,17 @@ class Family:
     shares_rows: bool = True  # False if some layers ignore the attention mask.
 
 
-_QWEN_VISION, _PROJECTED = ("visual",), ("vision_tower", "multi_modal_projector")
+_IDEFICS = ("vision_model", "connector"), "connector"
+_PROJECTED = ("vision_tower", "multi_modal_projector"), "multi_modal_projector"
+_QWEN = ("visual",), r"visual\.\w*merger\w*"
 FAMILIES = {
-    "idefics3": Family(
-        "SmolVLM and Idefics3", ("vision_model", "connector"), "text_model", "tiles"
-    ),
-    "smolvlm": Family("SmolVLM2", ("vision_model", "connector"), "text_model", "tiles"),
-    "llava": Family("LLaVA", _PROJECTED),
-    "qwen2_5_vl": Family("Qwen2.5-VL", _QWEN_VISION, sizing="grid"),
-    "qwen3_vl": Family("Qwen3-VL", _QWEN_VISION, sizing="grid"),
-    "qwen3_5": Family("Qwen3.5", _QWEN_VISION, sizing="grid", shares_rows=False),
-    "gemma3": Family("Gemma 3", _PROJECTED, pictures_see_ahead=True, stacks_pictures=True),
+    "idefics3": Family("SmolVLM and Idefics3", *_IDEFICS, "text_model", "tiles"),
+    "smolvlm": Family("SmolVLM2", *_IDEFICS, "text_model", "tiles"),
+    "llava": Family("LLaVA", *_PROJECTED),
+    "qwen2_5_vl": Family("Qwen2.5-VL", *_QWEN, sizing="grid"),
+    "qwen3_vl": Family("Qwen3-VL", *_QWEN, sizing="grid"),
+    "qwen3_5": Family("Qwen3.5", *_QWEN, sizing="grid", shares_rows=False),
+    "gemma3": Family("Gemma 3", *_PROJECTED, pictures_see_ahead=True, stacks_pictures=True),
 }
 
 

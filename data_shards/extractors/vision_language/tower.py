@@ -16,6 +16,8 @@ from paracap.data_shards.common.matmul import freeze
 from paracap.data_shards.extractors.base import as_half
 from paracap.data_shards.extractors.vision_language import KIND
 from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
+from paracap.data_shards.extractors.vision_language.families import Family
+from paracap.data_shards.extractors.vision_language.geometry import picture_geometry
 from paracap.data_shards.extractors.vision_language.picture_size import set_picture_size
 from paracap.data_shards.format.records import Identity, PictureLayout, Regions
 
@@ -49,6 +51,22 @@ def process_picture(processor: Any, picture: Image.Image) -> ProcessedPicture:
     return ProcessedPicture({key: found[key] for key in _VISION_INPUTS if key in found}, layout)
 
 
+def join_pictures(pictures: Sequence[ProcessedPicture], family: Family) -> dict[str, Tensor]:
+    """Batch pictures. Those with tiles may have different numbers, and so share one row."""
+    axis = int(family.sizing == "tiles")
+    return {
+        key: torch.cat([one.inputs[key] for one in pictures], axis) for key in pictures[0].inputs
+    }
+
+
+def picture_vectors(network: Any, inputs: dict[str, Tensor], counts: list[int]) -> list[Tensor]:
+    """Run the vision side, and return [tokens, feature size] for pictures of `counts` tokens."""
+    found = network.get_image_features(**inputs, return_dict=True)
+    arrays = [found.pooler_output, *(getattr(found, "deepstack_features", None) or ())]
+    flat = [torch.cat(list(by_picture)) for by_picture in arrays]
+    return list(torch.cat([array.to(flat[0].device) for array in flat], 1).split(counts))
+
+
 def special_ids(tokenizer: Any) -> set[int]:
     return {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
 
@@ -56,7 +74,8 @@ def special_ids(tokenizer: Any) -> set[int]:
 class VisionTower:
     """Gives the vectors that the language model reads in place of a picture's tokens.
 
-    The weights are loaded at the first picture, so comparing identities costs little.
+    Only its own weights are loaded, and only at the first picture,
+    so comparing identities costs little.
     """
 
     def __init__(
@@ -65,14 +84,14 @@ class VisionTower:
         self._checkpoint, self._device = checkpoint, choose_device(device)
         self._processor, self._lock = checkpoint.load_processor(), Lock()
         config = checkpoint.load_config()
-        # Qwen3-VL adds further vectors to the input of its first layers. They are stored beside.
-        arrays = 1 + len(getattr(config.vision_config, "deepstack_visual_indexes", None) or ())
+        self._picture_id = config.image_token_id
+        geometry = picture_geometry(config, checkpoint.family, resolution, tiles)
         self.identity: Identity = {
             "kind": KIND,
             "name": checkpoint.name,
             "resolution": set_picture_size(self._processor, checkpoint, resolution, tiles),
             "tiles": tiles,
-            "feature_size": arrays * config.get_text_config().hidden_size,
+            "feature_size": geometry.feature_size,
             "boxes": False,
             "weights": checkpoint.weights_hash(vision_only=True),
         }
@@ -80,8 +99,13 @@ class VisionTower:
 
     @cached_property
     def _network(self) -> Any:
-        network = self._checkpoint.load_network().model
+        from paracap.data_shards.extractors.vision_language.base_weights import BaseWeights
+
+        skeleton = self._checkpoint.skeleton()
+        stored, network = BaseWeights(self._checkpoint, skeleton), skeleton.model
         delattr(network, self._checkpoint.family.language_module)
+        for weight in network.parameters():
+            stored.fill(weight, torch.float32, self._device)
         freeze(network, self._device)
         return network
 
@@ -90,16 +114,13 @@ class VisionTower:
             return process_picture(self._processor, picture)
 
     def extract(self, prepared: Sequence[ProcessedPicture]) -> list[Regions]:
-        network, name = self._network, self._checkpoint.name
-        inputs = {
-            key: torch.cat([one.inputs[key] for one in prepared]).to(self._device)
-            for key in prepared[0].inputs
-        }
+        network, joined = self._network, join_pictures(prepared, self._checkpoint.family)
+        inputs = {key: value.to(self._device) for key, value in joined.items()}
+        counts = [one.layout["tokens"].count(self._picture_id) for one in prepared]
         with torch.inference_mode():
-            found = network.get_image_features(**inputs, return_dict=True)
-        arrays = [found.pooler_output, *(getattr(found, "deepstack_features", None) or ())]
+            found = picture_vectors(network, inputs, counts)
         regions = []
-        for one, *own in zip(prepared, *arrays, strict=True):
-            vectors = as_half(torch.cat(own, 1).float().cpu().numpy(), name)
+        for one, own in zip(prepared, found, strict=True):
+            vectors = as_half(own.float().cpu().numpy(), self._checkpoint.name)
             regions.append(Regions(vectors, np.zeros((len(vectors), 4), np.float32), one.layout))
         return regions

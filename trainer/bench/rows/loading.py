@@ -10,10 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from webdataset import WebDataset
 
 from paracap.data_shards.common.normalization import Normalizer
+from paracap.data_shards.extractors.pictures import PictureStore
+from paracap.data_shards.format.records import Sample
 from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.decoding import Augmentation, decode_pictures
+from paracap.data_shards.load.order import step_positions, steps_per_epoch
 from paracap.trainer.bench.baselines.transformer import padded
 from paracap.trainer.bench.results import Measured
 from paracap.trainer.bench.rows.steps import usual_task
@@ -25,6 +30,7 @@ from paracap.trainer.training.data.feed import Stream
 
 SHARDS, BATCH = 4, 50
 DISTINCT = 250  # Samples are repeated in the tars, since drawing them is slow.
+_PICTURE_SIZE, _PICTURE_BATCH, _DISTINCT_PICTURES = (512, 384), 8, 20
 
 
 @contextmanager
@@ -59,6 +65,39 @@ def loader(
                 pass
 
         figures: dict[str, Any] = {"images": SHARDS * shard_size}
+        yield (
+            _rated(ours, figures, "images_per_second"),
+            _rated(baseline, figures, "baseline_images_per_second"),
+            figures,
+        )
+
+
+@contextmanager
+def picture_loader(shard_size: int, group: ProcessGroup) -> Iterator[Measured]:
+    """Time an epoch of stored pictures, decoded to pixels. Only ours shuffles and checks them."""
+    chance, store = np.random.default_rng(0), PictureStore(_PICTURE_SIZE[1], tiles=False)
+    # Enlarged noise compresses about as a photo does.
+    noise = chance.integers(0, 256, (min(shard_size, _DISTINCT_PICTURES), 48, 64, 3), np.uint8)
+    stored = store.extract([store.prepare(Image.fromarray(n).resize(_PICTURE_SIZE)) for n in noise])
+    samples = [
+        Sample(number, "", _PICTURE_SIZE, ["A dog runs."] * 5, stored[number % len(stored)])
+        for number in range(shard_size)
+    ]
+    images = SHARDS * shard_size
+    with sharded(samples, SHARDS) as folder:
+
+        def ours() -> None:
+            split = Dataset(folder).split("train")
+            for step in range(steps_per_epoch(images, _PICTURE_BATCH)):
+                batch = split.shuffled(0, *step_positions(step, images, _PICTURE_BATCH), True)
+                decode_pictures(batch, Augmentation(), step)
+
+        def baseline() -> None:
+            tars = WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=False)
+            for _ in tars.decode("pil").to_tuple("jpg", "json").batched(_PICTURE_BATCH, list):
+                pass
+
+        figures: dict[str, Any] = {"images": images}
         yield (
             _rated(ours, figures, "images_per_second"),
             _rated(baseline, figures, "baseline_images_per_second"),

@@ -13,7 +13,7 @@ from PIL import Image
 from paracap.data_shards.extractors.vision_language.tower import VisionTower
 from paracap.data_shards.format.records import Sample
 from paracap.trainer.artifacts.model_folder import load_info
-from paracap.trainer.bench.random_models import save_idefics3
+from paracap.trainer.bench.random_models import save_idefics3, transformers_model
 from paracap.trainer.bench.results import Work
 from paracap.trainer.bench.rows.steps import bare_step, engine_step, usual_task
 from paracap.trainer.bench.workloads import made_up_spec, random_data
@@ -49,7 +49,10 @@ class _Workload:
 
     def usual_step(self) -> Step:
         """Give each caption a row with its own picture. The batch is ready, and not timed."""
-        network, processor = self.spec.base.load_network(), self.spec.base.load_processor()
+        network, processor = (
+            transformers_model(self.spec.base.folder),
+            self.spec.base.load_processor(),
+        )
         processor.image_processor.do_image_splitting = False
         network.requires_grad_(False).to(self.group.device).train()
         language = network.model.text_model

@@ -20,8 +20,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.format.records import Regions
+from paracap.data_shards.format.records import PictureLayout, Regions
 from paracap.trainer.models.pretrained.chat import ChatTokenizer
+from paracap.trainer.models.pretrained.pixels import PictureProcessor
 from paracap.trainer.models.pretrained.settings import PretrainedSettings
 from paracap.trainer.models.protocols import Groups
 
@@ -45,6 +46,7 @@ class Prompt:
 class Prompts:
     prompts: list[Prompt]
     vectors: list[Tensor]  # Of each picture, [its tokens, feature size]. Sentences have none.
+    pixels: dict[str, Tensor] | None = None  # The vision side's inputs, until it has made those.
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class ChatCollator:
     settings: PretrainedSettings
     picture_id: int  # The token whose places the picture's vectors take.
     shares_rows: bool
+    processor: PictureProcessor | None = None  # If the model runs its own vision side.
 
     @cached_property
     def _around_picture(self) -> tuple[list[int], list[int]]:
@@ -83,19 +86,29 @@ class ChatCollator:
         _ = self._around_picture, self._around_sentence
 
     def pictures(self, pictures: Sequence[Regions]) -> Prompts:
+        whole = [one.picture for one in pictures if one.picture is not None]
+        # An idle rank must run the vision side if the others do.
+        if self.processor and len(whole) == len(pictures):
+            pixels, layouts = self.processor(whole)
+            return Prompts(list(map(self._picture_prompt, layouts)), [], pixels)
         if not pictures:
             return self.sentences([])
         vectors = [torch.from_numpy(picture.features.copy()) for picture in pictures]
-        return Prompts(list(map(self._picture_prompt, pictures)), vectors)
+        return Prompts([self._picture_prompt(picture.layout) for picture in pictures], vectors)
 
-    def _picture_prompt(self, picture: Regions) -> Prompt:
-        if picture.layout is None:
+    def inputs_of(self, picture: Regions) -> int:
+        if self.processor and picture.picture is not None:
+            return self.processor.cost(picture.picture)
+        return len(picture.features)
+
+    def _picture_prompt(self, layout: PictureLayout | None) -> Prompt:
+        if layout is None:
             raise UserError("A sample lacks the layout of its picture. Make the shards again.")
         before, after = self._around_picture
-        prompt = _prompt([*before, *picture.layout["tokens"], *after])
-        if grid := picture.layout["grid"]:
+        prompt = _prompt([*before, *layout["tokens"], *after])
+        if grid := layout["grid"]:
             first = int(np.argmax(prompt.tokens == self.picture_id))
-            end = first + len(picture.features)
+            end = first + grid[0] * grid[1]
             prompt.positions[:, first:end] = first + np.indices((1, *grid)).reshape(3, -1)
             prompt.positions[:, end:] += first + max(grid) - end
         return prompt

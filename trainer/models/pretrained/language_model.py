@@ -16,6 +16,8 @@ class LanguageModel:
     def __init__(self, network: Any, family: Family) -> None:
         self.network, self.family = network, family
         self.config = network.config.get_text_config()
+        # It has the type in which the model computes, even if frozen matrices have a narrower one.
+        self.norm_weight = getattr(network.model, family.language_module).norm.weight
 
     def logits(
         self,
@@ -76,5 +78,5 @@ class LanguageModel:
         return {"full_attention": self._additive(visible), "sliding_attention": sliding}
 
     def _additive(self, visible: Tensor) -> Tensor:
-        zeros = torch.zeros_like(visible, dtype=self.network.dtype)
+        zeros = torch.zeros_like(visible, dtype=self.norm_weight.dtype)
         return zeros.masked_fill_(~visible, -torch.inf)[:, None]

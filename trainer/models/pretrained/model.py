@@ -1,28 +1,34 @@
-"""A pretrained vision-language model behind the model protocol. Its vision side stays frozen."""
+"""A pretrained vision-language model behind the model protocol."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
+from paracap.data_shards.common.devices import total_memory
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.matmul import use_fastest_matmul
+from paracap.data_shards.extractors.vision_language.base_weights import BaseWeights
 from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
+from paracap.data_shards.extractors.vision_language.tower import picture_vectors
 from paracap.trainer.models.batches import to_device
+from paracap.trainer.models.placement import ON_THE_HOST, Placement, each_whole
 from paracap.trainer.models.pretrained.chat import ChatTokenizer
 from paracap.trainer.models.pretrained.collator import Answers, ChatCollator, Prompts
 from paracap.trainer.models.pretrained.language_model import LanguageModel
+from paracap.trainer.models.pretrained.loading import load_weights
+from paracap.trainer.models.pretrained.pixels import PictureProcessor
 from paracap.trainer.models.pretrained.settings import PretrainedSettings
+from paracap.trainer.models.pretrained.size import cached_values
 from paracap.trainer.models.pretrained.states import OwnRowState, SharedRowState
+from paracap.trainer.models.pretrained.trained import LANGUAGE, VISION, mark_trained
 from paracap.trainer.models.protocols import Bans, DecodingState, Model
 from paracap.trainer.models.recomputation import recompute
-
-PART = "language_model"  # The only one: the weights that train. The base model holds all others.
+from paracap.trainer.models.sizes import most_cached_tokens
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class PretrainedSpec:
     tokenizer: ChatTokenizer
     settings: PretrainedSettings
     origin: dict[str, Any]  # The name and licence of the public model that `base` comes from.
+    # The resolution and the tiles, if the model runs its vision side and not only reads vectors.
+    picture_size: tuple[int, bool] | None = None
 
     kind: ClassVar[str] = "pretrained"
     innate_abilities: ClassVar[tuple[str, ...]] = ("caption", "paraphrase")
@@ -38,16 +46,18 @@ class PretrainedSpec:
     @cached_property
     def collator(self) -> ChatCollator:
         picture_id = self.base.load_config().image_token_id
-        return ChatCollator(self.tokenizer, self.settings, picture_id, self.base.family.shares_rows)
+        processor = PictureProcessor(self.base, *self.picture_size) if self.picture_size else None
+        shares_rows = self.base.family.shares_rows
+        return ChatCollator(self.tokenizer, self.settings, picture_id, shares_rows, processor)
 
-    def build(self) -> "PretrainedModel":
-        return PretrainedModel(self)
+    def build(self, placement: Placement = ON_THE_HOST) -> "PretrainedModel":
+        return PretrainedModel(self, placement)
 
     def trained_parts(self, reads_pictures: bool) -> tuple[str, ...]:
-        return (PART,)
+        return (LANGUAGE, VISION) if reads_pictures else (LANGUAGE,)
 
     def transferred_parts(self, transfer: str) -> tuple[str, ...]:
-        return (PART,) if transfer == "both" else ()
+        return (LANGUAGE, VISION) if transfer == "both" else ()
 
     @cached_property
     def base_record(self) -> dict[str, Any]:
@@ -61,42 +71,32 @@ class PretrainedSpec:
     def describe(self) -> str:
         return f"{self.origin['name']} ({self.base.family.title})"
 
-    def with_adapters(self, network: Any) -> Any:
-        """Add LoRA adapters to the language model's layers in place, and return peft's wrapper."""
-        import peft
-
-        layers = f"model.{self.base.family.language_module}.layers."
-        linear = (n for n, module in network.named_modules() if isinstance(module, nn.Linear))
-        kinds = sorted({name.rpartition(".")[2] for name in linear if name.startswith(layers)})
-        # A bare name such as q_proj would match in the vision tower too.
-        targets = rf"{re.escape(layers)}.*\.({'|'.join(kinds)})"
-        rank, alpha = self.settings.lora_rank, self.settings.lora_alpha
-        config = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets)
-        return peft.get_peft_model(network, config)
-
 
 class PretrainedModel(Model):
     spec: PretrainedSpec
-    most_decoded_inputs = 4096  # Each takes a place in the cache of every layer.
 
-    def __init__(self, spec: PretrainedSpec) -> None:
+    def __init__(self, spec: PretrainedSpec, placement: Placement) -> None:
         super().__init__()
-        self.spec, self.network, family = spec, spec.base.load_network(), spec.base.family
-        for name in family.vision_modules:  # The shards hold their output.
-            delattr(self.network.model, name)
-        use_fastest_matmul(self.network)
-        self.network.requires_grad_(True)
-        if spec.settings.train == "lora":
-            spec.with_adapters(self.network)
-        elif spec.settings.train == "layers":
-            self.network.get_input_embeddings().requires_grad_(False)
-            self.network.get_output_embeddings().requires_grad_(False)
-        self._trained = [weight for weight in self.parameters() if weight.requires_grad]
+        self.spec, self.network, family = spec, spec.base.skeleton(), spec.base.family
+        stored = BaseWeights(spec.base, self.network)
+        self._parts = mark_trained(self.network, family, spec.settings)
+        for name in () if spec.picture_size else family.vision_modules:
+            delattr(self.network.model, name)  # The shards hold their output.
         self._language = LanguageModel(self.network, family)
+        load_weights(self.network, stored, placement, self._language.norm_weight)
+
+    @property
+    def most_decoded_inputs(self) -> float:
+        return most_cached_tokens(cached_values(self._language.config), total_memory(self.device))
 
     def encode(self, sources: Prompts) -> Prompts:
-        """Return the prompts as they are, since they are read together with their answers."""
-        return sources
+        """Run at most the vision side, since prompts are read together with their answers."""
+        if sources.pixels is None:
+            return sources
+        picture_id = self.spec.collator.picture_id
+        counts = [int((prompt.tokens == picture_id).sum()) for prompt in sources.prompts]
+        vectors = picture_vectors(self.network.model, sources.pixels, counts)
+        return replace(sources, vectors=vectors, pixels=None)
 
     def loss(
         self,
@@ -128,7 +128,7 @@ class PretrainedModel(Model):
         return state(self._language, prompts, encoded.vectors)
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
-        return {PART: self._trained}
+        return self._parts
 
     @contextmanager
     def decoding_without_dropout(self) -> Iterator[None]:
@@ -140,7 +140,7 @@ class PretrainedModel(Model):
             self.train(was_training)
 
     def enable_recomputation(self) -> None:
-        recompute(getattr(self.network.model, self.spec.base.family.language_module).layers)
+        recompute([one for one in self.modules() if isinstance(one, GradientCheckpointingLayer)])
 
     def compile_parts(self) -> None:
         raise UserError("A pretrained model cannot be compiled. Switch compiling off.")
@@ -149,6 +149,6 @@ class PretrainedModel(Model):
     def inherit(
         self, weights: Mapping[str, Tensor], parts: Collection[str], same_features: bool
     ) -> None:
-        for name, weight in self.weights_of(parts).items():
-            if name in weights:
-                weight.copy_(weights[name])
+        known = {name: one for name, one in self.weights_of(parts).items() if name in weights}
+        for name, weight in each_whole(known):
+            weight.copy_(weights[name])

@@ -13,6 +13,11 @@ class PretrainedSettings(Section):
         description="Train LoRA adapters, the language model's layers, or those and its "
         "embeddings and output layer too.",
     )
+    vision: Literal["frozen", "connector", "tower"] = Field(
+        default="frozen",
+        description="Also train the connector to the language model, or that and the whole vision "
+        "tower. Both need shards that hold pictures.",
+    )
     lora_rank: Count = Field(default=16, description="The rank of the adapters.")
     lora_alpha: Count = Field(
         default=32, description="An adapter's output is scaled by this, divided by the rank."

@@ -24,6 +24,9 @@ class PackingCollator:
         layout = Layout.of([len(regions.features) for regions in pictures])
         return Vectors(torch.from_numpy(features), layout)
 
+    def inputs_of(self, picture: Regions) -> int:
+        return len(picture.features)
+
     def sentences(self, token_ids: Sequence[Sequence[int]]) -> Sentences:
         """Each sentence gets the end mark, so that none is empty."""
         return Sentences.of([[*ids, self.tokenizer.end_id] for ids in token_ids or [[]]])

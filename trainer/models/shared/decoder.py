@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from paracap.trainer.models.kernels.dropout import Dropout
 from paracap.trainer.models.kernels.softmax import Softmax
+from paracap.trainer.models.placement import placed
 from paracap.trainer.models.protocols import Bans
 from paracap.trainer.models.shared.base_decoder import Decoder
 from paracap.trainer.models.shared.embeddings import TextEmbedding
@@ -55,7 +56,9 @@ class TransformerDecoder(Decoder):
     def __init__(self, config: ModelSettings, vocabulary_size: int) -> None:
         super().__init__()
         self.embedding = TextEmbedding(config, vocabulary_size)
-        self.blocks = nn.ModuleList(DecoderBlock(config) for _ in range(config.decoder_layers))
+        self.blocks = nn.ModuleList(
+            placed(DecoderBlock(config)) for _ in range(config.decoder_layers)
+        )
         self.norm = nn.LayerNorm(config.width)
         self.softmax = Softmax(config.width, vocabulary_size)
 

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from paracap.trainer.models.kernels.dropout import Dropout
+from paracap.trainer.models.placement import placed
 from paracap.trainer.models.shared.layers import FeedForward, SelfAttention
 from paracap.trainer.models.shared.packing import Layout
 from paracap.trainer.models.shared.settings import ModelSettings
@@ -25,7 +26,9 @@ class EncoderBlock(nn.Module):
 class Encoder(nn.Module):
     def __init__(self, config: ModelSettings) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(EncoderBlock(config) for _ in range(config.encoder_layers))
+        self.blocks = nn.ModuleList(
+            placed(EncoderBlock(config)) for _ in range(config.encoder_layers)
+        )
         self.norm = nn.LayerNorm(config.width)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:

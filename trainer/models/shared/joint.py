@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.plugins import Registry
 from paracap.trainer.models.compiling import compiled
+from paracap.trainer.models.placement import ON_THE_HOST, Placement, each_whole, placed, placing
 from paracap.trainer.models.protocols import Bans, DecodingState, Model
 from paracap.trainer.models.recomputation import recompute
 from paracap.trainer.models.shared.base_decoder import Decoder
@@ -55,8 +56,9 @@ class JointSpec:
     def collator(self) -> PackingCollator:
         return PackingCollator(self.tokenizer, self.feature_size)
 
-    def build(self) -> "JointModel":
-        return JointModel(self)
+    def build(self, placement: Placement = ON_THE_HOST) -> "JointModel":
+        with placing(placement):
+            return placed(JointModel(self))
 
     def trained_parts(self, reads_pictures: bool) -> tuple[str, ...]:
         return "image_embedding" if reads_pictures else "text_embedding", "encoder", "decoder"
@@ -147,7 +149,7 @@ class JointModel(Model):
         self, weights: Mapping[str, Tensor], parts: Collection[str], same_features: bool
     ) -> None:
         parts = [part for part in parts if same_features or part != "image_embedding"]
-        for name, new in self.weights_of(parts).items():
+        for name, new in each_whole(self.weights_of(parts)):
             if name in weights:
                 old = weights[name]
                 new[: len(old)] = old

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.load.dataset import Split
+from paracap.data_shards.load.decoding import Augmentation, decode_pictures
 from paracap.data_shards.load.order import rank_positions, share, step_positions, steps_per_epoch
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.models.batches import pinned
@@ -21,9 +22,9 @@ class Stream:
     val: Split
     batch: int
     seed: int
-    val_by_data: Mapping[str, Split] = field(
-        default_factory=dict
-    )  # If there are several data sets.
+    # Each data set's part of `val`, if there are several.
+    val_by_data: Mapping[str, Split] = field(default_factory=dict)
+    augmentation: Augmentation = field(default_factory=Augmentation)
 
     @property
     def epoch_steps(self) -> int:
@@ -34,6 +35,7 @@ class Stream:
         ours = rank_positions(positions, rank, ranks)
         samples = self.split.shuffled(self.seed, epoch, ours, self.task.reads_pictures)
         seed = derive_seed(self.seed, step)
+        samples = decode_pictures(samples, self.augmentation, seed)
         return [self.task.prepare(share(samples, part, passes), seed) for part in range(passes)]
 
 

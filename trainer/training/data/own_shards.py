@@ -24,7 +24,7 @@ from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records.run_folder import RunFolder
-from paracap.trainer.training.warm_start import picture_settings
+from paracap.trainer.training.warm_start import needs_pictures, picture_settings
 
 # On small data, validation gets so many pictures, but no more than this share of all.
 ENOUGH_VALIDATION, MOST_VALIDATION_SHARE = 20, 0.15
@@ -140,7 +140,12 @@ def _extractor(
     if recipe.pretrained is None:
         return restore_extractor(first.extractor, device)
     wanted = first.extractor | picture_settings(recipe)
-    options = ExtractorOptions(wanted["name"], wanted["resolution"], tiles=wanted["tiles"])
+    options = ExtractorOptions(
+        first.spec.architecture()["base"]["name"],
+        wanted["resolution"],
+        tiles=wanted["tiles"],
+        store="pictures" if needs_pictures(recipe) else None,
+    )
     return build_extractor(options, device)
 
 

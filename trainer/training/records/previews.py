@@ -13,7 +13,7 @@ from paracap.data_shards.format.pictures import open_picture
 from paracap.data_shards.format.records import Regions, Sample
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.artifacts.trained_model import TrainedModel
-from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.engine.partitioning import ModelBuilder
 from paracap.trainer.evaluation.aligner import Aligner
 from paracap.trainer.evaluation.masks import draw_words, save_picture
 from paracap.trainer.inference.generation import from_regions
@@ -25,14 +25,15 @@ DRAWN = 3
 
 
 def draw_previews(
-    model: TrainedModel, dataset: Dataset, run: RunFolder, name: str, group: ProcessGroup
+    model: TrainedModel, dataset: Dataset, run: RunFolder, name: str, builder: ModelBuilder
 ) -> None:
     """Every rank runs the model on the same pictures, as ZeRO 3 needs, and rank 0 draws."""
+    group = builder.group
     if not model.network.shows_attention:
         return
     if not (pictures := group.on_main(lambda: list(_pictures(dataset)))):
         return
-    aligner = group.locally(lambda: Aligner.within(run.path, model))
+    aligner = group.locally(lambda: Aligner.within(run.path, model, builder.for_use))
     images = [[regions] for _, _, regions, _ in pictures]
     made = group.gather(lambda: list(from_regions([model], images, model.decoding.changed(beam=1))))
     for (number, sample, regions, photo), found in zip(pictures, made[0], strict=True):

@@ -1,0 +1,149 @@
+"""The memory that a rank needs in a stage, from the model's size and DeepSpeed's config."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from paracap.trainer.engine.config import DeepSpeedSettings
+from paracap.trainer.inference.generation import ROWS_IN_A_BATCH
+from paracap.trainer.models.sizes import ModelSize, most_cached_tokens
+from paracap.trainer.recipes.schema import Recipe, Stage
+from paracap.trainer.tasks import TASKS
+from paracap.trainer.training.planning.amounts import Amounts
+
+_FP32 = 4
+_AUTOCAST_BYTES = 3  # Of an activation, since norms keep theirs in fp32.
+_LOGIT_COPIES = 3  # The logits, their softmax and their gradient.
+# DeepSpeed's own defaults, in elements.
+_ZERO_DEFAULTS = {
+    "reduce_bucket_size": 5e8,
+    "sub_group_size": 1e9,
+    "stage3_prefetch_bucket_size": 5e7,
+    "stage3_max_reuse_distance": 1e9,
+}
+STATE = ("weights", "gradients", "optimizer")  # These parts are exact, and the others estimates.
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is to be trained, apart from how."""
+
+    recipe: Recipe
+    size: ModelSize
+    amounts: Amounts
+    has_text: bool
+    ranks: int
+    device_memory: float
+
+    def tasks_of(self, stage: Stage) -> dict[str, Any]:
+        """Return the settings of the tasks that will run, by name."""
+        return {
+            name: settings
+            for name, settings in stage.tasks.chosen().items()
+            if self.has_text or not getattr(settings, "only_with_text", False)
+        }
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for stage in self.recipe.stages if self.tasks_of(stage)]
+
+
+@dataclass(frozen=True)
+class Memory:
+    parts: dict[str, int]  # In bytes.
+    offloaded: Sequence[str]  # The parts that lie on the host.
+    trained: int  # Parameters.
+    passes: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.parts.values())
+
+    @property
+    def on_host(self) -> int:
+        return sum(self.parts[name] for name in self.offloaded)
+
+
+def stage_memory(job: Job, stage: Stage, settings: DeepSpeedSettings, recompute: bool) -> Memory:
+    size, ranks, tasks = job.size, job.ranks, job.tasks_of(stage)
+    kinds = {TASKS.load(name).reads_pictures for name in tasks}
+    trained = size.trained_by_pictures if True in kinds else size.trained_by_text
+    trained = size.trained_by_both if len(kinds) > 1 else trained
+    zero, precision = settings.zero_stage, settings.precision
+    written = _ZERO_DEFAULTS | settings.written.get("zero_optimization", {})
+    width = precision.weight_type.itemsize
+    frozen_width = min(width, precision.frozen_type(job.recipe.running.frozen_weights).itemsize)
+    weights = width * size.weights - (width - frozen_width) * size.frozen_matrices
+    has_masters = width < _FP32 or zero > 0  # In fp32, beside Adam's two moments.
+    passes = settings.micro_batches(max(task.batch for task in tasks.values()), ranks)
+    value = _AUTOCAST_BYTES if precision.autocast else width
+    training = sum(
+        _pass_bytes(job, name, math.ceil(task.batch / (ranks * passes)), task, value, recompute)
+        for name, task in tasks.items()
+    )
+    offloads_optimizer, offloads_weights = (
+        (written.get(f"offload_{key}") or {}).get("device") == "cpu"
+        for key in ("optimizer", "param")
+    )
+    parts = {
+        "weights": weights // (ranks if zero == 3 else 1),
+        "gradients": width * trained // (ranks if zero >= 2 else 1),
+        "optimizer": (12 if has_masters else 8) * trained // (ranks if zero else 1),
+        "activations": max(training, _decoding_bytes(job, stage)),
+        "buffers": _buffer_bytes(job, trained, zero, written, precision.autocast),
+        "copies": _FP32 * size.weights * bool(stage.text_encoder) // (ranks if zero == 3 else 1),
+    }
+    offloaded = ["weights"] * offloads_weights + ["gradients", "optimizer"] * offloads_optimizer
+    return Memory({name: round(one) for name, one in parts.items()}, offloaded, trained, passes)
+
+
+def _pass_bytes(job: Job, name: str, samples: int, task: Any, value: int, recompute: bool) -> float:
+    """Estimate what a pass over some samples keeps. `value` is the bytes of an activation."""
+    size, length, kind = job.size, job.amounts.length, TASKS.load(name)
+    sentences = job.amounts.sentences(job.recipe.data.captions_per_image)
+    sources: float
+    read: float
+    if kind.reads_pictures:
+        sources, read = min(samples, job.amounts.train), size.picture_tokens
+        targets = sources * getattr(task, "samples", sentences)
+    else:
+        members = min(max(sentences, 1 + kind.needs_pairs), getattr(task, "largest_set", math.inf))
+        sources, read = samples * members, length
+        targets = sources * (members - 1 if kind.needs_pairs else 1)
+    prompts = (sources if size.shares_sources else targets) * (read + size.prompt_tokens)
+    values = size.source.kept_values(prompts, recompute)
+    values += size.target.kept_values(targets * length, recompute)
+    if size.tower and kind.reads_pictures:
+        # Even a frozen tower holds one block's values for a moment.
+        values += size.tower.kept_values(sources * size.patches, recompute or not size.tower.count)
+    return value * values + _FP32 * _LOGIT_COPIES * targets * length * size.vocabulary
+
+
+def _decoding_bytes(job: Job, stage: Stage) -> float:
+    """Estimate the cache and the passing values of a batch of validation captions, in fp32."""
+    size, beam = job.size, max(job.recipe.decoding.beam, stage.validation.beam)
+    pictures = min(math.ceil(job.amounts.val / job.ranks), ROWS_IN_A_BATCH / beam)
+    if size.caches_prompts:
+        most = most_cached_tokens(size.cached, job.device_memory)
+        pictures = min(pictures, most / size.picture_tokens)
+    prompt = size.picture_tokens + size.prompt_tokens
+    cached = prompt * (1 if size.shares_sources else beam) + 2 * beam * job.amounts.length
+    one = cached * size.cached + prompt * size.source.kept + _LOGIT_COPIES * beam * size.vocabulary
+    return _FP32 * math.ceil(pictures) * one
+
+
+def _buffer_bytes(
+    job: Job, trained: int, zero: int, written: dict[str, Any], autocast: bool
+) -> float:
+    """Estimate ZeRO's buckets, the weights that it has gathered, and autocast's copies."""
+    size, own = job.size, trained / job.ranks
+    largest = min(size.largest_weight, trained)
+    if zero < 3:
+        # An update joins the rank's gradients in a copy, and clipping takes one weight's in fp64.
+        elements = min(written["reduce_bucket_size"], trained) + own + 2 * largest if zero else 0
+        return _FP32 * elements + 2 * trained * autocast
+    reused = max(written["stage3_max_reuse_distance"], written["stage3_prefetch_bucket_size"])
+    gathered = min(reused, size.weights) + 2 * size.largest_weight
+    bucket = min(written["reduce_bucket_size"], trained) + 2 * largest
+    return _FP32 * (gathered + max(bucket, min(written["sub_group_size"], own)))
