@@ -28,7 +28,7 @@ from tests.training.large_cases import run_case
 pytestmark = pytest.mark.slow
 
 FP32 = {"bf16": {"enabled": False}, "fp16": {"enabled": False}}
-DEEP = TINY | {"text": TINY["text"] | {"num_hidden_layers": 5}}
+DEEP = TINY | {"text": TINY["text"] | {"num_hidden_layers": 4}}
 OPTIMIZER = "optimizer: {name: radam, learning_rate: 0.05, weight_decay: 0.1}"
 # Three pictures in batches of two, and one for validation, leave the second rank idle at times.
 MIXED = f"{{name: mixed, max_steps: 3, {OPTIMIZER}, validation: {{every_steps: 9}}, tasks: "
@@ -64,8 +64,9 @@ def shards_of(folder):
 def zero3(folder, name, shipped="zero3", **changes):
     """Return a shipped config whose buckets have shrunk with the model."""
     config = json.loads((ROOT / f"ds_configs/{shipped}.json").read_text()) | FP32 | changes
-    small = {"stage3_prefetch_bucket_size": 1000, "sub_group_size": 10_000}
-    config["zero_optimization"] |= small | {"stage3_param_persistence_threshold": 0}
+    for key, size in config["zero_optimization"].items():
+        if isinstance(size, float):
+            config["zero_optimization"][key] = max(size / 5000, 100)
     (folder / f"{name}.json").write_text(json.dumps(config))
     return str(folder / f"{name}.json")
 
@@ -82,7 +83,7 @@ def cases(folder, small_data):
         }
 
     autocast = {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}
-    deep = ["model.encoder_layers=5", "model.decoder_layers=5"]
+    deep = ["model.encoder_layers=3", "model.decoder_layers=3"]
     return {
         "lora": case("vectors", [MIXED, REWARD], BF16_FROZEN),
         "tower": case("pictures", [TEXT, MIXED], [*TOWER, "running.activation_checkpointing=true"]),

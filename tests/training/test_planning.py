@@ -44,7 +44,7 @@ def test_a_dry_run_names_the_lightest_config_for_a_stated_gpu(paracap):
     (stage,) = lora["stages"]
     assert (lora["zero"], lora["precision"], stage["parameters"]) == (0, "bf16", 39_976_960)
     assert stage["bytes_per_rank"]["weights"] == pytest.approx(2 * 7.06e9 + 4 * 40e6, rel=0.01)
-    assert "activation checkpointing" in plan(seven, "RTX4090", 1)["config"]
+    assert plan(seven, "RTX4090", 1)["config"] == "zero0, with 1 sample(s) in a rank's pass"
 
     layers = ["--recipe", "pretrained-large"]
     assert plan(seven, "h100", 16, *layers)["zero"] == 2

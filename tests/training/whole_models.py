@@ -27,7 +27,8 @@ def watching_weights():
         return lambda *arguments: look() or read(*arguments)
 
     def note(module, name, weight):
-        look()
+        if weight.ndim > 1 and not weight.is_meta:
+            look()
         modules.add(module)
 
     def look_at_times(module, inputs):

@@ -19,7 +19,7 @@ _LOGIT_COPIES = 3  # The logits, their softmax and their gradient.
 _ZERO_DEFAULTS = {
     "reduce_bucket_size": 5e8,
     "sub_group_size": 1e9,
-    "stage3_prefetch_bucket_size": 5e7,
+    "stage3_max_live_parameters": 1e9,
     "stage3_max_reuse_distance": 1e9,
 }
 STATE = ("weights", "gradients", "optimizer")  # These parts are exact, and the others estimates.
@@ -143,7 +143,8 @@ def _buffer_bytes(
         # An update joins the rank's gradients in a copy, and clipping takes one weight's in fp64.
         elements = min(written["reduce_bucket_size"], trained) + own + 2 * largest if zero else 0
         return _FP32 * elements + 2 * trained * autocast
-    reused = max(written["stage3_max_reuse_distance"], written["stage3_prefetch_bucket_size"])
-    gathered = min(reused, size.weights) + 2 * size.largest_weight
+    # Prefetching runs ahead at every module, until it meets the limit on live parameters.
+    held = max(written["stage3_max_reuse_distance"], written["stage3_max_live_parameters"])
+    gathered = min(held, size.weights) + 2 * size.largest_weight
     bucket = min(written["reduce_bucket_size"], trained) + 2 * largest
     return _FP32 * (gathered + max(bucket, min(written["sub_group_size"], own)))
