@@ -25,6 +25,7 @@ from paracap.trainer.bench.rows.packed_files import packed_growth
 from paracap.trainer.bench.rows.pretrained import pretrained_epochs, pretrained_step, shared_prefix
 from paracap.trainer.bench.rows.scaling import two_ranks
 from paracap.trainer.bench.rows.steps import training_step
+from paracap.trainer.bench.rows.vision_side import vision_side
 from paracap.trainer.bench.workloads import ATT2IN, BASE, SMALL, UPDOWN
 from paracap.trainer.distributed.process_group import ProcessGroup
 
@@ -70,6 +71,7 @@ CASES: dict[str, Case] = {
     "pretrained-step-one": partial(pretrained_step, SMOLVLM_256M, 8, captions=1),
     "pretrained-epochs": partial(pretrained_epochs, SMOLVLM_256M, 8),
     "pretrained-prefix": partial(shared_prefix, SMOLVLM_256M, 8),
+    "pretrained-vision": partial(vision_side, 960),
     "pretrained-memory": partial(large_memory, LARGE, 4),
     "pretrained-memory-lora": partial(large_memory, LARGE, 4, trained="lora"),
 }

@@ -23,6 +23,7 @@ from paracap.data_shards.extractors import (
     restore_extractor,
     vision_language,
 )
+from paracap.data_shards.extractors.base import PICTURES
 from paracap.data_shards.features import FORMATS
 from paracap.data_shards.format.manifest import Manifest
 from paracap.data_shards.format.records import MOST_REGIONS, CaptionSet
@@ -117,6 +118,8 @@ def run(arguments: argparse.Namespace) -> Report:
         following = f"train --data {data}"
         if manifest.extractor["kind"] == vision_language.KIND:
             following += f" --from {shlex.quote(manifest.extractor['name'])}"
+        elif manifest.extractor["kind"] == PICTURES:
+            following += " --from MODEL"
     else:
         following = f"evaluate MODEL --split {min(manifest.splits)} --data {data}"
     return Report(facts, f"{outline(facts)}\n\nNext: paracap {following}")
