@@ -6,10 +6,11 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_USUAL_MMAP_MAX = 65536
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_USUAL_MMAP_MAX, _LEAST_RETURNED = 65536, 2**20
 
 _tuned: ctypes.CDLL | None = None
+_is_returning = False
 
 
 def keep_freed_memory() -> None:
@@ -28,13 +29,17 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def returning_freed_memory() -> Iterator[None]:
-    """Let glibc return memory during one-off work, whose large blocks would never be reused."""
-    if _tuned is None:
+    """Let glibc return large blocks, during work that would not reuse them or has no room."""
+    global _is_returning
+    if _tuned is None or _is_returning:
         yield
         return
     _tuned.malloc_trim(0)
+    _tuned.mallopt(_M_MMAP_THRESHOLD, _LEAST_RETURNED)
     _tuned.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+    _is_returning = True
     try:
         yield
     finally:
+        _is_returning = False
         _tuned.mallopt(_M_MMAP_MAX, 0)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from paracap.data_shards.common.allocator import returning_freed_memory
 from paracap.data_shards.common.out_folder import claim_folder
 from paracap.data_shards.format.records import CaptionSet
 from paracap.data_shards.load.dataset import Dataset, Split
@@ -82,6 +83,8 @@ def train(
         job, setup = settle_setup(recipe, inputs, captions.values(), config, group)
         recipe, settings = setup.applied(recipe), setup.settings
         running = recipe.running
+        if settings.zero_stage == 3:  # Its gathered weights would leave the heap full of holes.
+            held.enter_context(returning_freed_memory())
         group.gather(lambda: prepare_deepspeed(settings))
         machine = _announce(settings, group)
         start = group.locally(inputs.first_model)
