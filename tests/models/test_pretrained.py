@@ -22,7 +22,7 @@ from paracap.trainer.bench.random_models import transformers_model
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.inference.generation import search
 from paracap.trainer.models.placement import ON_THE_HOST, Placement
-from paracap.trainer.models.pretrained.loading import spread
+from paracap.trainer.models.pretrained import loading
 from paracap.trainer.models.pretrained.settings import PretrainedSettings
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.tasks.base import TaskContext
@@ -183,11 +183,24 @@ def test_a_model_that_is_too_large_takes_bf16_and_then_more_devices(both):
 
     def spread_over(count, share):
         room = {torch.device("cuda", number): int(share * whole) for number in range(count)}
-        return spread(model.spec.base.skeleton(), {}, room)
+        return loading.spread(model.spec.base.skeleton(), {}, room)
 
     assert spread_over(2, 1) == {} and set(spread_over(2, 0.8).values()) == {0, 1}
     with pytest.raises(UserError, match="the 2 GPUs have room for"):
         spread_over(2, 0.4)
+
+
+def test_a_model_that_is_spread_gives_the_same_captions(both, monkeypatch):
+    """Without GPUs, every module goes to the CPU, through the hooks that move its inputs."""
+    model, room = both("gemma3"), {torch.device("cuda", number): 2**30 for number in (0, 1)}
+    places = dict.fromkeys(("model.vision_tower", "model.multi_modal_projector", "lm_head"), "cpu")
+    monkeypatch.setattr(loading, "spread", lambda *_: places | {"model.language_model": "cpu"})
+    network, _ = model.seeing(Placement(room=room))
+    sources = network.spec.collator.pictures(list(map(Regions.of_picture, photos())))
+    found = search([network], [sources], Decoding(2, 1.0, 6))
+    plain = search([model.ours], [model.spec.collator.pictures(model.regions)], Decoding(2, 1.0, 6))
+    assert [one.tokens for (one,) in found] == [one.tokens for (one,) in plain]
+    assert network.network.hf_device_map.keys() > places.keys()
 
 
 def test_extraction_loads_the_vision_side_alone(vision_language_model, monkeypatch):

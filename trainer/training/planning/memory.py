@@ -82,6 +82,8 @@ def stage_memory(job: Job, stage: Stage, settings: DeepSpeedSettings, recompute:
         _pass_bytes(job, name, math.ceil(task.batch / (ranks * passes)), task, value, recompute)
         for name, task in tasks.items()
     )
+    # Validation computes in fp32, and so widens one narrow matrix at a time.
+    widened = _FP32 * size.largest_weight * bool(size.frozen_matrices and frozen_width < width)
     offloads_optimizer, offloads_weights = (
         (written.get(f"offload_{key}") or {}).get("device") == "cpu"
         for key in ("optimizer", "param")
@@ -90,7 +92,7 @@ def stage_memory(job: Job, stage: Stage, settings: DeepSpeedSettings, recompute:
         "weights": weights // (ranks if zero == 3 else 1),
         "gradients": width * trained // (ranks if zero >= 2 else 1),
         "optimizer": (12 if has_masters else 8) * trained // (ranks if zero else 1),
-        "activations": max(training, _decoding_bytes(job, stage)),
+        "activations": max(training, _decoding_bytes(job, stage) + widened),
         "buffers": _buffer_bytes(job, trained, zero, written, precision.autocast),
         "copies": _FP32 * size.weights * bool(stage.text_encoder) // (ranks if zero == 3 else 1),
     }
