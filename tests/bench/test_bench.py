@@ -37,6 +37,7 @@ def test_every_row_runs_at_a_tiny_size(group):
     rows = {row["name"]: row for row in rows}
     packed = {"read-parquet-growth", "read-zip-growth"}
     untimed = {"step-memory", "cold-start", "grow-shards", *packed}
+    untimed |= {"pretrained-memory-lora", "pretrained-vision"}
     assert rows.keys() - {row["name"] for row in timed} == untimed
     assert [rows["grow-shards"][kind]["extracted"] for kind in ("mend", "add")] == [0, 1]
     assert {rows[name]["ten_times"]["images"] for name in packed} == {20}

@@ -26,6 +26,6 @@ class ReconstructionTask(LikelihoodTask):
         inputs = [ids for sample in samples for ids in self.sentences_of(sample)]
         made = validator.rewrite(inputs, allow_unknown=True)
         seen = list(map(self.tokenizer.decode, inputs))
-        scores = score_captions(made, [[text] for text in seen], by_character=True)
+        scores = score_captions(made, [[text] for text in seen])
         examples = list(map(Example, texts[:EXAMPLES_SHOWN], made, seen))
         return Validation({self.name: scores.values["Bleu_4"]}, examples)

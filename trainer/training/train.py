@@ -266,7 +266,7 @@ def _score(model: TrainedModel, split: Split, name: str, context: RunContext) ->
     """Caption and score a split, and write its captions as the results called `name`."""
     run, group = context.run, context.group
     images = caption_on_all_ranks(model, split, group)
-    scores = group.on_main(lambda: score_captioned(images, by_character=True).report_missing())
+    scores = group.on_main(lambda: score_captioned(images).report_missing())
     group.on_main(lambda: write_results(images, free_results_path(images, run.path, name)))
     samples = [asdict(image) for image in images[:EXAMPLES_SHOWN]]
     return {"images": len(images), "scores": scores, "samples": samples}

@@ -133,7 +133,7 @@ class _Validator:
     def score_captions(self) -> Validation:
         made = caption_samples([self._model], self._own_samples(), self._decoding)
         images = list(chain.from_iterable(self._group.gather(lambda: list(made))))
-        scores = self._group.on_main(lambda: score_captioned(images, by_character=True).values)
+        scores = self._group.on_main(lambda: score_captioned(images).values)
         shown = images[:EXAMPLES_SHOWN]
         return Validation(scores, [Example(i.file, i.caption, i.references[0]) for i in shown])
 
