@@ -36,7 +36,7 @@ def _write_scans(folder: Path, count: int) -> list[str]:
         name = chance.choice(list(_DIRECTIONS))
         down, right = _DIRECTIONS[name]
         fibres = np.sin((rows * right - columns * down) * np.pi / 2 + chance.uniform(0, 2 * np.pi))
-        grey = chance.uniform(70, 190) + 10 * fibres + chance.normal(0, 15, fibres.shape)
+        grey = 128 + 22 * fibres + chance.normal(0, 30, fibres.shape)
         Image.fromarray(grey.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.png")
         table.append([f"{number}.png", name, "train" if number < count else "val"])
     with (folder / "captions.csv").open("w") as stream:
