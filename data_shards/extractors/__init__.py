@@ -8,8 +8,13 @@ from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.plugins import Registry
-from paracap.data_shards.extractors import vision_language
-from paracap.data_shards.extractors.base import DAMAGED_RECORD, PICTURES, Extractor, differences
+from paracap.data_shards.extractors.base import (
+    DAMAGED_RECORD,
+    PICTURES,
+    VISION_LANGUAGE,
+    Extractor,
+    differences,
+)
 from paracap.data_shards.extractors.rcnn import VISUAL_GENOME, is_config
 from paracap.data_shards.extractors.vision_language.families import FAMILIES
 from paracap.data_shards.format.records import Identity
@@ -64,7 +69,7 @@ EXTRACTORS: Registry[Callable[[ExtractorOptions, str | None], Extractor]] = Regi
 _FROM_MODEL_FOLDER = (
     "grid",
     "detr",
-    vision_language.KIND,
+    VISION_LANGUAGE,
 )  # The kinds of identity whose name is a hub model or folder.
 
 
@@ -190,7 +195,7 @@ def _recorded_options(identity: Identity) -> ExtractorOptions:
             "regions": [int(), int()] | None as regions,
         } if regions is None or 0 < regions[0] <= regions[1]:
             limits = regions and (regions[0], regions[1])
-            store = "vectors" if identity["kind"] == vision_language.KIND else None
+            store = "vectors" if identity["kind"] == VISION_LANGUAGE else None
             tiles = identity.get("tiles")
             return ExtractorOptions(name, resolution, grid, limits, tiles=tiles, store=store)
     raise UserError(DAMAGED_RECORD)

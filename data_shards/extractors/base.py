@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.extractors import vision_language
 from paracap.data_shards.format.records import Identity, Regions
 
 PICTURES = "pictures"  # The kind and the name of the extractor whose shards hold the pictures.
+VISION_LANGUAGE = "vision_language"  # The kind of a pretrained model's vision side.
 PICTURE_KEYS = ("resolution", "tiles")  # In its identity, and in that of a vision side.
 EXTRACTION_BATCH = 16
 DEFAULT_REGIONS = (10, 100)
@@ -90,7 +90,7 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str
 
 def require_same(model: Identity, data: Identity, data_place: object) -> None:
     """Refuse data that a model cannot read. Any vision-language model reads stored pictures."""
-    if data["kind"] == PICTURES and model["kind"] == vision_language.KIND:
+    if data["kind"] == PICTURES and model["kind"] == VISION_LANGUAGE:
         model = data | {key: model[key] for key in PICTURE_KEYS}
     if different := differences(model, data):
         raise UserError(

@@ -47,7 +47,7 @@ def _card(dataset: Dataset, sample: Sample) -> Card:
     card.size = sample.size
     picture = sample.regions.picture
     card.note = "the picture is stored" if picture else f"{len(boxes)} regions"
-    card.jpeg = picture if isinstance(picture, bytes) else stored_preview(dataset, sample.id)
+    card.jpeg = stored_preview(dataset, sample.id)
     card.note += "" if card.jpeg else ", no preview"
     return card
 

@@ -21,9 +21,8 @@ from paracap.data_shards.extractors import (
     ExtractorOptions,
     build_extractor,
     restore_extractor,
-    vision_language,
 )
-from paracap.data_shards.extractors.base import PICTURES
+from paracap.data_shards.extractors.base import PICTURES, VISION_LANGUAGE
 from paracap.data_shards.features import FORMATS
 from paracap.data_shards.format.manifest import Manifest
 from paracap.data_shards.format.records import MOST_REGIONS, CaptionSet
@@ -116,7 +115,7 @@ def run(arguments: argparse.Namespace) -> Report:
         following = f"train --data DATA --text {data}"
     elif "train" in manifest.splits:
         following = f"train --data {data}"
-        if manifest.extractor["kind"] == vision_language.KIND:
+        if manifest.extractor["kind"] == VISION_LANGUAGE:
             following += f" --from {shlex.quote(manifest.extractor['name'])}"
         elif manifest.extractor["kind"] == PICTURES:
             following += " --from MODEL"

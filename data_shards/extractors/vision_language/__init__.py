@@ -2,5 +2,3 @@
 
 The vision side is an extractor. It runs once for each picture, and training reads its vectors.
 """
-
-KIND = "vision_language"  # Of the extractor's identity.

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from paracap.data_shards.common.devices import choose_device
 from paracap.data_shards.common.matmul import freeze
-from paracap.data_shards.extractors.base import as_half
-from paracap.data_shards.extractors.vision_language import KIND
+from paracap.data_shards.extractors.base import VISION_LANGUAGE, as_half
 from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
 from paracap.data_shards.extractors.vision_language.families import Family
 from paracap.data_shards.extractors.vision_language.geometry import picture_geometry
@@ -87,7 +86,7 @@ class VisionTower:
         self._picture_id = config.image_token_id
         geometry = picture_geometry(config, checkpoint.family, resolution, tiles)
         self.identity: Identity = {
-            "kind": KIND,
+            "kind": VISION_LANGUAGE,
             "name": checkpoint.name,
             "resolution": set_picture_size(self._processor, checkpoint, resolution, tiles),
             "tiles": tiles,
