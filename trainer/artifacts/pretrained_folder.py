@@ -106,7 +106,10 @@ def export_weights(
     if adapted is not None and spec.settings.vision == "frozen":
         _save_adapter(adapted, spec.base, folder / ADAPTER)
     network.config.save_pretrained(folder)
-    _generation_config(info, network.generation_config).save_pretrained(folder)
+    earlier = network.generation_config
+    if (spec.base.folder / "generation_config.json").exists():  # The config's ids may be stale.
+        earlier = type(earlier).from_pretrained(spec.base.folder)
+    _generation_config(info, earlier).save_pretrained(folder)
     processor = spec.base.load_processor()
     set_picture_size(processor, spec.base, info.extractor["resolution"], info.extractor["tiles"])
     processor.save_pretrained(folder)

@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,11 @@ import torch
 from paracap.data_shards.common.allocator import returning_freed_memory
 from paracap.data_shards.common.out_folder import claim_folder
 from paracap.data_shards.format.records import CaptionSet
-from paracap.data_shards.load.dataset import Dataset, Split
+from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
-from paracap.trainer.artifacts.locations import RUN_RECORD, read_config
+from paracap.trainer.artifacts.locations import RUN_RECORD
 from paracap.trainer.artifacts.model_folder import shared_network
-from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
+from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.distributed.lease import LEASE, lease
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.signals import SIGNALS, StoppedError, StopRequest
@@ -30,19 +29,13 @@ from paracap.trainer.engine.config import (
 from paracap.trainer.engine.engine import prepare_deepspeed
 from paracap.trainer.engine.partitioning import ModelBuilder
 from paracap.trainer.engine.torch_flags import repeatable_kernels
-from paracap.trainer.evaluation.split_scores import (
-    free_results_path,
-    score_captioned,
-    write_results,
-)
 from paracap.trainer.recipes.documents import flatten
 from paracap.trainer.recipes.schema import Recipe
-from paracap.trainer.tasks.base import EXAMPLES_SHOWN
 from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.corpus import Corpus, unpacking
 from paracap.trainer.training.data.inputs import Inputs, require_unchanged
-from paracap.trainer.training.data.mixture import Mixture, mean_scores, named_scores
+from paracap.trainer.training.data.mixture import Mixture, named_scores
 from paracap.trainer.training.data.own_shards import read_own_captions, shard_into_run
 from paracap.trainer.training.data.preparation import settle_data
 from paracap.trainer.training.data.scene_shards import scene_shards
@@ -55,8 +48,8 @@ from paracap.trainer.training.planning.memory import Job
 from paracap.trainer.training.planning.setup import settle_setup
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.records.tracking import Tracker
+from paracap.trainer.training.report import final_report, validation_progress
 from paracap.trainer.training.stages import run_stages, validate_start
-from paracap.trainer.training.validation import caption_on_all_ranks
 from paracap.trainer.training.warm_start import check_features, fit_to_start, model_spec
 
 log = logging.getLogger(__name__)
@@ -115,7 +108,9 @@ def train(
             run_stages(plans, start, context)
         with watchdog.long_call():
             group.on_main(lambda: export(plans, start, run))
-        report = _report(text.corpus, context) | group.on_main(lambda: _progress(main, run))
+        report = final_report(text.corpus, context) | group.on_main(
+            lambda: validation_progress(main, run)
+        )
         each = {name: one["scores"] for name, one in report.get("data_sets", {}).items()}
         final = report["scores"] | named_scores(each)
         scores |= {f"final/{report['split']}/{key}": value for key, value in final.items()}
@@ -236,45 +231,3 @@ def _tracked(
         raise
     finally:
         tracker.close(status, scores)
-
-
-def _report(corpus: Corpus, context: RunContext) -> dict[str, Any]:
-    """Score the exported model, as a user who loads it will get it."""
-    run, group, name = context.run, context.group, context.running.report_split
-    with context.watchdog.long_call():
-        model = group.locally(lambda: context.builder.for_use(run.model))
-    report = {"run": str(run.path), "data": corpus.data.name, "split": name}
-    if "caption" not in model.abilities:
-        return {**report, "scores": {}, "samples": []}
-    splits = corpus.held_out(name)
-    if len(splits) == 1:
-        return report | _score(model, splits.popitem()[1], name, context)
-    each = {
-        label: {"data": dataset.name, **_score(model, split, f"{name}-{label}", context)}
-        for (label, split), dataset in zip(splits.items(), corpus.data.datasets, strict=True)
-    }
-    rows = zip_longest(*(one.pop("samples") for one in each.values()))
-    return report | {
-        "images": sum(one["images"] for one in each.values()),
-        "scores": mean_scores({label: one["scores"] for label, one in each.items()}, corpus.shares),
-        "samples": [sample for row in rows for sample in row if sample],
-        "data_sets": each,
-    }
-
-
-def _score(model: TrainedModel, split: Split, name: str, context: RunContext) -> dict[str, Any]:
-    """Caption and score a split, and write its captions as the results called `name`."""
-    run, group = context.run, context.group
-    images = caption_on_all_ranks(model, split, group)
-    scores = group.on_main(lambda: score_captioned(images).report_missing())
-    group.on_main(lambda: write_results(images, free_results_path(images, run.path, name)))
-    samples = [asdict(image) for image in images[:EXAMPLES_SHOWN]]
-    return {"images": len(images), "scores": scores, "samples": samples}
-
-
-def _progress(main: StagePlan, run: RunFolder) -> dict[str, Any]:
-    """Return the validation scores of the model of --from and of the export, if there are both."""
-    if (before := run.start_scores(main.stage.name)) is None:
-        return {}
-    after = read_config(run.model)["training"]["validation"]
-    return {"validation": {"before": before, "after": after}}
