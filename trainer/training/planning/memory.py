@@ -82,8 +82,9 @@ def stage_memory(job: Job, stage: Stage, settings: DeepSpeedSettings, recompute:
         _pass_bytes(job, name, math.ceil(task.batch / (ranks * passes)), task, value, recompute)
         for name, task in tasks.items()
     )
-    # Validation computes in fp32, and so widens one narrow matrix at a time.
-    widened = _FP32 * size.largest_weight * bool(size.frozen_matrices and frozen_width < width)
+    # Validation computes in fp32, and so widens one narrow matrix at a time. ZeRO 3's buffers have
+    # room for that.
+    widened = size.largest_weight * bool(size.frozen_matrices and frozen_width < width and zero < 3)
     offloads_optimizer, offloads_weights = (
         (written.get(f"offload_{key}") or {}).get("device") == "cpu"
         for key in ("optimizer", "param")
@@ -92,7 +93,7 @@ def stage_memory(job: Job, stage: Stage, settings: DeepSpeedSettings, recompute:
         "weights": weights // (ranks if zero == 3 else 1),
         "gradients": width * trained // (ranks if zero >= 2 else 1),
         "optimizer": (12 if has_masters else 8) * trained // (ranks if zero else 1),
-        "activations": max(training, _decoding_bytes(job, stage) + widened),
+        "activations": max(training, _decoding_bytes(job, stage, widened)),
         "buffers": _buffer_bytes(job, trained, zero, written, precision.autocast),
         "copies": _FP32 * size.weights * bool(stage.text_encoder) // (ranks if zero == 3 else 1),
     }
@@ -122,7 +123,7 @@ def _pass_bytes(job: Job, name: str, samples: int, task: Any, value: int, recomp
     return value * values + _FP32 * _LOGIT_COPIES * targets * length * size.vocabulary
 
 
-def _decoding_bytes(job: Job, stage: Stage) -> float:
+def _decoding_bytes(job: Job, stage: Stage, widened: int) -> float:
     """Estimate the cache and the passing values of a batch of validation captions, in fp32."""
     size, beam = job.size, max(job.recipe.decoding.beam, stage.validation.beam)
     pictures = min(math.ceil(job.amounts.val / job.ranks), ROWS_IN_A_BATCH / beam)
@@ -131,8 +132,11 @@ def _decoding_bytes(job: Job, stage: Stage) -> float:
         pictures = min(pictures, most / size.picture_tokens)
     prompt = size.picture_tokens + size.prompt_tokens
     cached = prompt * (1 if size.shares_sources else beam) + 2 * beam * job.amounts.length
-    one = cached * size.cached + prompt * size.source.kept + _LOGIT_COPIES * beam * size.vocabulary
-    return _FP32 * math.ceil(pictures) * one
+    pictures = math.ceil(pictures)
+    logits = pictures * _LOGIT_COPIES * beam * size.vocabulary
+    # A layer's values are gone by the time that the output layer is widened.
+    passing = max(pictures * prompt * size.source.kept, logits + widened)
+    return _FP32 * (pictures * cached * size.cached + passing)
 
 
 def _buffer_bytes(
