@@ -1,6 +1,7 @@
 import os
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -65,8 +66,8 @@ def test_the_chain_hands_shared_flags_to_both_trainings(chain):
 def test_fine_tuning_in_the_chain_may_have_its_own_data_and_config(chain):
     _, jobs = chain("--data a --deepspeed_config x -- --data=b --deepspeed_config y --from m")
     first, second = (build_parser().parse_args(["train", *shlex.split(job)]) for job in jobs[:2])
-    assert (first.data.name, first.deepspeed_config) == ("a", "x")
-    assert (second.data.name, second.deepspeed_config, second.start.name) == ("b", "y", "m")
+    assert (first.data, first.deepspeed_config) == ([Path("a")], "x")
+    assert (second.data, second.deepspeed_config, second.start.name) == ([Path("b")], "y", "m")
 
 
 @pytest.mark.parametrize(

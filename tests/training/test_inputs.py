@@ -214,7 +214,9 @@ def test_a_dry_run_foretells_the_training_and_writes_nothing(small_data, group, 
 
     alone, shared = caption_stage(), caption_stage("--ranks", 7, "--deepspeed_config", "zero3")
     assert [paracap("train", *flags, "--ranks", n, "--json").json["zero"] for n in (1, 2)] == [0, 2]
-    lean = caption_stage("--set", "running.activation_checkpointing=true")
+    layers = ["--set", "model.encoder_layers=6", "--set", "model.decoder_layers=6"]
+    deep = caption_stage(*layers)["bytes_per_rank"]
+    lean = caption_stage(*layers, "--set", "running.activation_checkpointing=true")
     assert "Stage pictures: caption (batch 7)" in paracap("train", *flags).out
     assert os.listdir(tmp_path) == []
 
@@ -227,4 +229,4 @@ def test_a_dry_run_foretells_the_training_and_writes_nothing(small_data, group, 
     assert memory["weights"] == sum(value.nbytes for value in whole.values())
     assert shared["bytes_per_rank"]["weights"] == memory["weights"] // 7
     assert 0 < shared["bytes_per_rank"]["activations"] < memory["activations"] / 2
-    assert 0 < lean["bytes_per_rank"]["activations"] < memory["activations"] / 2
+    assert 0 < lean["bytes_per_rank"]["activations"] < deep["activations"] / 2

@@ -139,7 +139,9 @@ def test_a_lasting_failure_is_named(server, monkeypatch, fault, message, insists
 
 def test_a_failure_ends_the_other_threads_retries(server):
     dataset = Dataset(server.url)
-    server.fault = lambda file, count: 404 if file == "train-000000.tar" else 503
+    # A missing shard makes the loader look whether the manifest has been updated.
+    faults = {"train-000000.tar": 404, "manifest.json": None}
+    server.fault = lambda file, count: faults.get(file, 503)
     with pytest.raises(UserError, match="is missing"):
         dataset.check_files(["train"])
     dataset.storage._pool.shutdown()  # As Python's exit does.
