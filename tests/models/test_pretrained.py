@@ -171,6 +171,20 @@ def test_the_connector_can_train_alone_behind_frozen_matrices_in_bf16(both, fami
     torch.testing.assert_close(*map(torch.autograd.grad, (ours, theirs), trained))
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_stored_vectors_and_pictures_both_train_under_bf16_autocast(both, family):
+    model, narrow = both(family), Placement(frozen_type=torch.bfloat16)
+    network = replace(model.spec, settings=PretrainedSettings(train="lora")).build(narrow)
+    task = model.task("caption", label_smoothing=0.0)
+    halves = (replace(one, features=one.features.astype(np.float16)) for one in model.regions)
+    samples = [replace(one, regions=next(halves)) for one in model.samples]
+    with torch.autocast("cpu", torch.bfloat16):
+        losses = [task.losses(network, task.prepare(samples, 0))["caption"]]
+        losses.append(model.seeing(narrow, vision="tower")[1])
+    sum(losses).backward()
+    assert [one.item() for one in losses] == pytest.approx([model.caption_loss().item()] * 2, 0.03)
+
+
 def test_a_model_that_is_too_large_takes_bf16_and_then_more_devices(both):
     model = both("idefics3")
     whole = 4 * model.theirs.num_parameters()

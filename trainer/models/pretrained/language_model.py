@@ -47,7 +47,9 @@ class LanguageModel:
     def _as_vision_output(self, vectors: Sequence[Tensor]) -> Any:
         from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-        by_picture = (one.split(self.config.hidden_size, 1) for one in vectors)
+        # They are stored in fp16, which a CPU's bf16 autocast refuses.
+        dtype = self.norm_weight.dtype
+        by_picture = (one.to(dtype).split(self.config.hidden_size, 1) for one in vectors)
         first, *deeper = zip(*by_picture, strict=True)
         stacked: Any = torch.stack(first) if self.family.stacks_pictures else first
         output = BaseModelOutputWithPooling(pooler_output=stacked)
