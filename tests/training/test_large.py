@@ -21,7 +21,7 @@ from paracap.trainer.bench.random_models import TINY, save_idefics3, transformer
 from paracap.trainer.commands import main
 from paracap.trainer.engine.engine import Engine
 from paracap.trainer.training import train as training
-from tests.pretrained_models import WORDS
+from tests.pretrained_models import FAMILIES, WORDS
 from tests.support import ROOT, TINY_RECIPE, deepspeed_command, run_to_end
 from tests.training.large_cases import run_case
 
@@ -135,6 +135,20 @@ def test_zero_3_gives_the_weights_and_captions_of_one_plain_rank(launched, cases
     moved = [key for key in ours if (ours[key] - before[key]).abs().max() > 1e-3]
     assert any(("vision_model" if name == "tower" else "encoder") in key for key in moved)
     assert json.loads((launched / f"{name}.0.json").read_text())["samples"] == report["samples"]
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "idefics3"])
+def test_every_other_family_trains_and_decodes_with_partitioned_weights(
+    folder, cases, group, vision_language_model, family
+):
+    start, stage = str(vision_language_model(family)), MIXED.replace("max_steps: 3", "max_steps: 2")
+    train = "lora" if family == "qwen3_5" else "layers"
+    settings = [f"stages=[{stage}]", *SHORT, f"pretrained={{train: {train}, vision: tower}}"]
+    settings.append("running.activation_checkpointing=true")
+    case = cases["tower"] | {"start": start, "settings": settings}
+    for config in ("zero0", "zero3"):
+        run_case(case, Path(config), str(folder / f"{config}.json"), group)
+    torch.testing.assert_close(*map(mixed_stage, map(Path, ("zero3", "zero0"))), atol=1e-5, rtol=0)
 
 
 def test_an_export_in_pieces_loads_in_transformers_but_not_without_a_piece(launched, paracap):

@@ -30,7 +30,7 @@ class ModelBuilder:
     @returning_freed_memory()
     def for_training(self, spec: ModelSpec) -> Model:
         frozen_type = self.settings.precision.frozen_type(self.frozen_weights)
-        return spec.build(Placement(self._adopt, frozen_type))
+        return _with_leaves(spec.build(Placement(self._adopt, frozen_type)))
 
     @returning_freed_memory()
     def for_use(self, folder: Path, info: ModelInfo | None = None) -> TrainedModel:
@@ -42,7 +42,8 @@ class ModelBuilder:
         model = load_placed(folder, info or load_info(folder), placement, self.group.device)
         if partitions:
             # An engine without an optimizer only gathers each module's weights while it runs.
-            engine = deepspeed.initialize(model=model.network, config=self.settings.for_inference())
+            config = self.settings.for_inference()
+            engine = deepspeed.initialize(model=_with_leaves(model.network), config=config)
             vars(model.network)["_engine"] = engine[0]  # It must live as long as the model.
             model.network.any_rank = self.group.any
         return model
@@ -54,6 +55,13 @@ class ModelBuilder:
         elif self.settings.precision.weight_type == torch.float32:
             # Otherwise the engine moves it once it is cast, when it takes half the room.
             weight.data = weight.data.to(self.group.device)
+
+
+def _with_leaves(model: Model) -> Model:
+    """Have ZeRO 3 gather all the weights of an indivisible module before it runs."""
+    if kinds := model.indivisible_kinds():
+        deepspeed.utils.set_z3_leaf_modules(model, list(kinds))
+    return model
 
 
 def cast_weights(model: Model, dtype: torch.dtype) -> None:

@@ -107,6 +107,7 @@ class Model(nn.Module, ABC):
 
     Under ZeRO 3 each call of a module is a collective. So a weight is used only within the
     `forward` of the module that owns it, and no tensor's shape decides which modules are called.
+    `indivisible_kinds` names any exceptions.
     """
 
     spec: ModelSpec
@@ -167,6 +168,10 @@ class Model(nn.Module, ABC):
     def loss_is_one_graph(self) -> bool:
         """Whether `encode` and `loss` compile to a single graph for all lengths."""
         return False
+
+    def indivisible_kinds(self) -> set[type[nn.Module]]:
+        """Name the kinds of module that use their children's weights without calling them."""
+        return set()
 
     def weights_of(self, parts: Collection[str]) -> dict[str, nn.Parameter]:
         """Return the weights of some parts by name. A tied weight comes once."""

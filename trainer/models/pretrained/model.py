@@ -84,6 +84,9 @@ class PretrainedModel(Model):
             delattr(self.network.model, name)  # The shards hold their output.
         self._language = LanguageModel(self.network, family)
         load_weights(self.network, stored, placement, self._language.norm_weight)
+        if not family.shares_rows:
+            # ZeRO 3 releases an indivisible layer too soon if its input needs no gradient.
+            self.network.get_input_embeddings().register_forward_hook(_needing_gradient)
 
     @property
     def most_decoded_inputs(self) -> float:
@@ -142,6 +145,17 @@ class PretrainedModel(Model):
     def enable_recomputation(self) -> None:
         recompute([one for one in self.modules() if isinstance(one, GradientCheckpointingLayer)])
 
+    def indivisible_kinds(self) -> set[type[nn.Module]]:
+        """These are the attention in SigLIP's head, and Qwen3.5's linear attention.
+
+        The latter's whole layer counts, since ZeRO 3 does not see inputs that are passed by name.
+        """
+        return {
+            type(module)
+            for module in self.modules()
+            if isinstance(module, nn.MultiheadAttention) or hasattr(module, "linear_attn")
+        }
+
     def compile_parts(self) -> None:
         raise UserError("A pretrained model cannot be compiled. Switch compiling off.")
 
@@ -152,3 +166,7 @@ class PretrainedModel(Model):
         known = {name: one for name, one in self.weights_of(parts).items() if name in weights}
         for name, weight in each_whole(known):
             weight.copy_(weights[name])
+
+
+def _needing_gradient(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+    return output.requires_grad_() if torch.is_grad_enabled() else output
