@@ -88,6 +88,13 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str
     return [key for key in keys if first.get(key) != second.get(key)]
 
 
+def stored_picture_size(extractor: Identity | None) -> tuple[int, bool] | None:
+    """Return the resolution and the tiles of shards that hold pictures, and None for any others."""
+    if extractor is None or extractor["kind"] != PICTURES:
+        return None
+    return extractor["resolution"], extractor["tiles"]
+
+
 def require_same(model: Identity, data: Identity, data_place: object) -> None:
     """Refuse data that a model cannot read. Any vision-language model reads stored pictures."""
     if data["kind"] == PICTURES and model["kind"] == VISION_LANGUAGE:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.extractors.base import PICTURES
+from paracap.data_shards.extractors.base import PICTURES, stored_picture_size
 from paracap.data_shards.extractors.vision_language.base_weights import BaseWeights, give_values
 from paracap.data_shards.extractors.vision_language.checkpoint import CONFIG, Checkpoint
 from paracap.data_shards.extractors.vision_language.picture_size import set_picture_size
@@ -48,13 +48,6 @@ def read_spec(folder: Path, config: dict[str, Any]) -> PretrainedSpec:
     origin = settings.pop("origin", None) or {"name": base.public_name, "licence": base.licence}
     size = stored_picture_size(config["extractor"])
     return PretrainedSpec(base, ChatTokenizer(base), PretrainedSettings(**settings), origin, size)
-
-
-def stored_picture_size(extractor: Identity | None) -> tuple[int, bool] | None:
-    """Return the resolution and the tiles of shards that hold pictures, and None for any others."""
-    if extractor is None or extractor["kind"] != PICTURES:
-        return None
-    return extractor["resolution"], extractor["tiles"]
 
 
 def spec_for_photos(info: ModelInfo) -> PretrainedSpec:

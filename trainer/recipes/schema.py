@@ -234,9 +234,13 @@ class Stage(Section):
     schedule: ScheduleSettings = ScheduleSettings()
     validation: ValidationSettings = ValidationSettings()
 
+    def needed_epochs(self, epoch_steps: int) -> int:
+        """Return the epochs that also reach `min_steps`, if an epoch has so many steps."""
+        return max(self.epochs, math.ceil(self.min_steps / epoch_steps))
+
     def steps(self, epoch_steps: int) -> int:
         """Return the stage's length, if an epoch has so many steps."""
-        whole = epoch_steps * max(self.epochs, math.ceil(self.min_steps / epoch_steps))
+        whole = epoch_steps * self.needed_epochs(epoch_steps)
         return min(whole, self.max_steps or whole)
 
     def with_tasks(self, names: Collection[str]) -> "Stage":

@@ -1,7 +1,6 @@
 """What a recipe's stages come to on this data: their tasks, streams and steps."""
 
 import logging
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -45,7 +44,7 @@ class StagePlan:
 
     @property
     def epochs(self) -> int:
-        return max(self.stage.epochs, math.ceil(self.stage.min_steps / self.epoch_steps))
+        return self.stage.needed_epochs(self.epoch_steps)
 
     @property
     def steps(self) -> int:

@@ -13,6 +13,7 @@ from paracap.data_shards.extractors.base import (
     describe,
     differences,
     require_same,
+    stored_picture_size,
 )
 from paracap.data_shards.format.records import Identity
 from paracap.data_shards.load.dataset import Dataset
@@ -122,7 +123,7 @@ def model_spec(
 ) -> ModelSpec:
     """Describe the model that a recipe trains on an extractor's features."""
     if first and recipe.pretrained:
-        size = tuple(map(extractor.get, PICTURE_KEYS)) if extractor["kind"] == PICTURES else None
+        size = stored_picture_size(extractor)
         return replace(pretrained_spec(recipe.pretrained, first), picture_size=size)
     return JointSpec(recipe.model, tokenizer, extractor["feature_size"])
 

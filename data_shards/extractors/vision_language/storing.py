@@ -14,10 +14,6 @@ log = logging.getLogger(__name__)
 LARGEST_VECTORS = 2_000_000  # Bytes of one picture. That is some twenty times its JPEG.
 
 
-def vectors_are_too_large(checkpoint: Checkpoint, resolution: int | None, tiles: bool) -> bool:
-    return _vector_bytes(checkpoint, resolution, tiles) > LARGEST_VECTORS
-
-
 def _vector_bytes(checkpoint: Checkpoint, resolution: int | None, tiles: bool) -> int:
     config = checkpoint.load_config()
     return picture_geometry(config, checkpoint.family, resolution, tiles).stored_bytes
@@ -28,8 +24,8 @@ def vision_language_extractor(
 ) -> Extractor:
     """`store` is "vectors" or "pictures". Without it, the size of the vectors decides."""
     checkpoint = Checkpoint.find_config(name)
-    if store is None and vectors_are_too_large(checkpoint, resolution, tiles):
-        store, size = "pictures", _vector_bytes(checkpoint, resolution, tiles)
+    if store is None and (size := _vector_bytes(checkpoint, resolution, tiles)) > LARGEST_VECTORS:
+        store = "pictures"
         log.info(
             f"The vectors of {checkpoint.name} would take {size / 1e6:.1f} MB for each picture, so "
             "the shards hold the pictures, and the vision side runs in every epoch. To store the "
