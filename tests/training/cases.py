@@ -13,13 +13,16 @@ from paracap.trainer.recipes import load_recipe
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records import previews
 from paracap.trainer.training.train import train
-from tests.training.mishaps import StopAfter, poisoned
+from tests.training.mishaps import StopAfter, collecting_unevenly, poisoned
 
 
 def run_case(name, case, group):
     previews.DRAWN = case["previews"]  # In every case, they would take a third of the time.
     recipe, inputs = load_recipe(case["recipe"], case["settings"]), Inputs(Path(case["data"]))
-    with poisoned(case["poison"]) if case["poison"] and group.rank == 1 else nullcontext():
+    with (
+        poisoned(case["poison"]) if case["poison"] and group.rank == 1 else nullcontext(),
+        collecting_unevenly(group.rank) if case["previews"] else nullcontext(),
+    ):
         for steps in case["stops"]:
             with suppress(StoppedError):  # Only the last rank is told.
                 stop = StopAfter(steps if group.rank == group.size - 1 else None)

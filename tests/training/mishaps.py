@@ -1,5 +1,6 @@
 """Things that befall a training at a chosen step."""
 
+import gc
 from contextlib import contextmanager
 from itertools import count
 from unittest.mock import patch
@@ -8,6 +9,7 @@ import torch
 
 from paracap.trainer.distributed.signals import StopRequest
 from paracap.trainer.tasks.caption import CaptionTask
+from paracap.trainer.training import loop
 
 
 class StopAfter(StopRequest):
@@ -46,3 +48,19 @@ def poisoned(kinds):
 
     with patch.object(CaptionTask, "losses", losses):
         yield
+
+
+@contextmanager
+def collecting_unevenly(rank):
+    """Before previews, the garbage collector has run on the first rank, and on no other."""
+    draw = loop.draw_previews
+
+    def collect_and_draw(*arguments):
+        if rank == 0:
+            gc.collect()
+        draw(*arguments)
+
+    gc.disable()
+    with patch.object(loop, "draw_previews", collect_and_draw):
+        yield
+    gc.enable()

@@ -1,11 +1,10 @@
 """An exported model: weights, settings, tokenizer and card, with no pickle."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol, cast
-from weakref import WeakValueDictionary
 
 import torch
 from pydantic import ValidationError
@@ -30,7 +29,7 @@ from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.artifacts.weights import StoredWeights, write_weights
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.models.placement import Placement, each_whole, for_inference, whole_shape
-from paracap.trainer.models.protocols import Model, ModelSpec
+from paracap.trainer.models.protocols import ModelSpec
 from paracap.trainer.text import save_tokenizer
 
 
@@ -50,7 +49,6 @@ class _FolderModule(Protocol):
 
 # They are imported on demand, since transformers takes seconds to load.
 _MODULES = {"shared": "shared_folder", "pretrained": "pretrained_folder"}
-_SHARED: WeakValueDictionary[object, Model] = WeakValueDictionary()
 
 
 def _module_of(kind: str) -> _FolderModule:
@@ -155,14 +153,6 @@ def load_placed(
     if len({weight.device for weight in network.parameters()}) == 1:
         network.to(device)  # For its buffers. Those of a spread model are in their places.
     return info.with_network(network.eval())
-
-
-def shared_network(folder: Path, load: Callable[[Path], TrainedModel]) -> Model:
-    """Load a finished stage's network, or return the copy that something else still holds."""
-    key = folder.resolve(), (folder / CONFIG).stat().st_mtime_ns
-    if (network := _SHARED.get(key)) is None:
-        network = _SHARED[key] = load(folder).network
-    return network
 
 
 def load_captioners(paths: Sequence[Path], device: str | None) -> list[TrainedModel]:

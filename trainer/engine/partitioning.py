@@ -1,7 +1,7 @@
 """Building and loading models on the ranks. Under ZeRO 3, no rank ever holds a whole one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class ModelBuilder:
     settings: DeepSpeedSettings
     group: ProcessGroup
     frozen_weights: str  # The value of `running.frozen_weights`.
+    # Loading is a collective, so what is held must never depend on a rank's garbage collector.
+    _held: dict[Path, Model] = field(default_factory=dict, init=False)
 
     @returning_freed_memory()
     def for_training(self, spec: ModelSpec) -> Model:
@@ -47,6 +49,18 @@ class ModelBuilder:
             vars(model.network)["_engine"] = engine[0]  # It must live as long as the model.
             model.network.any_rank = self.group.any
         return model
+
+    def hold(self, folder: Path) -> Model:
+        """Load a finished stage's network, and keep it for `borrow` until `release`."""
+        network = self._held[folder] = self.borrow(folder)
+        return network
+
+    def borrow(self, folder: Path) -> Model:
+        """Return the held network of a finished stage, or else load it for the caller alone."""
+        return self._held[folder] if folder in self._held else self.for_use(folder).network
+
+    def release(self) -> None:
+        self._held.clear()
 
     def _adopt(self, weight: nn.Parameter) -> None:
         if self.settings.zero_stage == 3:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import Identity, Regions
 from paracap.trainer.artifacts.locations import CONFIG, STAGE_MODELS, find_model, read_config
-from paracap.trainer.artifacts.model_folder import load_model, shared_network
+from paracap.trainer.artifacts.model_folder import load_model
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.protocols import Model
@@ -45,17 +44,15 @@ class Aligner:
                 "Name a model that was trained from scratch."
             )
         require_boxes(config["extractor"], path)
-        return cls.within(path, load_model(folder, device), partial(load_model, device=device))
+        return cls.within(path, load_model(folder, device), lambda s: load_model(s, device).network)
 
     @classmethod
-    def within(
-        cls, run: Path, model: TrainedModel, load: Callable[[Path], TrainedModel]
-    ) -> "Aligner":
+    def within(cls, run: Path, model: TrainedModel, load: Callable[[Path], Model]) -> "Aligner":
         """Use the text encoder that the model was trained against, if `run` has it."""
         if model.constraint is not None:
             stage = run / STAGE_MODELS / Path(model.constraint["text_encoder"]).name
             if (stage / CONFIG).is_file():
-                return cls(model, shared_network(stage, load))
+                return cls(model, load(stage))
         return cls(model, None)
 
     @property

@@ -46,6 +46,7 @@ def run_stages(plans: list[StagePlan], first: Path | None, context: RunContext) 
         context.group.on_main(lambda: context.run.note(stages=finished))
         for task in plan.tasks:
             task.release()
+        context.builder.release()
         del model
         # The engine's state hangs in cycles, and would lie beside the next engine's.
         if size > WORTH_COLLECTING:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from paracap.data_shards.format.records import CaptionSet
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
 from paracap.trainer.artifacts.locations import RUN_RECORD
-from paracap.trainer.artifacts.model_folder import shared_network
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.distributed.lease import LEASE, lease
 from paracap.trainer.distributed.process_group import ProcessGroup
@@ -204,8 +202,7 @@ def _plan(
     counts_words = any(task.counts_words for task in tasks)
     captions = unpacking(group.on_main(text.corpus.packed_captions) if counts_words else b"")
     spec = model_spec(recipe, first, text.tokenizer, text.corpus.data.extractor)
-    load_network = partial(shared_network, load=builder.for_use)
-    return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, load_network))
+    return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, builder.hold))
 
 
 @contextmanager

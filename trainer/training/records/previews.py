@@ -33,7 +33,7 @@ def draw_previews(
         return
     if not (pictures := group.on_main(lambda: list(_pictures(dataset)))):
         return
-    aligner = group.locally(lambda: Aligner.within(run.path, model, builder.for_use))
+    aligner = group.locally(lambda: Aligner.within(run.path, model, builder.borrow))
     images = [[regions] for _, _, regions, _ in pictures]
     made = group.gather(lambda: list(from_regions([model], images, model.decoding.changed(beam=1))))
     for (number, sample, regions, photo), found in zip(pictures, made[0], strict=True):
