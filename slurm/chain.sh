@@ -27,9 +27,14 @@ set_once() {
 }
 
 while (($#)) && [[ "$1" != -- ]]; do
+    # The customary --deepspeed may name the config too.
+    if [[ "$1" == --deepspeed && "${2:---}" == --* ]]; then
+        shift
+        continue
+    fi
     case "${1%%=*}" in
-    --out | --data | --deepspeed[_-]config | --nodes | --ntasks-per-node | --cpus-per-task | \
-        --gpus-per-node | --time | --dependency)
+    --out | --data | --deepspeed | --deepspeed[_-]config | --nodes | --ntasks-per-node | \
+        --cpus-per-task | --gpus-per-node | --time | --dependency)
         flag="${1%%=*}" value="${1#*=}"
         if [[ "$1" != *=* ]]; then
             shift
@@ -59,6 +64,7 @@ while (($#)) && [[ "$1" != -- ]]; do
     case "${1%%=*}" in
     --data) data="" ;;
     --deepspeed[_-]config) config="" ;;
+    --deepspeed) [[ "$1" != *=* && "${2:---}" == --* ]] || config="" ;;
     --from) from="" ;;
     --out) fail "The chain names fine-tuning's folder itself. Give --out before the first --." ;;
     esac

@@ -25,6 +25,7 @@ from paracap.trainer.recipes import load_recipe
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.tasks.base import TaskContext
 from paracap.trainer.text.words import WordTokenizer
+from paracap.trainer.training.records.meter import MACHINE_METRICS
 
 ROOT = Path(__file__).parent.parent
 TINY_RECIPE = str(ROOT / "tests" / "tiny.yaml")
@@ -111,6 +112,12 @@ def gradients(loss, model):
     return torch.autograd.grad(
         loss, list(model.parameters()), materialize_grads=True, retain_graph=True
     )
+
+
+def without_times(run):
+    """Return a run's metrics, without those that depend on the machine."""
+    timed = ("time", *MACHINE_METRICS)
+    return [{key: line[key] for key in line if key not in timed} for line in run.metric_lines()]
 
 
 def snapshot(folder):

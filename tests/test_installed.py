@@ -7,10 +7,14 @@ import venv
 
 import pytest
 
-from tests.support import OFFLINE, ROOT, run_to_end
+from tests.support import OFFLINE, ROOT, contents, deepspeed_command, run_to_end
 
 SOURCES = ["paracap", "trainer", "data_shards", "ds_configs", "slurm"]
 pytestmark = pytest.mark.slow
+
+
+def source_files(package):
+    return {name: one for name, one in contents(package).items() if name.suffix != ".pyc"}
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -44,11 +48,19 @@ def test_an_installed_paracap_trains(way, small_data, tmp_path):
         run_to_end([python, "-c", "from paracap import Captioner"], tmp_path)
 
     short = [word for stage in range(3) for word in ("--set", f"stages.{stage}.max_steps=2")]
-    ranks = ["--ranks", "2" if way == "wheel" else "1"]
-    done = run_to_end(
-        [str(home / "bin/paracap"), "train", "--data", str(small_data), *short, *ranks], tmp_path
-    )
+    words = ["train", "--data", str(small_data), *short]
+    if way == "wheel":  # The launcher starts the ranks with its own Python.
+        launcher = deepspeed_command(2, "--module", "paracap", *words, "--deepspeed")
+        done = run_to_end([python, *launcher], tmp_path)
+    else:
+        done = run_to_end([str(home / "bin/paracap"), *words], tmp_path)
     config = "zero2" if way == "wheel" else "zero0"  # One rank has nothing to partition.
     assert f"from {packages}/paracap/trainer/ds_configs/{config}.json" in done.stderr
     assert (tmp_path / "runs/flickr8k/model/model.safetensors").is_file()
     run_to_end(["bash", "-n", str(packages / "paracap/trainer/slurm/pretrain.sh")], tmp_path)
+
+    # The model carries all of Paracap, for the environment that mlflow builds.
+    (wheel,) = tmp_path.glob("runs/flickr8k/model/wheels/*.whl")
+    install = [python, "-m", "pip", "install", *OFFLINE, "--target", "carried", str(wheel)]
+    run_to_end(install, tmp_path)
+    assert source_files(tmp_path / "carried/paracap") == source_files(packages / "paracap")

@@ -6,8 +6,9 @@ import torch
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.normalization import Normalizer
-from paracap.trainer.decoding.beam import _top
+from paracap.trainer.decoding.beam import _top, beam_search
 from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.decoding.rules import Rules
 from paracap.trainer.inference.generation import search
 from paracap.trainer.text.tokenizer import EOS, SPECIAL_IDS
 from paracap.trainer.text.words import WordTokenizer
@@ -176,3 +177,39 @@ def test_more_samples_than_a_beam_may_hold_come_in_rounds():
     decoding = Decoding(3, 1.0, 3).changed(sample=True, n_best=305)
     found = search([lively_model()], [pack_regions(IMAGES[:2])], decoding)
     assert list(map(len, found)) == [305, 305]
+
+
+class _Scripted:
+    """It says word 4 so many times and would then end. Any other beam costs a little a token."""
+
+    sources, device = 1, torch.device("cpu")
+
+    def __init__(self, length):
+        self.steps, self._length, self._on_script = 0, length, torch.tensor([True])
+
+    def step(self, tokens, ended=None):
+        self._on_script &= (tokens == 4) | (self.steps == 0)
+        log_p = torch.full((len(tokens), 6), -9.0)
+        log_p[:, 5] = -1.0
+        log_p[self._on_script, 4 if self.steps < self._length else EOS] = -0.5
+        self.steps += 1
+        return log_p
+
+    def select(self, rows, sources=None):
+        self._on_script = self._on_script[rows]
+
+
+@pytest.mark.parametrize("length", [8, 70])
+def test_a_searchs_steps_follow_the_caption_and_not_the_limit(length):
+    state = _Scripted(length)
+    ((found,),) = beam_search(state, Rules.of(THREE_WORDS, 10_000), 3, 1.0, 1, usual_length=20)
+    assert found.tokens == [4] * length and state.steps < 2 * length + 5
+
+
+def test_the_cache_grows_with_long_sentences_and_changes_none():
+    model = lively_model()
+    model.decoder.softmax.bias.data[EOS] -= 50
+    ((found,),) = search([model], [pack_regions(IMAGES[:1])], Decoding(2, 1.0, 70))
+    assert len(found.tokens) == 70
+    expected = total(slow_scorer(model, IMAGES[0]), found.tokens)
+    assert found.log_probability == pytest.approx(expected, rel=1e-4)

@@ -197,7 +197,7 @@ def last_weights(run):
     }
 
 
-def plain_training(run, data, *settings, steps=range(5)):
+def plain_training(run, data, *settings, steps=range(5), norms=None):
     """The same steps without DeepSpeed, packing or ranks: the first weights and the last."""
     recipe = tiny_recipe(MIXED_STAGE, *settings)
     (stage,) = recipe.stages
@@ -214,7 +214,9 @@ def plain_training(run, data, *settings, steps=range(5)):
             samples = split.shuffled(seed, *step_positions(step, len(split), task.batch), True)
             loss += task.weight * literal_loss(model, name, samples, tokenizer, 0.1, task.average)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), stage.optimizer.clip or torch.inf)
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), stage.optimizer.clip or torch.inf)
+        if norms is not None:
+            norms.append(norm.item())
         optimizer.step()
         optimizer.zero_grad()
     return first, model.state_dict()
@@ -237,6 +239,20 @@ def test_ranks_accumulation_and_zero_stages_give_the_weights_of_a_plain_loop(
         for line, other in zip(RunFolder(run).metric_lines(), lines, strict=True):
             for key in (key for key in other if "loss" in key or "CIDEr" in key):
                 assert line[key] == pytest.approx(other[key], rel=1e-4), (run, key)
+
+
+def test_the_logged_gradient_norm_is_that_of_a_plain_loop(one_rank, two_ranks, small_data):
+    def logged(run):
+        return [line["gradient_norm"] for line in RunFolder(run).metric_lines()]
+
+    for settings, names in (
+        ((), [f"{base}-{passes}" for base, passes in LAYOUTS]),
+        ((CLIPPED,), [f"zero{number}-clipped" for number in (1, 2, 3)]),
+    ):
+        plain_training(one_rank / "zero2-1", small_data, *settings, norms=(norms := []))
+        for run in (folder / name for folder in (one_rank, two_ranks) for name in names):
+            assert logged(run) == pytest.approx(norms, rel=1e-4), run
+    assert logged(two_ranks / "fp16-clipped") == pytest.approx(norms, rel=0.02)
 
 
 def test_clipping_is_torchs_even_under_loss_scaling(one_rank, two_ranks, small_data):
@@ -299,6 +315,8 @@ def test_frozen_and_tied_weights_survive_the_engine_and_a_resume(
         assert distance(loaded.state_dict(), expected) < 2e-6, run
         assert all(torch.equal(weights(run)[name], first[name]) for name in frozen), run
         assert weights(run).keys() - last_weights(run).keys() == set(frozen), run
+        checkpoint = load_model(max(run.glob("checkpoints/*"))).network
+        assert distance(checkpoint.state_dict(), expected) < 2e-6, run
 
 
 def test_a_run_moves_between_ranks_and_zero_stages(two_ranks, small_data, group, tmp_path):
@@ -391,7 +409,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(two_ranks, small_data, tmp_pa
     assert said.count("Stopped by a signal, and saved") == 1
     assert "Traceback" not in said
 
-    theirs = deepspeed_command(2, ROOT / "trainer/main.py", *flags)
+    theirs = deepspeed_command(2, ROOT / "trainer/main.py", "--deepspeed", *flags)
     said = interrupt(theirs, 56 + 17, lambda process: process.terminate())
     assert "Resuming from run/checkpoints/stage01" in said
     newest = max(run.checkpoints.glob("stage*[0-9]"))

@@ -1,18 +1,11 @@
 """An exported model in the places where users take it: a report, mlflow, the hub, new data."""
 
-import base64
 import json
 import shutil
-import time
-from pathlib import Path
 
-import mlflow
 import numpy as np
-import psutil
 import pytest
-import requests
 import torch
-from PIL import Image
 from playwright.sync_api import sync_playwright
 from safetensors.torch import load_file
 
@@ -25,7 +18,6 @@ from paracap.trainer.text.tokenizer import UNK
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.train import train
 from tests.hub_server import serving_hub
-from tests.support import ROOT, clean_environment, free_port, kill_family, program, tiny_recipe
 
 pytestmark = pytest.mark.slow
 MARKUP = '</td><script>document.title="run"</script><img src="http://127.0.0.1:9/x"> & {{ 7*7 }}'
@@ -38,20 +30,6 @@ OFFLINE = [
     "--no-first-run",
     "--host-resolver-rules=MAP * ~NOTFOUND",
 ]
-
-
-@pytest.fixture(scope="module")
-def run(group, small_data, tmp_path_factory):
-    stage = """stages=[{name: c, epochs: 12, tasks: {caption: {batch: 8}},
-        optimizer: {learning_rate: 0.02}, validation: {every_steps: 99}}]"""
-    out = tmp_path_factory.mktemp("exported") / "run"
-    train(tiny_recipe(stage), Inputs(small_data), out, "zero2", group)
-    return out
-
-
-@pytest.fixture(scope="module")
-def photos(small_data):
-    return sorted((small_data.parent / "pictures/val").iterdir())
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
@@ -90,46 +68,6 @@ def test_the_report_sorts_and_keeps_text_as_text_in_a_browser(run, small_data, t
     (tmp_path / "other.json").write_text(json.dumps(other[1:]))
     assert "has no caption for image" in paracap(*words, "--beside", tmp_path / "other.json").err
     assert "is no page of `evaluate`" in paracap(*words[:-1], tmp_path / "other.json").err
-
-
-def test_mlflow_loads_and_serves_the_logged_model(run, photos, tmp_path):
-    captioner, run_id = Captioner.load(run), json.loads((run / "mlflow.json").read_text())["run_id"]
-    expected, short = captioner.caption(photos), captioner.caption(photos, max_length=2)
-    assert len(set(expected)) > 1 and short != expected
-    encoded = [base64.b64encode(photo.read_bytes()).decode() for photo in photos]
-    model = mlflow.pyfunc.load_model(f"runs:/{run_id}/model", model_config={"device": "cpu"})
-    mixed = [photos[0], photos[1].read_bytes(), Image.open(photos[2]), *encoded[3:]]
-    assert model.predict(mixed) == expected
-    with pytest.raises(UserError, match="hoto 0"):
-        model.predict([str(photos[0])])
-
-    port, log = free_port(), tmp_path / "log"
-    command = [program("mlflow"), "models", "serve", "-m", run / "model", "--env-manager", "local"]
-    path = f"{Path(program('mlflow')).parent}:/usr/bin:/bin"
-    environment = clean_environment(
-        PATH=path, PYTHONPATH=str(ROOT), MLFLOW_DISABLE_TELEMETRY="true"
-    )
-    with log.open("w") as stream:
-        server = psutil.Popen(
-            [*command, "--port", str(port)], cwd=tmp_path, env=environment, stderr=stream
-        )
-
-    def ask(**body):
-        while True:
-            assert server.poll() is None, log.read_text()
-            try:
-                return requests.post(f"http://127.0.0.1:{port}/invocations", json=body).json()
-            except requests.ConnectionError:
-                time.sleep(0.2)
-
-    try:
-        assert ask(inputs=encoded) == {"predictions": expected}
-        records = [{"photo": text} for text in encoded]
-        assert ask(dataframe_records=records, params={"max_length": 2}) == {"predictions": short}
-        assert "predictions" not in ask(inputs=[str(photos[0])])
-    finally:
-        kill_family(server)
-        server.wait()
 
 
 def test_a_model_loads_by_its_hub_name(run, photos, tmp_path, monkeypatch):

@@ -14,6 +14,9 @@ from paracap.data_shards.common.files import file_sha256
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.commands import study as command
 from paracap.trainer.studies.definition import load_study, shipped_studies
+from paracap.trainer.studies.scores import Outcome, ScoreFolder
+from paracap.trainer.studies.study_plot import plot_study
+from paracap.trainer.studies.summary import summarise
 from paracap.trainer.training import stages
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records import previews
@@ -55,6 +58,7 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     monkeypatch.setattr(stages.StageLoop, "run", counting)
     monkeypatch.setattr(previews, "DRAWN", 0)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store.db")
+    monkeypatch.chdir(tmp_path)
     out, other = tmp_path / "out", make_scene_shards(tmp_path / "other", train=9)
     tables = ["study", study_file, "--out", out]
     words = [*tables, "--data", small_data, "--data", f"small={other}", "--no-meteor"]
@@ -102,7 +106,12 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     runs = client.search_runs([client.get_experiment_by_name("paracap").experiment_id])
     (parent,) = [run.info.run_id for run in runs if run.info.run_name == "out"]
     children = {r.info.run_name for r in runs if r.data.tags.get("mlflow.parentRunId") == parent}
-    assert children == {path.name for path in (out / "runs").iterdir()} and len(children) == 6
+    assert children == {f"out/{path.name}" for path in (out / "runs").iterdir()}
+    assert len(children) == 6
+    metrics = {run.info.run_name: run.data.metrics for run in runs}
+    assert metrics["out/none.1"]["evaluate/test/CIDEr"] > 0
+    assert metrics["out"]["both/test/CIDEr"] == pytest.approx(expected["mean"])
+    assert metrics["out"]["both/gain/high"] == rows["both"]["gain"]["high"]
     assert "table.md" in [file.path for file in client.list_artifacts(parent)]
 
     # The scores alone carry a study to another machine.
@@ -164,6 +173,12 @@ cells: [{{name: with}}, {{name: without, set: [stages.1.tasks.caption.constraint
         ("name: both", "name: ../both", "Use letters, digits"),
         ("transfer=none", "transfr=none", "cell none: .*transfer"),
         ("model.dropout=0.1", "seed=3", "Give --seeds"),
+        ("until: text", "sweep: {learning_rate: [1]}", "several.*stages.text.optimizer.learning"),
+        ("until: text", "sweep: {droput: [0]}", "no key 'droput' to sweep. Did you mean 'dropout'"),
+        ("until: text", "sweep: {model.dropout: [7]}", "cell text-7: .*less than 1"),
+        ("until: text", "sweep: {model.dropout: 0.1}", "line 8: .*must be a valid list"),
+        ("until: text", "sweep: {model.dropout: [0.1, 0.1]}", "comes twice"),
+        ("until: text", "sweep: {seed: [1, 2]}", "Give --seeds"),
         ("setups:", "version: 2\nsetups:", "Upgrade Paracap"),
     ],
 )
@@ -193,3 +208,32 @@ def test_a_study_can_set_the_seeds_of_all_its_cells(study_file):
 def test_the_published_tables_are_those_of_the_kept_scores(scores, tmp_path, paracap):
     assert paracap("study", scores.name, "--scores", scores, "--out", tmp_path).status == 0
     assert (tmp_path / "table.md").read_text() in (ROOT / "docs/results.md").read_text()
+
+
+def test_a_sweep_is_the_product_of_its_lists_and_shows_its_values(study_file, tmp_path, paracap):
+    sweep = "sweep: {pictures.learning_rate: [1e-3, 1e-2], decoding.beam: [1, 2]}"
+    study_file.write_text(STUDY.partition("cells:")[0] + f"cells: [{{name: lr, {sweep}}}]")
+    study, scores = load_study(str(study_file), seeds=[0]), ScoreFolder(tmp_path / "scores")
+    found = [
+        (t.recipe.stages[1].optimizer.learning_rate, t.recipe.decoding.beam) for t in study.trials
+    ]
+    assert found == [(1e-3, 1), (1e-3, 2), (1e-2, 1), (1e-2, 2)]
+    assert len(study.groups()) == 2  # The rate is the second stage's, so they share the first.
+    for number, trial in enumerate(study.trials):
+        given = {"CIDEr": number / 10}
+        scores.write(trial, Outcome(trial.key(), "", {}, {}, given, given, []))
+    words = ["study", study_file, "--seeds", 0, "--scores", scores.path, "--out", tmp_path / "out"]
+    table = paracap(*words).out
+    assert "| cell | pictures.learning_rate | decoding.beam | seeds | decoding | val CIDEr-D |" in table
+    assert "| lr-0.01-1 | 0.01 | 1 | 1 | greedy | 20.0 | 20.0 |" in table
+    assert "pictures.learning\\_rate" in (tmp_path / "out/table.tex").read_text()
+    with (tmp_path / "out/table.csv").open() as stream:
+        assert {row["pictures.learning_rate"] for row in csv.DictReader(stream)} == {
+            "0.001",
+            "0.01",
+        }
+    axes = plot_study(summarise(study, scores, [])).axes[-1]
+    curves = [one.lines[0].get_xydata().tolist() for one in axes.containers]
+    assert curves == [[[1e-3, 0], [1e-2, 20]], [[1e-3, 10], [1e-2, 30]]]
+    assert (axes.get_xlabel(), axes.get_xscale()) == ("pictures.learning_rate", "log")
+    assert "also in --set" in paracap(*words, "--set", "decoding.beam=5").err

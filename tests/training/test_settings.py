@@ -102,7 +102,7 @@ def test_a_bad_config_is_refused(written, group, config, message):
 )
 def test_schedules(name, expected):
     schedule = ScheduleSettings(name=name, warmup_steps=4, decay=0.5, decay_epochs=2)
-    assert [schedule_factor(schedule, step, 24, 5) for step in (0, 3, 14, 23)] == pytest.approx(
+    assert [schedule_factor(schedule, step, [24], 5) for step in (0, 3, 14, 23)] == pytest.approx(
         expected
     )
 

@@ -19,6 +19,7 @@ from paracap.trainer.engine.engine import Engine
 from paracap.trainer.models.protocols import Model
 from paracap.trainer.training import loop
 from paracap.trainer.training.records.run_folder import RunFolder
+from tests.support import without_times
 from tests.training.mishaps import StopAfter
 
 pytestmark = pytest.mark.slow
@@ -28,11 +29,6 @@ CAPTIONS = """stages=[{name: c, epochs: 4, tasks: {caption: {batch: 8}},
 
 def weights(folder):
     return load_file(folder / "model.safetensors")
-
-
-def without_times(run):
-    timed = ("time", "steps_per_second", "tokens_per_second")
-    return [{key: line[key] for key in line if key not in timed} for line in run.metric_lines()]
 
 
 @pytest.mark.parametrize("task", ["caption", "self_critical"])

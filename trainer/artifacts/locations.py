@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ SCENES = "scenes"
 OWN_SHARDS = "data"  # In a run that was given a caption file.
 FINAL_MODEL = "model"
 STAGE_MODELS = "stages"
+CHECKPOINTS = "checkpoints"
+_MODEL_FOLDERS = re.compile(rf"{FINAL_MODEL}(-step\d+)?|{STAGE_MODELS}|{CHECKPOINTS}")
 
 
 # What is assumed of a vision-language model that Paracap has not trained.
@@ -62,6 +65,8 @@ def read_config(folder: Path) -> dict[str, Any]:
             family_of(foreign, folder)
             return dict(_UNTRAINED)
         path = folder / CONFIG
+        if not path.exists() and folder.resolve().parent.name == CHECKPOINTS:
+            fix = "A checkpoint of Paracap 0.1.0 can only resume its run. Name the run instead."
     config = read_versioned(path, FORMAT, VERSION, fix)
     config.setdefault("kind", "shared")
     if config["version"] == 1:  # It listed only the tasks, of which there were four.
@@ -81,7 +86,7 @@ def read_run(folder: Path) -> dict[str, Any]:
 def run_of(folder: Path) -> Path | None:
     """Find the run that a folder is, or that it is a model of."""
     folder = folder.resolve()
-    models = (one for one in (folder, folder.parent) if one.name in (FINAL_MODEL, STAGE_MODELS))
+    models = (one for one in (folder, folder.parent) if _MODEL_FOLDERS.fullmatch(one.name))
     for run in (folder, *(one.parent for one in models)):
         with suppress(OSError):  # Other programs also write files of that name.
             if RUN_FORMAT.encode() in (run / RUN_RECORD).read_bytes():
@@ -92,7 +97,9 @@ def run_of(folder: Path) -> Path | None:
 def data_of_run(path: Path) -> Place:
     """Return the place of the shards that a run was trained on, if they are still the same."""
     if not (path / RUN_RECORD).is_file():
-        raise UserError(f"{path} is no run, and so names no data. Give --data.")
+        if (run := run_of(path)) is None:
+            raise UserError(f"{path} is in no run, and so names no data. Give --data.")
+        path = run
     if not (given := read_run(path)["inputs"]["data"]):
         return path / SCENES / "shards"
     if len(given) > 1:
@@ -113,8 +120,9 @@ def stage_folder(run: Path, number: int, name: str) -> Path:
     return run / STAGE_MODELS / f"{number + 1:02d}-{name}"
 
 
-def whole_checkpoints(folder: Path, prefix: str = "stage") -> list[Path]:
+def whole_checkpoints(folder: Path, stage: int | None = None) -> list[Path]:
     """List the checkpoints, oldest first. One that is being written or deleted has a suffix."""
+    prefix = "stage" if stage is None else f"stage{stage + 1:02d}-"
     return sorted(folder.glob(f"{prefix}*[0-9]"))
 
 

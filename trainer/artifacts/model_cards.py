@@ -1,30 +1,11 @@
-"""What an exported model says of itself, to people and to mlflow."""
+"""What a model says of itself to people."""
 
 import json
-import platform
 
 import yaml
 
 from paracap.data_shards.extractors.base import describe
 from paracap.trainer.artifacts.trained_model import ModelInfo
-from paracap.trainer.decoding.options import Decoding
-
-
-def mlflow_description(decoding: Decoding) -> str:
-    """Write the MLmodel file. It names no environment, so mlflow uses the one that has Paracap."""
-    types = {"beam": "long", "length_penalty": "double", "max_length": "long"}
-    params = [
-        {"name": name, "type": kind, "default": getattr(decoding, name), "shape": None}
-        for name, kind in types.items()
-    ]
-    flavor = {
-        "loader_module": "paracap.pyfunc",
-        "python_version": platform.python_version(),
-        "config": dict.fromkeys(("device", "extractor", "weights")),
-    }
-    outputs = [{"type": "string", "required": True}]
-    signature = {"inputs": None, "outputs": json.dumps(outputs), "params": json.dumps(params)}
-    return yaml.safe_dump({"flavors": {"python_function": flavor}, "signature": signature})
 
 
 def card(model: ModelInfo) -> str:

@@ -24,7 +24,8 @@ from paracap.trainer.artifacts.locations import (
     find_model,
     read_config,
 )
-from paracap.trainer.artifacts.model_cards import card, mlflow_description
+from paracap.trainer.artifacts.mlflow_model import write_description, write_environment
+from paracap.trainer.artifacts.model_cards import card
 from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.artifacts.weights import StoredWeights, write_weights
 from paracap.trainer.decoding.options import Decoding
@@ -69,6 +70,8 @@ def export_model(
     """Write a model in the form that is shared: complete in itself, and without local paths."""
     info = replace(info, extractor=portable_identity(info.extractor))
     entries = _module_of(info.spec.kind).export_weights(info, weights, parts, folder)
+    if "caption" in info.abilities:
+        write_environment(folder)
     save_info(info, folder, OWN_CONFIG if (folder / CONFIG).exists() else CONFIG, **entries)
 
 
@@ -80,7 +83,7 @@ def save_info(info: ModelInfo, folder: Path, name: str = CONFIG, **entries: Any)
     save_tokenizer(info.tokenizer, folder)
     write_text(folder / "README.md", card(info))
     if "caption" in info.abilities:
-        write_text(folder / "MLmodel", mlflow_description(info.decoding))
+        write_description(folder, info.decoding)
     config = {
         "format": FORMAT,
         "version": VERSION,

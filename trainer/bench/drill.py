@@ -19,6 +19,7 @@ from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.recipes import load_recipe
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.data.scene_shards import scene_shards
+from paracap.trainer.training.records.meter import MACHINE_METRICS
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
 
@@ -148,6 +149,6 @@ def _weights(run: RunFolder) -> dict[Path, str]:
 
 def _metrics(run: RunFolder) -> list[dict[str, Any]]:
     return [
-        {key: value for key, value in line.items() if key != "time" and "per_second" not in key}
+        {key: value for key, value in line.items() if key not in ("time", *MACHINE_METRICS)}
         for line in run.metric_lines()
     ]

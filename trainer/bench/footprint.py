@@ -3,28 +3,17 @@
 import importlib
 import multiprocessing
 import os
-import re
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from paracap.data_shards.common.peak_memory import peak_gb
 from paracap.trainer.bench.results import Figures
 
 T = TypeVar("T")
-
-
-def peak_gb(device: Any = None) -> float:
-    """Return the peak memory of this process so far, or of its GPU."""
-    if device is not None and device.type == "cuda":
-        import torch
-
-        return torch.cuda.max_memory_allocated() / 1e9
-    # getrusage would report the parent's peak, which a child inherits.
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return int(peak) * 1024 / 1e9
 
 
 def spawned(work: Callable[[], T]) -> T:

@@ -3,7 +3,7 @@
 import importlib
 import os
 
-from paracap.trainer.training.records.tracking import import_mlflow
+from paracap.trainer.training.records.tracking.store import import_mlflow
 
 os.dup2(2, 1)  # What a library prints must not end up in the command's report.
 import_mlflow()

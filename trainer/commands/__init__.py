@@ -37,6 +37,7 @@ from paracap.trainer.commands import (
     paraphrase,
     pointing,
     score,
+    serve,
     shards,
     slurm,
     study,
@@ -52,6 +53,7 @@ COMMANDS = (
     doctor,
     caption,
     paraphrase,
+    serve,
     evaluate,
     score,
     compare,
@@ -63,7 +65,7 @@ COMMANDS = (
     drill,
 )
 
-_NAMES_OR_PATHS = ("recipe", "deepspeed_config", "extractor")  # These flags are parsed as text.
+_NAMES_OR_PATHS = ("recipe", "deepspeed", "deepspeed_config", "extractor")  # Parsed as text.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -110,6 +112,8 @@ class _Version(argparse.Action):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="paracap", description="Train image captioners, and caption photos.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    # DeepSpeed's launcher puts it before the command.
+    parser.add_argument("--local_rank", type=int, help=argparse.SUPPRESS)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in COMMANDS:
         name, summary = command.__name__.rpartition(".")[2], command.__doc__

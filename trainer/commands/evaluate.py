@@ -78,9 +78,9 @@ def run(arguments: argparse.Namespace) -> Report:
     dataset, home = Dataset(arguments.data or data_of_run(first)), _results_folder(first)
     from paracap.trainer.artifacts.model_folder import load_captioners, load_info
 
-    for path in arguments.models:
-        extractor = load_info(find_model(path, "caption")).extractor
-        require_same(extractor, dataset.extractor, dataset.name)
+    folders = [find_model(path, "caption") for path in arguments.models]
+    for folder in folders:
+        require_same(load_info(folder).extractor, dataset.extractor, dataset.name)
     dataset.check_files([arguments.split])
     _check_outputs(arguments, home)
     pictures = PictureFolder(arguments.images) if arguments.images else None
@@ -112,6 +112,7 @@ def run(arguments: argparse.Namespace) -> Report:
         whole = {id_key(sample.id) for sample in dataset.split(arguments.split).texts()}
         mark_results(out, whole - {id_key(image.id) for image in images})
     log.info(f"The captions of {len(images):,} {arguments.split} images are in {out}.")
+    log.info(f"Decoding: {decoding.describe()}.")
     made, true = [image.caption for image in images], [image.references for image in images]
     warn_of_segmentation(made, true, arguments.by_character)
     scores = score_captioned(images, dataset, **options)
@@ -124,6 +125,11 @@ def run(arguments: argparse.Namespace) -> Report:
         title = f"{dataset.name}, {len(images):,} {arguments.split} images"
         write_report(arguments.html, title, systems, dataset, pictures, arguments.by_character)
         log.info(f"Wrote {arguments.html}.")
+    if len(models) == 1:  # An ensemble's scores are no run's own.
+        from paracap.trainer.training.records.evaluations import note_evaluation
+
+        scored = dataset, arguments.split, len(images), decoding, scores.values
+        note_evaluation(folders[0], models[0], *scored, "by_word" * (not arguments.by_character))
     return scores_report(scores)
 
 

@@ -85,15 +85,15 @@ def run(arguments: argparse.Namespace) -> Report | None:
         _train(study, scores, data, arguments)
     if not is_main:
         return None
-    from paracap.trainer.studies.summary import summarise
+    from paracap.trainer.studies.summary import score_records, summarise
     from paracap.trainer.studies.tables import FILES, write_tables
-    from paracap.trainer.training.records.tracking import log_study
+    from paracap.trainer.training.records.tracking.later_scores import log_study
 
     asked = {"METEOR": arguments.meteor, "SPICE": arguments.spice, "pointing": arguments.entities}
     rows = summarise(study, scores, [name for name in asked if data and asked[name]])
     table = write_tables(rows, out, writer)
     if data:
-        log_study(out, [out / name for name in FILES])
+        log_study(out, [out / name for name in FILES], score_records(rows))
     return Report(list(map(asdict, rows)), f"\n{table}\n\nThe tables and a plot are in {out}.")
 
 

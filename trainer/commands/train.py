@@ -67,8 +67,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="start from a trained model, or from a pretrained vision-language model",
     )
     add("--out", metavar="RUN", type=Path, help="the run's folder (default: runs/RECIPE)")
+    add("--name", help="the run's name in mlflow (default: its folder)")
+    add(
+        "--tag",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="a tag for the run in mlflow; may be repeated",
+    )
     add_set(parser)
     add_deepspeed_config(parser)
+    add(
+        "--deepspeed",
+        metavar="NAME|FILE",
+        nargs="?",
+        help="accepted as is customary; with a value, the same as --deepspeed_config",
+    )
     add(
         "--ranks",
         type=count,
@@ -94,6 +108,13 @@ def run(arguments: argparse.Namespace) -> Report | None:
 def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     from paracap.trainer.recipes import load_recipe
     from paracap.trainer.training.planning.default_recipe import default_recipe
+    from paracap.trainer.training.records.labels import Labels
+
+    configs = {arguments.deepspeed, arguments.deepspeed_config} - {None}
+    if len(configs) > 1:
+        raise UserError("--deepspeed and --deepspeed_config name two configs. Give one.")
+    arguments.deepspeed_config = next(iter(configs), None)
+    labels = Labels.parse(arguments.name, arguments.tag)
 
     def named_recipe() -> tuple[str, Any]:
         name = arguments.recipe or default_recipe(arguments.start, bool(arguments.data))
@@ -118,7 +139,8 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
         from paracap.trainer.training.train import train
 
         out = arguments.out or Path("runs", Path(name).stem)
-        report = train(recipe, _inputs(arguments), out, arguments.deepspeed_config, group, stop)
+        config = arguments.deepspeed_config
+        report = train(recipe, _inputs(arguments), out, config, group, stop, labels=labels)
     return Report(report, _summary(report, not arguments.data)) if group.is_main else None
 
 
@@ -187,7 +209,8 @@ def _summary(report: dict[str, Any], on_scenes: bool) -> str:
         each = report.get("data_sets", {})
         for scored in each.values() or [report]:
             source = f" of {scored['data']}" if each else ""
-            lines.append(f"Scores on {scored['images']:,} {report['split']} images{source}:")
+            images = f"{scored['images']:,} {report['split']} images{source}"
+            lines.append(f"Scores on {images} ({report['decoding']}):")
             lines += [scores_text(scored["scores"]), ""]
         if progress := report.get("validation"):
             before, after = progress["before"], progress["after"]

@@ -10,15 +10,24 @@ _GROUP = 32
 
 
 def beam_search(
-    state: DecodingState, rules: Rules, width: int, length_penalty: float, n_best: int
+    state: DecodingState,
+    rules: Rules,
+    width: int,
+    length_penalty: float,
+    n_best: int,
+    usual_length: int | None = None,
 ) -> list[list[Hypothesis]]:
     """Find each source's `n_best` sentences, by log-probability / length ** `length_penalty`.
 
     A sentence ends when its end mark is among a step's `width` best candidates, and `width` others
-    go on. A source leaves the batch once no beam can still reach its `n_best`, so leaving early
-    changes no result, and no source's result depends on the others.
+    go on. A source leaves the batch once no beam can still reach its `n_best`, and no source's
+    result depends on the others.
+
+    Under a length penalty, any beam could win if it went on for long enough at no cost. So a beam
+    is only hoped to reach `usual_length`, or twice the length of the sentences found. Leaving early
+    changes no result unless `rules.max_length` is greater than those.
     """
-    device = state.device
+    device, usual = state.device, usual_length or rules.max_length
     finished: list[list[Hypothesis]] = [[] for _ in range(state.sources)]
     active = list(range(state.sources))
     sums = torch.zeros(state.sources, 1, device=device)  # [sources, beams]
@@ -44,13 +53,14 @@ def beam_search(
             best.sort(key=lambda hypothesis: -hypothesis.score(length_penalty))
             del best[n_best:]
 
-        # A beam's sum only falls, so its score is at most that sum at the greatest length.
-        reach = (sums[:, 0] / (rules.max_length + 1) ** length_penalty).tolist()
-        going = [
-            slot
-            for slot, source in enumerate(active)
-            if reach[slot] > _to_beat(finished[source], n_best, length_penalty)
-        ]
+        going = []
+        for slot, (source, total) in enumerate(zip(active, sums[:, 0].tolist(), strict=True)):
+            best = finished[source]
+            hoped = max(usual, length + 1, *(2 * len(one.tokens) for one in best))
+            # A beam's sum only falls, so its score is at most that sum at the greatest length.
+            reach = total / (min(hoped, rules.max_length) + 1) ** length_penalty
+            if reach > _to_beat(best, n_best, length_penalty):
+                going.append(slot)
         if not going:
             break
         parents = chosen // words + beams * torch.arange(len(active), device=device)[:, None]

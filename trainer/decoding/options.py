@@ -51,3 +51,16 @@ class Decoding:
                     f"{name} applies to sampling only. Turn sample on, or leave it out."
                 )
         return replace(self, **{"beam": max(self.beam, given.get("n_best", 1)), **given})
+
+    def describe(self) -> str:
+        """Say how sentences are decoded, for the side of a score."""
+        return f"{self.describe_search()}, at most {self.max_length:,} tokens"
+
+    def describe_search(self) -> str:
+        if self.sample:
+            return f"sampled at temperature {self.temperature:g}"
+        return describe_beam(self.beam, self.length_penalty)
+
+
+def describe_beam(beam: int, length_penalty: float) -> str:
+    return "greedy" if beam == 1 else f"beam {beam}, length penalty {length_penalty:g}"

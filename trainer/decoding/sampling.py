@@ -61,6 +61,7 @@ def _roll_out(
             kept = (going[:, None] * count + torch.arange(count, device=device)).flatten()
             state.select(kept, going)
             rows, tokens = rows[kept], tokens[kept]
+    written = written[:, : length + 1]
     written[:, -1] = rules.end_id
     found = [
         Hypothesis(ids[: ids.index(rules.end_id)], log_probability)

@@ -14,6 +14,7 @@ from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import Any
 
+from paracap.data_shards.common.environment import temporary_environment
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.distributed.signals import OUR_LAUNCHER, SIGNALS, WARNING, StopRequest
 
@@ -107,19 +108,6 @@ def local_ranks(
 def _run_rank(variables: Mapping[str, str], work: Callable[[], int | None]) -> None:
     os.environ.update(variables)
     sys.exit(work())
-
-
-@contextmanager
-def temporary_environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set environment variables for the length of the block."""
-    earlier = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(earlier)
 
 
 def launch_ranks(ranks: int, work: Callable[[], int], stop: StopRequest) -> int:

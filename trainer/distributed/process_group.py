@@ -36,6 +36,13 @@ class ProcessGroup:
             dist.all_reduce(values)
         return values.tolist()
 
+    def greatest(self, values: Sequence[float]) -> list[float]:
+        """Return each value's maximum over the ranks. It runs on the host, and waits for no GPU."""
+        found = torch.tensor(values, dtype=torch.float64)
+        if self.size > 1:
+            dist.all_reduce(found, dist.ReduceOp.MAX, self.host_group)
+        return found.tolist()
+
     def any(self, flag: bool) -> bool:
         """Say whether any rank's flag is set."""
         return self.sum(torch.tensor([float(flag)]))[0] > 0

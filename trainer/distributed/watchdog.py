@@ -44,6 +44,7 @@ class Pulse:
 class Watchdog:
     def __init__(self, group: ProcessGroup) -> None:
         self.on_failure: list[Callable[[], object]] = [lambda: tell_status("failed")]
+        self.on_verdict: list[Callable[[str], object]] = []  # On the rank that says it.
         # Set-up has long calls into C, in which a rank neither moves nor speaks.
         self._stillness = self._silence = TIMEOUT.total_seconds()
         self._group, self._main = group, threading.get_ident()
@@ -141,6 +142,8 @@ class Watchdog:
         speaker, words = self._verdict
         if speaker == self._group.rank:
             print(f"paracap: {words}. {_ADVICE}", file=sys.stderr, flush=True)
+            for listener in self.on_verdict:
+                listener(f"error: {words}.")
         ending = time.monotonic() + 4 * SECONDS_A_TICK  # For all to hear it, and one to say it.
         for work in self.on_failure:
             with suppress(OSError):

@@ -39,9 +39,17 @@ class Checkpoints:
         self._folder, self._keep, self._group = folder, keep, group
 
     def save(
-        self, stage: int, step: int, write: Callable[[Path], ParameterSlices], state: Any
+        self,
+        stage: int,
+        step: int,
+        write: Callable[[Path], ParameterSlices],
+        state: Any,
+        describe: Callable[[Path, dict[str, ParameterSlices]], None] | None = None,
     ) -> None:
-        """All ranks `write`. Then rank 0 adds the record, renames, and only then prunes."""
+        """All ranks `write`. Then rank 0 adds the record, renames, and only then prunes.
+
+        Before that, rank 0 lets `describe` add files, given each rank's file and its slices.
+        """
         final = self._path(stage, step)
         temporary = final.with_name(final.name + PARTIAL)
         ours = temporary / f"rank{self._group.rank:05d}.safetensors"
@@ -53,6 +61,9 @@ class Checkpoints:
         try:
             self._group.on_main(lambda: self._make_room(temporary))
             files = dict(self._group.gather(write_ours))
+            if describe:
+                slices = {name: facts["runs"] for name, facts in files.items()}
+                self._group.on_main(lambda: describe(temporary, slices))
             self._group.on_main(lambda: self._publish(temporary, final, files, state))
         except UserError:
             if self._group.is_main:  # On a full disk, even the logs need that room.
@@ -70,10 +81,7 @@ class Checkpoints:
 
     def newest(self, stage: int) -> Checkpoint | None:
         """Find the stage's newest whole checkpoint. Damaged ones are set aside."""
-        prefix = f"stage{stage + 1:02d}-"
-        for folder in reversed(
-            self._group.on_main(lambda: whole_checkpoints(self._folder, prefix))
-        ):
+        for folder in reversed(self._group.on_main(lambda: whole_checkpoints(self._folder, stage))):
             if found := self._verified(folder):
                 return found
         return None

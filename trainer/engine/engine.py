@@ -38,6 +38,7 @@ from paracap.trainer.engine.zero_state import (
     inner_optimizer,
     loss_scale,
     own_fragments,
+    reading_norm,
     set_loss_scale,
     spread_masters,
 )
@@ -98,6 +99,7 @@ class Engine:
     ) -> None:
         self._model, self._group, self._is_compiled = model, group, running.compile
         self.terms = [term for task in tasks for term in task.terms]
+        self.gradient_norm: float | None = None  # Of the last step, before it was clipped.
         self._weights = trained_weights(model, tasks)
         for name, weight in model.named_parameters():
             weight.requires_grad_(name in self._weights)
@@ -135,11 +137,14 @@ class Engine:
         counts: Mapping[str, float],
         weights: Mapping[str, float],
         learning_rate: float,
+        with_norm: bool = False,
     ) -> dict[str, float] | None:
         """Make one update. `counts`, and the sums by term that it returns, are over all ranks.
 
         If a loss or a gradient is not finite, no rank updates anything, and it returns None.
+        `with_norm` has the step set `gradient_norm`, which changes no result.
         """
+        self.gradient_norm = None
         for parameter_group in self._engine.optimizer.param_groups:
             parameter_group["lr"] = learning_rate
         # DeepSpeed averages over ranks and passes; the counts have done that already.
@@ -154,23 +159,38 @@ class Engine:
                 self._engine.backward(sum(sums[term] * factor for term, factor in factors.items()))
             totals += torch.stack([sums[term].detach() for term in self.terms])
         shared = self._group.sum(totals)
-        applied = self._update(all(map(math.isfinite, shared)))
+        applied = self._update(all(map(math.isfinite, shared)), with_norm)
         return dict(zip(self.terms, shared, strict=True)) if applied else None
 
-    def _update(self, finite: bool) -> bool:
+    def _update(self, finite: bool, with_norm: bool) -> bool:
         engine, scale = self._engine, loss_scale(self._engine).get("cur_scale")
         inner = inner_optimizer(engine)
-        if engine.optimizer is inner and scale is None:  # Then nothing else checks the gradient.
-            gradients = [p.grad.sum() for p in self._weights.values() if p.grad is not None]
-            finite = finite and bool(torch.stack(gradients).sum().isfinite())
+        is_plain = engine.optimizer is inner
+        if is_plain and (scale is None or with_norm):
+            size = self._gradient_size(with_norm)
+            # Without a scaler, nothing else checks the gradient.
+            finite = finite and (scale is not None or math.isfinite(size))
+            if with_norm:
+                self._note_norm(size / (scale or 1))
         if not finite:  # DeepSpeed must still end the step, to clear its gradients.
             vars(inner)["step"] = lambda: None
-        engine.step()
+        with reading_norm(engine, self._note_norm) if with_norm and not is_plain else nullcontext():
+            engine.step()
         if not finite:
             del vars(inner)["step"]
         # An overflow that lowers the loss scale is fp16's normal course, and no fault.
         lowered = loss_scale(engine).get("cur_scale") != scale
         return finite and (engine.was_step_applied() or lowered)
+
+    def _gradient_size(self, as_norm: bool) -> float:
+        """Return the gradient's norm, or its cheaper sum. Either is one read of the device."""
+        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+        if as_norm:
+            return nn.utils.get_total_norm(gradients).item()
+        return torch.stack([gradient.sum() for gradient in gradients]).sum().item()
+
+    def _note_norm(self, norm: float) -> None:
+        self.gradient_norm = norm if math.isfinite(norm) else None
 
     def evaluate(self, work: Callable[[], T]) -> T:
         """Call `work`, which uses the model, without dropout, gradients, autocast or compiling."""

@@ -1,12 +1,14 @@
 """Optimizers, and learning rates as pure functions of the step."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
 from paracap.trainer.models.placement import whole_shape
 from paracap.trainer.recipes.schema import OptimizerSettings, ScheduleSettings
+
+_RISING_SHARE = 0.1  # Of the steps that are added to a stage.
 
 
 def build_optimizer(
@@ -27,15 +29,26 @@ def build_optimizer(
     return (torch.optim.Adam if settings.name == "adam" else torch.optim.AdamW)(*common, fused=True)
 
 
-def schedule_factor(schedule: ScheduleSettings, step: int, steps: int, epoch_steps: int) -> float:
-    """Return the share of the peak learning rate at `step`, which counts from 0, of `steps`."""
-    warmup = schedule.warmup_within(steps)
+def schedule_factor(
+    schedule: ScheduleSettings, step: int, lengths: Sequence[int], epoch_steps: int
+) -> float:
+    """Return the share of the peak learning rate at `step`, which counts from 0.
+
+    `lengths` are those that the stage has had, the last being its present one. Each step keeps the
+    rate that it had before the stage was lengthened.
+    """
+    warmup = schedule.warmup_within(lengths[0])
     if step < warmup:
         return (step + 1) / warmup
     if schedule.name == "noam":
         return math.sqrt(warmup / (step + 1))
     if schedule.name == "cosine":
-        return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+        start = max((length for length in lengths if length <= step), default=0)
+        end = min(length for length in lengths if length > step)
+        # The rate had fallen to zero, and rises again to the longer stage's curve.
+        rise = max(min(schedule.warmup_steps, math.ceil(_RISING_SHARE * (end - start))), 1)
+        share = min((step - start + 1) / rise, 1) if start else 1
+        return share * (1 + math.cos(math.pi * (step - warmup) / (end - warmup))) / 2
     if schedule.name == "step":
         return schedule.decay ** (step // (schedule.decay_epochs * epoch_steps))
     return 1.0

@@ -1,6 +1,7 @@
 """Where each of DeepSpeed's optimizers keeps its state. pyproject.toml pins its version for it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import deepspeed
@@ -58,6 +59,33 @@ def spread_masters(engine: Any, weights: Mapping[str, Any]) -> None:
         outer._post_step(set())
     else:
         outer.update_lp_params()
+
+
+@contextmanager
+def reading_norm(engine: Any, note: Callable[[float], None]) -> Iterator[None]:
+    """Pass on the gradient's norm that DeepSpeed's optimizer computes in the block's step.
+
+    It is read before the update is queued. The host has just waited for the device there.
+    """
+    outer = engine.optimizer
+    usual = getattr(outer, "compute_grad_norm", True)
+    if not usual:  # ZeRO 1 and 2 skip it when they do not clip.
+        outer.compute_grad_norm = True
+
+    norms: list[float] = []
+
+    def read(*ignored: object) -> None:
+        if not norms:  # ZeRO updates one group of weights after the other.
+            norms.append(float(outer._global_grad_norm))
+            note(norms[0])
+
+    hook = inner_optimizer(engine).register_step_pre_hook(read)
+    try:
+        yield
+    finally:
+        hook.remove()
+        if not usual:
+            outer.compute_grad_norm = False
 
 
 def _dynamic_scaler(engine: Any) -> Any:

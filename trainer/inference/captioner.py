@@ -16,6 +16,7 @@ from paracap.data_shards.format.pictures import open_picture, to_rgb
 from paracap.data_shards.format.records import Regions
 from paracap.trainer.artifacts.model_folder import load_captioners
 from paracap.trainer.artifacts.trained_model import TrainedModel
+from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.inference.generation import Candidate, batched, from_regions
 
 __all__ = ["Candidate", "Captioner", "Photo"]
@@ -50,6 +51,10 @@ class Captioner:
         paths = [path] if isinstance(path, str | os.PathLike) else path
         return cls(load_captioners(list(map(Path, paths)), device), extractor, weights)
 
+    @property
+    def defaults(self) -> Decoding:
+        return self._models[0].decoding
+
     @overload
     def caption(self, photos: Photo, **options: Any) -> str: ...
 
@@ -77,7 +82,7 @@ class Captioner:
     def _candidates(
         self, photos: Photo | Iterable[Photo], options: dict[str, Any]
     ) -> list[list[Candidate]]:
-        decoding = self._models[0].decoding.changed(**options)
+        decoding = self.defaults.changed(**options)
         several: Any = [photos] if _is_one(photos) else photos
         return list(from_regions(self._models, self._regions(several), decoding))
 

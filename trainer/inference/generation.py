@@ -25,6 +25,7 @@ Found = list[list[Hypothesis]]  # For each source, its sentences.
 
 ROWS_IN_A_BATCH = 400  # Sources times beams.
 SAMPLES_AT_ONCE = 20  # Of a source. Attention's cost grows with the square of its rows.
+MOST_USUAL_LENGTH = 128  # A model's own limit counts as its usual length only up to this.
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def search(
     decoding: Decoding,
     generator: torch.Generator | None = None,
     allow_unknown: bool = False,
+    usual_length: int | None = None,
 ) -> Found:
     """Decode one batch. `sources` holds the same inputs as each network reads them."""
     rules = Rules.of(networks[0].spec.collator.tokenizer, decoding.max_length, allow_unknown)
@@ -85,7 +87,7 @@ def search(
             return [list(chain.from_iterable(found)) for found in zip(*rounds, strict=True)]
         if decoding.beam == 1:
             return run(lambda state: greedy(state, rules))
-        ranking = decoding.beam, decoding.length_penalty, decoding.n_best
+        ranking = decoding.beam, decoding.length_penalty, decoding.n_best, usual_length
         return run(lambda state: beam_search(state, rules, *ranking))
 
 
@@ -135,7 +137,8 @@ def _generate(
 
     def decode(batch: list[T]) -> Found:
         sources = [to_device(source, device) for source in collate(batch)]
-        return search(networks, sources, decoding, generator, allow_unknown)
+        usual = min(models[0].decoding.max_length, MOST_USUAL_LENGTH)
+        return search(networks, sources, decoding, generator, allow_unknown, usual)
 
     rows = min(decoding.n_best, SAMPLES_AT_ONCE) if decoding.sample else decoding.beam
     most = max(ROWS_IN_A_BATCH // rows, 1)

@@ -4,28 +4,84 @@ import base64
 import binascii
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from threading import Lock
 from typing import Any
 
 from PIL import Image
 
-from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.format.pictures import decode_picture
+from paracap.trainer.artifacts.mlflow_model import PARAMS
 from paracap.trainer.inference.captioner import Captioner, Photo
+
+_KINDS = {"long": ("a whole number", (int,)), "double": ("a number", (int, float))}
+_LONGEST_NAME_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most that one request may ask for. The model's own defaults are always allowed."""
+
+    max_beam: int | None = None
+    max_length: int | None = None
+    max_photos: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and (type(value) is not int or value < 1):
+                raise UserError(f"{name} is {value!r}. It must be a whole number above 0.")
 
 
 class ServedCaptioner:
-    def __init__(self, captioner: Captioner) -> None:
-        self._captioner = captioner
+    """Its messages never quote a photo, since they go back to the client."""
+
+    def __init__(self, captioner: Captioner, limits: Limits) -> None:
+        self._captioner, self._limits = captioner, limits
+        self._lock = Lock()  # Requests take turns, so their decoded photos never add up.
+        # This loads the extractor, so that a server which cannot caption fails at its start.
+        captioner.caption(Image.new("RGB", (64, 64), "grey"), beam=1, max_length=1)
 
     def predict(self, photos: Any, params: Mapping[str, Any] | None = None) -> list[str]:
-        if isinstance(photos, str | bytes | os.PathLike | Image.Image):
-            photos = [photos]
-        elif hasattr(photos, "columns") or isinstance(photos, Mapping):
-            if len(columns := list(photos.keys())) != 1 and "photo" not in columns:
-                raise UserError("Give the photos as a list, or in a column named 'photo'.")
-            return self.predict(photos["photo" if "photo" in columns else columns[0]], params)
-        opened = (_photo(item, number) for number, item in enumerate(photos))
-        return self._captioner.caption(opened, **(params or {}))
+        listed = _listed(photos)
+        self.check(len(listed), params or {})
+        with self._lock:
+            opened = (_photo(item, number) for number, item in enumerate(listed))
+            return self._captioner.caption(opened, **(params or {}))
+
+    def check(self, photos: int, params: Mapping[str, Any]) -> None:
+        """Refuse a request for so many photos if it is faulty or past a limit."""
+        limits, defaults = self._limits, self._captioner.defaults
+        if limits.max_photos and photos > limits.max_photos:
+            raise UserError(
+                f"The request has {photos:,} photos, and this server's limit is "
+                f"{limits.max_photos:,}. Send them in several requests."
+            )
+        for name, value in params.items():
+            if name not in PARAMS:
+                shown = name[:_LONGEST_NAME_SHOWN]
+                raise UserError(f"Unknown parameter '{shown}'. {suggest(shown, PARAMS)}")
+            kind, types = _KINDS[PARAMS[name]]
+            if isinstance(value, bool) or not isinstance(value, types):
+                raise UserError(f"The parameter {name} must be {kind}.")
+            most = {"beam": limits.max_beam, "max_length": limits.max_length}.get(name)
+            if most and value > max(most, getattr(defaults, name)):
+                raise UserError(f"{name} is {value}, and this server's limit is {most:,}.")
+        defaults.changed(**params)
+
+
+def _listed(photos: Any) -> list[Any]:
+    if isinstance(photos, str | bytes | os.PathLike | Image.Image):
+        return [photos]
+    if hasattr(photos, "columns") or isinstance(photos, Mapping):
+        return _listed(photos[photo_column(list(photos.keys()))])
+    return list(photos)
+
+
+def photo_column(columns: list[Any]) -> Any:
+    if len(columns) != 1 and "photo" not in columns:
+        raise UserError("Give the photos as a list, or in a column named 'photo'.")
+    return "photo" if "photo" in columns else columns[0]
 
 
 def _photo(item: Any, number: int) -> Photo:
@@ -47,4 +103,6 @@ def _photo(item: Any, number: int) -> Photo:
 
 
 def load_for_mlflow(folder: str, config: Mapping[str, Any] | None = None) -> ServedCaptioner:
-    return ServedCaptioner(Captioner.load(folder, **(config or {})))
+    options = dict(config or {})
+    limits = Limits(**{field.name: options.pop(field.name, None) for field in fields(Limits)})
+    return ServedCaptioner(Captioner.load(folder, **options), limits)

@@ -144,6 +144,10 @@ class Model(nn.Module, ABC):
     def start(self, encoded: Encoded, steps: int) -> DecodingState:
         """Begin a decoding of at most `steps` steps."""
 
+    def operations(self, sources: Sources, target_tokens: float) -> float:
+        """Estimate the operations of a training pass's products with weights. 0 means unknown."""
+        return 0.0
+
     def attention(self, encoded: Encoded, targets: Any) -> Tensor:
         """Return where the model looks as it writes each token, [items, heads, regions]."""
         raise NotImplementedError

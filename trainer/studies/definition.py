@@ -1,5 +1,6 @@
 """A study's file, and the trainings that it stands for."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,12 @@ from paracap.trainer.recipes import explain_value, load_recipe, section_of, ship
 from paracap.trainer.recipes.documents import line_of, parse
 from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.settings import Section
+from paracap.trainer.studies.sweeps import combinations, full_key, swept_name
 
 VERSION = 1
 _FOLDER = Path(__file__).with_name("shipped")
 
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9+-]*$")]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$")]
 
 
 class Setup(Section):
@@ -32,10 +34,18 @@ class Cell(Section):
     name: Name
     setup: str | None = None
     set: list[str] = Field(default=[])
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={})
     until: str | None = None
     seeds: list[int] = Field(default=[0, 1, 2], min_length=1)
     against: str | None = None
     paper: dict[str, float] = Field(default={})
+
+
+class SweptCell(Cell):
+    """A cell with one value for each key of its sweep, if it has one."""
+
+    family: str  # The name in the file.
+    values: dict[str, Any]
 
 
 class StudyFile(Section):
@@ -50,7 +60,7 @@ class StudyFile(Section):
 class Trial:
     """A trial is the training of one cell with one seed."""
 
-    cell: Cell
+    cell: SweptCell
     recipe: Recipe
     data: str | None
 
@@ -68,7 +78,7 @@ class Trial:
 @dataclass(frozen=True)
 class Study:
     name: str
-    cells: list[Cell]
+    cells: list[SweptCell]
     trials: list[Trial]
 
     def groups(self) -> list[list[Trial]]:
@@ -86,9 +96,17 @@ def shipped_studies() -> list[str]:
 def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None = None) -> Study:
     """Load a study. The `settings` of --set and the `seeds` override those in its file."""
     path, study = _read(name, Path())
-    cells = (_read(study.cells_of, path.parent)[1].cells if study.cells_of else []) + study.cells
-    if seeds := seeds or study.seeds:
-        cells = [cell.model_copy(update={"seeds": seeds}) for cell in cells]
+    listed = (_read(study.cells_of, path.parent)[1].cells if study.cells_of else []) + study.cells
+    cells = [
+        SweptCell(
+            **dict(cell)
+            | {"name": swept_name(cell.name, values), "seeds": seeds or study.seeds or cell.seeds},
+            family=cell.name,
+            values=values,
+        )
+        for cell in listed
+        for values in combinations(cell.sweep)
+    ]
     names, setups = [cell.name for cell in cells], {setup.name: setup for setup in study.setups}
     if not cells:
         raise UserError(f"{path} has no cells. Add some, such as cells: [{{name: plain}}]")
@@ -101,20 +119,36 @@ def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None 
         _require_known(cell.setup, list(setups), f"{place}: there is no setup")
         setup = setups[cell.setup] if cell.setup else study.setups[0]
         source = setup.recipe if setup.recipe in shipped_recipes() else path.parent / setup.recipe
-        changes = [*setup.set, *cell.set, *settings]
-        if any(change.partition("=")[0].strip() == "seed" for change in changes):
-            raise UserError(f"{place}: a study sets the seed itself. Give --seeds, or key seeds.")
         try:
-            recipe = load_recipe(str(source), [*changes, "running.report_split=val"])
+            recipe = _recipe_of(cell, str(source), setup, settings)
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
-        stages = [stage.name for stage in recipe.stages]
-        _require_known(cell.until, stages, f"{place}: there is no stage")
-        kept = recipe.stages[: stages.index(cell.until) + 1] if cell.until else recipe.stages
         for seed in cell.seeds:
-            changed = recipe.model_copy(update={"stages": kept, "seed": seed})
-            trials.append(Trial(cell, changed, setup.data))
+            trials.append(Trial(cell, recipe.model_copy(update={"seed": seed}), setup.data))
     return Study(path.stem, cells, trials)
+
+
+def _recipe_of(cell: SweptCell, source: str, setup: Setup, settings: Sequence[str]) -> Recipe:
+    def loaded(*swept: str) -> Recipe:
+        changes = [*setup.set, *cell.set, *settings, *swept]
+        if "seed" in map(_key_of, changes):
+            raise UserError("a study sets the seed itself. Give --seeds, or key seeds.")
+        recipe = load_recipe(source, [*changes, "running.report_split=val"])
+        stages = [stage.name for stage in recipe.stages]
+        _require_known(cell.until, stages, "there is no stage")
+        kept = recipe.stages[: stages.index(cell.until) + 1] if cell.until else recipe.stages
+        return recipe.model_copy(update={"stages": kept})
+
+    recipe = loaded()
+    swept = {full_key(key, recipe): value for key, value in cell.values.items()}
+    if len(swept) < len(cell.values) or swept.keys() & set(map(_key_of, settings)):
+        raise UserError("a key of its sweep comes twice, or also in --set. Leave one out.")
+    changes = (f"{key}={json.dumps(value, default=str)}" for key, value in swept.items())
+    return loaded(*changes) if swept else recipe
+
+
+def _key_of(setting: str) -> str:
+    return setting.partition("=")[0].strip()
 
 
 def _require_known(name: str | None, known: list[str], fault: str) -> None:
@@ -143,4 +177,4 @@ def _explain(fault: Any) -> str:
     if fault["type"] == "extra_forbidden":
         section: Any = section_of(StudyFile.model_fields[first].annotation) if rest else StudyFile
         return f"unknown key '{location[-1]}'. {suggest(str(location[-1]), section.model_fields)}"
-    return explain_value(fault, ".".join(map(str, location)), "letters, digits, + and -")
+    return explain_value(fault, ".".join(map(str, location)), "letters, digits and . _ + -")

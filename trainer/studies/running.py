@@ -22,11 +22,11 @@ from paracap.trainer.evaluation.phrases import Entities
 from paracap.trainer.evaluation.pointing import measure_pointing
 from paracap.trainer.evaluation.split_scores import Captioned, score_captioned, write_results
 from paracap.trainer.metrics.scoring import image_statistics
-from paracap.trainer.recipes import load_recipe, recipe_text
 from paracap.trainer.studies.definition import Trial
 from paracap.trainer.studies.scores import Outcome, ScoreFolder
 from paracap.trainer.training.data.inputs import Inputs, require_unchanged
 from paracap.trainer.training.data.mixture import Mixture
+from paracap.trainer.training.records.evaluations import note_evaluation
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
 from paracap.trainer.training.validation import caption_on_all_ranks
@@ -95,9 +95,9 @@ class Runner:
             json.dumps(line) + "\n" for line in source.metric_lines() if line["stage"] in names
         ]
         write_text(draft.metrics, "".join(lines))
-        write_text(draft.recipe, recipe_text(trial.recipe))
         finished = {name: steps for name, steps in record["stages"].items() if name in names}
-        draft.note(**{**record, "stages": finished})
+        kept = {key: record[key] for key in record.keys() - {"recipe", "labels"}}
+        draft.store_recipe(trial.recipe, **{**kept, "stages": finished})
         draft.path.rename(run.path)
         log.info(f"It takes {' and '.join(names)} from {sibling.name}.")
 
@@ -106,7 +106,7 @@ class Runner:
         run = self._folder(other)
         if not (run.path / RUN_RECORD).exists() or not (finished := run.record()["stages"]):
             return 0
-        trained = Trial(other.cell, load_recipe(str(run.recipe)), other.data)
+        trained = Trial(other.cell, run.stored_recipe(), other.data)
         counts = [n for n, stage in enumerate(trial.recipe.stages, 1) if stage.name in finished]
         return max((n for n in counts if trial.key(n) == trained.key(n)), default=0)
 
@@ -122,6 +122,7 @@ class Runner:
 
         def store_scores() -> None:
             test, by_image = self._test(run, dataset, split, made) if made else ({}, [])
+            note_evaluation(run.model, model, dataset, "test", len(made), model.decoding, test)
             origin = trial.key(), dataset.manifest.source, dataset.extractor
             val = report["scores"] or model.training["validation"]
             self.scores.write(trial, Outcome(*origin, run.record()["stages"], val, test, by_image))

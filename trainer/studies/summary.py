@@ -2,17 +2,32 @@
 
 import logging
 import statistics
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from paracap.trainer.decoding.options import describe_beam
 from paracap.trainer.metrics.bootstrap import Difference, paired_bootstrap
-from paracap.trainer.studies.definition import Cell, Study
+from paracap.trainer.recipes.schema import Recipe
+from paracap.trainer.studies.definition import Study, Trial
 from paracap.trainer.studies.scores import Outcome, ScoreFolder
+from paracap.trainer.training.records.scores import ScoreRecord, metric_name
 
 log = logging.getLogger(__name__)
 
+TITLES = {
+    "val/reconstruction": "val reconstruction",
+    "val/CIDEr": "val CIDEr-D",
+    "Bleu_4": "BLEU-4",
+    "METEOR": "METEOR",
+    "ROUGE_L": "ROUGE-L",
+    "CIDEr": "CIDEr-D",
+    "SPICE": "SPICE",
+    "pointing": "pointing",
+    "constraint_pointing": "constraint's pointing",
+}
 # The scores that a trial may lack, with what each needs.
 _OPTIONAL = {"METEOR": "Java", "SPICE": "--spice", "pointing": "--entities"}
 
@@ -32,6 +47,9 @@ class Row:
     paper: dict[str, float]
     against: str | None
     gain: Difference | None  # In test CIDEr-D.
+    family: str  # The cell's name without the values of its sweep.
+    values: dict[str, Any]
+    decoding: str
 
 
 def summarise(study: Study, folder: ScoreFolder, wanted: Collection[str]) -> list[Row]:
@@ -50,10 +68,11 @@ def summarise(study: Study, folder: ScoreFolder, wanted: Collection[str]) -> lis
                 f"{name} is missing from {', '.join(lacking)}. To add it, delete their files in "
                 f"{folder.path}, and run again with {need}. Runs that are kept are only scored."
             )
-    return [_row(cell, outcomes[cell.name], outcomes.get(cell.against, {})) for cell in study.cells]
+    trials = {trial.cell.name: trial for trial in study.trials}.values()
+    return [_row(t, outcomes[t.cell.name], outcomes.get(t.cell.against, {})) for t in trials]
 
 
-def _row(cell: Cell, own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> Row:
+def _row(trial: Trial, own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> Row:
     by_seed = [o.test | {f"val/{k}": v for k, v in o.val.items()} for o in own.values()]
     scores = {}
     for name in by_seed[0] if by_seed else ():
@@ -61,8 +80,16 @@ def _row(cell: Cell, own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]
             values = [found[name] for found in by_seed]
             deviation = statistics.stdev(values) if len(values) > 1 else None
             scores[name] = Spread(statistics.fmean(values), deviation)
-    gain = _gain(own, baseline)
-    return Row(cell.name, list(own), cell.seeds, scores, cell.paper, cell.against, gain)
+    cell, gain = trial.cell, _gain(own, baseline)
+    setting = cell.family, cell.values, _decoding(trial.recipe)
+    return Row(cell.name, list(own), cell.seeds, scores, cell.paper, cell.against, gain, *setting)
+
+
+def _decoding(recipe: Recipe) -> str:
+    """A model that does not caption has only the scores of its last stage's validation."""
+    captions = any(task.reads_pictures for one in recipe.stages for task in one.tasks.classes())
+    beam = recipe.decoding.beam if captions else recipe.stages[-1].validation.beam
+    return describe_beam(beam, recipe.decoding.length_penalty)
 
 
 def _gain(own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> Difference | None:
@@ -73,3 +100,21 @@ def _gain(own: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> Differ
         return None  # Only the same images can be paired.
     before, after = (np.mean([o.cider_by_image for o in side], 0)[:, None] for side in sides)
     return paired_bootstrap(before, after, lambda means: {"CIDEr": float(means[0])})["CIDEr"]
+
+
+def score_records(rows: Sequence[Row]) -> list[ScoreRecord]:
+    """Return each finished cell's means, and its gain, for the study's run in mlflow."""
+    records = []
+    for row in (row for row in rows if row.seeds):
+        scores = {
+            name if name.startswith("val/") else f"test/{name}": spread.mean
+            for name, spread in row.scores.items()
+        }
+        about = f"The mean over the seeds {', '.join(map(str, row.seeds))}."
+        if row.gain:
+            scores |= {
+                f"gain/{key}": getattr(row.gain, key) for key in ("difference", "low", "high")
+            }
+            about += f" The gain is in test CIDEr-D, over {row.against}."
+        records.append(ScoreRecord(metric_name(row.cell), scores, row.decoding, about, False))
+    return records

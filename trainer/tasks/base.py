@@ -92,6 +92,10 @@ class Task(ABC):
     def losses(self, model: Model, batch: Any) -> dict[str, Tensor]:
         """Return the sum over the batch of each term."""
 
+    def operations(self, model: Model, batch: Any) -> float:
+        """Estimate the floating-point operations of training on a batch. 0 means unknown."""
+        return 0.0
+
     def validate(self, validator: Validator) -> Validation:
         """Return the scores and examples that the task adds to its validation loss."""
         return validator.score_captions() if self.reads_pictures else Validation()

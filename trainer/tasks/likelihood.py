@@ -49,3 +49,6 @@ class LikelihoodTask(Task):
 
     def losses(self, model: Model, batch: Any) -> dict[str, Tensor]:
         return {self.name: self.cross_entropy(model, model.encode(batch.source), batch)}
+
+    def operations(self, model: Model, batch: Any) -> float:
+        return model.operations(batch.source, batch.tokens)

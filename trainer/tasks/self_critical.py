@@ -70,6 +70,7 @@ class SelfCriticalTask(Task):
         super().__init__(settings, context)
         self.terms += ("reward", "sample_length")
         self.rules = Rules.of(self.tokenizer, context.max_length)
+        self._mean_length = context.max_length / 2  # Of the latest samples.
 
     @cached_property
     def frequencies(self) -> DocumentFrequencies:
@@ -90,11 +91,17 @@ class SelfCriticalTask(Task):
             samples = [captions[: self.settings.samples] for captions in drafts]
             loss = self.policy_loss(model, batch.source, encoded, samples, self.advantages(rewards))
         length = sum(map(len, chain(*samples))) if batch.references else 0
+        self._mean_length = length / (batch.counts[self.name] or 1)
         return {
             self.name: loss,
             "reward": loss.new_full((), rewards[:, : self.settings.samples].sum().item()),
             "sample_length": loss.new_full((), length),
         }
+
+    def operations(self, model: Model, batch: Any) -> float:
+        """Sampling adds a forward pass to training's three products."""
+        tokens = batch.counts[self.name] * (self._mean_length + 1)
+        return 4 / 3 * model.operations(batch.source, tokens)
 
     @torch.no_grad()
     def draft(self, model: Model, encoded: Encoded) -> Drafts:

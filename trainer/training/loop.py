@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from paracap.trainer.artifacts.trained_model import ModelInfo, TrainedModel
 from paracap.trainer.distributed.signals import StoppedError
 from paracap.trainer.engine.checkpoints import Checkpoint
 from paracap.trainer.engine.engine import Engine, trained_weights
-from paracap.trainer.engine.optimizers import schedule_factor
+from paracap.trainer.engine.speed import matmul_speed
 from paracap.trainer.tasks.base import Validation
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.feed import Feed, Passes
@@ -38,6 +39,7 @@ class _Agreement:
 
     counts: dict[str, float]
     tokens: float
+    operations: float
     stop: bool
     save: bool
 
@@ -67,7 +69,8 @@ class StageLoop:
                 self._group,
                 context.running,
             )
-        self._tally, self._speed = Tally(), Speedometer()
+        peak_speed = matmul_speed(self._group.device, context.deepspeed.precision.dtype)
+        self._tally, self._speed = Tally(), Speedometer(self._group, peak_speed)
         self._step, self._skipped_in_a_row, self._stopping = 0, 0, EarlyStopping()
         self._saved_step, self._saved_at = 0, time.monotonic()
         # While a step's validation is due, this holds its line of metrics.
@@ -104,7 +107,7 @@ class StageLoop:
             closing(Feed(self._plan.streams, self._passes, self._group)) as feed,
             Progress(stage.name, self._plan.steps, "steps", self._step) as progress,
         ):
-            self._speed = Speedometer()
+            self._speed.restart()
             while self._step < self._plan.steps:
                 may_stop = self._step >= stage.min_steps
                 if may_stop and self._stopping.is_exhausted(stage.validation.patience):
@@ -129,26 +132,26 @@ class StageLoop:
         # Dropout depends on the step alone, so a checkpoint needs no random state.
         seed = derive_seed(context.seed, "dropout", stage.name, self._step, self._group.rank)
         self._group.seed(seed)
-        factor = schedule_factor(stage.schedule, self._step, plan.steps, plan.epoch_steps)
-        learning_rate = stage.optimizer.learning_rate * factor
-        sums = self._engine.step(passes, agreed.counts, plan.factors(self._step), learning_rate)
+        learning_rate, validating = plan.learning_rate(self._step), plan.validates(self._step + 1)
+        is_logged = validating or (self._step + 1) % context.running.log_every_steps == 0
+        factors = plan.factors(self._step)
+        sums = self._engine.step(passes, agreed.counts, factors, learning_rate, is_logged)
         self._step += 1
-        self._speed.add(agreed.tokens)
+        self._speed.add(agreed.tokens, agreed.operations)
         if sums is None:
             self._note_skipped()
         else:
             self._tally.add(sums, agreed.counts)
             self._skipped_in_a_row = 0
-        every = stage.validation.every_steps or plan.epoch_steps
-        validating = self._step % every == 0 or self._step == plan.steps
-        if validating or self._step % context.running.log_every_steps == 0:
+        if is_logged:
             self._log(learning_rate, validating)
 
     def _load_and_agree(self, feed: Feed) -> tuple[Passes, _Agreement]:
         passes: Passes = []
         fault = None
         try:
-            passes = feed.get(self._step)
+            with self._speed.waiting_for_data():
+                passes = feed.get(self._step)
         except (UserError, OSError) as error:
             fault = error
         batches = [batch for batches in passes for batch in batches]
@@ -157,22 +160,29 @@ class StageLoop:
         minutes = (time.monotonic() - self._saved_at) / 60
         due = minutes >= self._context.running.save_every_minutes
         flags = [self._context.stop.made, due, bool(fault)]
-        ours = [*counts, sum(batch.tokens for batch in batches), *flags]
-        *counts, tokens, stop, save, faults = self._group.sum(
+        operations = sum(
+            task.operations(self._model.network, batch)
+            for one in passes
+            for task, batch in zip(self._plan.tasks, one, strict=True)
+        )
+        ours = [*counts, sum(batch.tokens for batch in batches), operations, *flags]
+        *counts, tokens, operations, stop, save, faults = self._group.sum(
             torch.tensor(ours, dtype=torch.float64)
         )
         if faults:
             self._save()
             self._group.raise_any(fault)
-        return passes, _Agreement(dict(zip(terms, counts, strict=True)), tokens, stop > 0, save > 0)
+        by_term = dict(zip(terms, counts, strict=True))
+        return passes, _Agreement(by_term, tokens, operations, stop > 0, save > 0)
 
     def _log(self, learning_rate: float, validating: bool) -> None:
-        name = self._plan.stage.name
+        name, norm = self._plan.stage.name, self._engine.gradient_norm
         line: dict[str, Any] = {
             "stage": name,
             "step": self._steps_before + self._step,
             "epoch": self._step / self._plan.epoch_steps,
             **self._tally.read(self._plan.factors(self._step - 1)),
+            **({} if norm is None else {"gradient_norm": norm}),
             **self._speed.read(),
             "learning_rate": learning_rate,
             "time": time.time(),
@@ -186,7 +196,7 @@ class StageLoop:
             self._validate_if_due()
         else:
             self._group.on_main(lambda: self._context.run.log_metrics(line))
-        self._speed = Speedometer()
+        self._speed.restart()
 
     def _shown(self, values: dict[str, Any]) -> str:
         names = dict.fromkeys(["loss", *(n for task in self._plan.tasks for n in task.headline)])
@@ -235,9 +245,10 @@ class StageLoop:
             with self._context.watchdog.long_call():
                 self._best.keep(self._engine, replace(info, training=facts))
         epoch = f"epoch {self._step / self._plan.epoch_steps:.4g}, {self._summary}"
+        way = f", {self._plan.validation_decoding.describe_search()}" * self._plan.decodes
         log.info(
             f"{stage.name}: {epoch if self._step else 'before training'}; "
-            f"validation {self._shown(scores)}{' (best)' if best and self._step else ''}"
+            f"validation {self._shown(scores)}{way}{' (best)' if best and self._step else ''}"
         )
         for name in self._plan.shares:
             if own := self._shown(scores_of(name, scores)):
@@ -266,8 +277,10 @@ class StageLoop:
     def _save(self) -> None:
         if self._step > self._saved_step:
             with self._context.watchdog.long_call():
+                facts = {"stage": self._plan.stage.name, "step": self._step, "validation": {}}
+                describe = partial(self._best.describe, replace(self._model, training=facts))
                 save = self._context.checkpoints.save
-                save(self._plan.number, self._step, self._engine.save, self._state())
+                save(self._plan.number, self._step, self._engine.save, self._state(), describe)
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
     def _resume(self) -> None:

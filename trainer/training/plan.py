@@ -12,6 +12,7 @@ from paracap.data_shards.load.decoding import Augmentation
 from paracap.trainer.artifacts.locations import stage_folder
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.engine.optimizers import schedule_factor
 from paracap.trainer.models.protocols import Model, ModelSpec
 from paracap.trainer.recipes.schema import Recipe, Stage
 from paracap.trainer.tasks import TASKS
@@ -33,6 +34,7 @@ class StagePlan:
     model: ModelInfo  # Of the model that the stage will make.
     text_encoder: Path | None  # The folder of the earlier stage whose encoder a task reads.
     shares: Mapping[str, int]  # What each data set counts for in validation, by its name.
+    earlier_lengths: Sequence[int] = ()  # Its steps before each time that it was lengthened.
 
     @property
     def tasks(self) -> list[Task]:
@@ -60,6 +62,25 @@ class StagePlan:
     @property
     def largest_batch(self) -> int:
         return max(stream.batch for stream in self.streams)
+
+    @property
+    def decodes(self) -> bool:
+        """Whether its validation writes sentences and scores them."""
+        return any(task.scores for task in self.tasks)
+
+    @property
+    def validation_decoding(self) -> Decoding:
+        return self.model.decoding.changed(beam=self.stage.validation.beam)
+
+    def learning_rate(self, step: int) -> float:
+        lengths = [*self.earlier_lengths, self.steps]
+        factor = schedule_factor(self.stage.schedule, step, lengths, self.epoch_steps)
+        return self.stage.optimizer.learning_rate * factor
+
+    def validates(self, steps: int) -> bool:
+        """Say whether a validation follows so many steps."""
+        every = self.stage.validation.every_steps or self.epoch_steps
+        return steps % every == 0 or steps in (*self.earlier_lengths, self.steps)
 
     def factors(self, step: int) -> dict[str, float]:
         """Return the factor of each loss in this step."""

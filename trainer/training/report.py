@@ -15,9 +15,11 @@ from paracap.trainer.evaluation.split_scores import (
 from paracap.trainer.tasks.base import EXAMPLES_SHOWN
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.corpus import Corpus
-from paracap.trainer.training.data.mixture import mean_scores
+from paracap.trainer.training.data.mixture import mean_scores, named_scores
 from paracap.trainer.training.plan import StagePlan
+from paracap.trainer.training.records.console_log import ConsoleLog
 from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.records.scores import ScoreRecord, metric_name, write_scores
 from paracap.trainer.training.validation import caption_on_all_ranks
 
 
@@ -29,6 +31,7 @@ def final_report(corpus: Corpus, context: RunContext) -> dict[str, Any]:
     report = {"run": str(run.path), "data": corpus.data.name, "split": name}
     if "caption" not in model.abilities:
         return {**report, "scores": {}, "samples": []}
+    report["decoding"] = model.decoding.describe()
     splits = corpus.held_out(name)
     if len(splits) == 1:
         return report | _score(model, splits.popitem()[1], name, context)
@@ -61,3 +64,21 @@ def validation_progress(main: StagePlan, run: RunFolder) -> dict[str, Any]:
         return {}
     after = read_config(run.model)["training"]["validation"]
     return {"validation": {"before": before, "after": after}}
+
+
+def note_scores(
+    report: dict[str, Any], main: StagePlan, run: RunFolder, console: ConsoleLog
+) -> None:
+    """Store the export's best validation and its final scores."""
+    facts = read_config(run.model)["training"]
+    about = f"The validation that chose the export, at step {facts['step']:,} of {facts['stage']}."
+    way = main.validation_decoding.describe()
+    write_scores(run, ScoreRecord("best", facts["validation"], way, about))
+    if report["scores"]:
+        each = {name: one["scores"] for name, one in report.get("data_sets", {}).items()}
+        scores, split = report["scores"] | named_scores(each), report["split"]
+        about = f"The export, on {report['images']:,} {split} images."
+        name = f"final/{metric_name(split)}"
+        write_scores(run, ScoreRecord(name, scores, report["decoding"], about))
+        listed = ", ".join(f"{key} {value:.4g}" for key, value in report["scores"].items())
+        console.write(f"{about} Decoding: {report['decoding']}. Scores: {listed}.")

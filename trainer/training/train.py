@@ -1,8 +1,7 @@
 """A whole training: set up the run, take its stages in turn, export and score."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from paracap.trainer.artifacts.locations import RUN_RECORD
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.distributed.lease import LEASE, lease
 from paracap.trainer.distributed.process_group import ProcessGroup
-from paracap.trainer.distributed.signals import SIGNALS, StoppedError, StopRequest
+from paracap.trainer.distributed.signals import SIGNALS, StopRequest
 from paracap.trainer.distributed.watchdog import watching
 from paracap.trainer.engine.checkpoints import Checkpoints
 from paracap.trainer.engine.config import (
@@ -27,27 +26,30 @@ from paracap.trainer.engine.config import (
 from paracap.trainer.engine.engine import prepare_deepspeed
 from paracap.trainer.engine.partitioning import ModelBuilder
 from paracap.trainer.engine.torch_flags import repeatable_kernels
-from paracap.trainer.recipes.documents import flatten
 from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.context import RunContext
 from paracap.trainer.training.data.corpus import Corpus, unpacking
 from paracap.trainer.training.data.inputs import Inputs, require_unchanged
-from paracap.trainer.training.data.mixture import Mixture, named_scores
+from paracap.trainer.training.data.mixture import Mixture
 from paracap.trainer.training.data.own_shards import read_own_captions, shard_into_run
 from paracap.trainer.training.data.preparation import settle_data
 from paracap.trainer.training.data.scene_shards import scene_shards
 from paracap.trainer.training.data.text_stats import TrainingText
 from paracap.trainer.training.export import export, exported_stage
+from paracap.trainer.training.lengthening import lengthen, with_lengths
 from paracap.trainer.training.plan import StagePlan, plan_stages
 from paracap.trainer.training.planning.amounts import count_new
 from paracap.trainer.training.planning.duration import announce_duration
 from paracap.trainer.training.planning.memory import Job
 from paracap.trainer.training.planning.setup import settle_setup
+from paracap.trainer.training.records.console_log import recording_console
+from paracap.trainer.training.records.labels import Labels
+from paracap.trainer.training.records.launches import describe_launch
 from paracap.trainer.training.records.run_folder import RunFolder
-from paracap.trainer.training.records.tracking import Tracker
-from paracap.trainer.training.report import final_report, validation_progress
+from paracap.trainer.training.report import final_report, note_scores, validation_progress
 from paracap.trainer.training.stages import run_stages, validate_start
+from paracap.trainer.training.tracked import tracked
 from paracap.trainer.training.warm_start import check_features, fit_to_start, model_spec
 
 log = logging.getLogger(__name__)
@@ -61,6 +63,7 @@ def train(
     group: ProcessGroup,
     stop: StopRequest | None = None,
     study: Path | None = None,
+    labels: Labels | None = None,
 ) -> dict[str, Any]:
     """Start or resume the run in `out`, and return its report.
 
@@ -69,6 +72,8 @@ def train(
     run, stop, running = RunFolder(out), stop or StopRequest(), recipe.running
     # The watchdog ends first: rank 0 may wait for mlflow when the others have left.
     with ExitStack() as held, watching(group) as watchdog:
+        console = held.enter_context(recording_console(group.rank))
+        watchdog.on_verdict.append(console.write)
         held.enter_context(repeatable_kernels(running.deterministic))
         captions = group.locally(lambda: read_own_captions(inputs))
         job, setup = settle_setup(recipe, inputs, captions.values(), config, group)
@@ -77,13 +82,14 @@ def train(
         if settings.zero_stage == 3:  # Its gathered weights would leave the heap full of holes.
             held.enter_context(returning_freed_memory())
         group.gather(lambda: prepare_deepspeed(settings))
-        machine = _announce(settings, group)
+        _announce(settings, group)
         start = group.locally(inputs.first_model)
         recipe, first = group.locally(lambda: fit_to_start(recipe, inputs, start))
         places, found = _prepare_data(
             run, replace(job, recipe=recipe), inputs, captions, first, settings, group, held
         )
         recipe, shards = group.on_main(lambda: _begin_run(run, recipe, places, found))
+        console.open(run.console)
         data = group.locally(lambda: inputs.mixture(shards))
         if inputs.data is None:
             group.on_main(lambda: check_features(first, recipe, data.first))
@@ -91,14 +97,15 @@ def train(
         group.locally(lambda: require_unchanged(found, data, text.corpus.corpora))
         builder = ModelBuilder(settings, group, running.frozen_weights)
         plans = _plan(recipe, first, text, run, builder)
+        plans = with_lengths(plans, group.on_main(lambda: lengthen(run, recipe, plans)))
         main = exported_stage(plans)
         checkpoints = Checkpoints(run.checkpoints, running.keep_checkpoints, group)
         context = RunContext(
             recipe.seed, running, data.first, run, builder, checkpoints, stop, watchdog
         )
-        scores: dict[str, float] = {}
-        tags = {**machine, "data": " + ".join(dataset.full_name for dataset in data.datasets)}
-        group.on_main(lambda: held.enter_context(_tracked(recipe, context, tags, study, scores)))
+        launch = describe_launch(settings, plans, data.datasets, text.corpus.corpora, group)
+        tracking = tracked(recipe, launch, labels or Labels(), study, console, context)
+        group.on_main(lambda: held.enter_context(tracking))
         watchdog.expect_moves(60 * running.hang_minutes)
         if start and main.model.spec.innate_abilities:
             validate_start(plans, main, start, context)
@@ -109,22 +116,16 @@ def train(
         report = final_report(text.corpus, context) | group.on_main(
             lambda: validation_progress(main, run)
         )
-        each = {name: one["scores"] for name, one in report.get("data_sets", {}).items()}
-        final = report["scores"] | named_scores(each)
-        scores |= {f"final/{report['split']}/{key}": value for key, value in final.items()}
+        group.on_main(lambda: note_scores(report, main, run, console))
     return report
 
 
-def _announce(settings: DeepSpeedSettings, group: ProcessGroup) -> dict[str, Any]:
-    """Log the set-up, and return it."""
-    precision = settings.precision
-    log.info(f"Precision: {precision}.")
+def _announce(settings: DeepSpeedSettings, group: ProcessGroup) -> None:
+    log.info(f"Precision: {settings.precision}.")
     log.info(
         f"DeepSpeed: ZeRO {settings.zero_stage} on {group.size} {group.device.type} rank(s) of "
         f"{torch.get_num_threads()} thread(s), from {settings.source}."
     )
-    way = " autocast" if precision.autocast else ""
-    return {"ranks": group.size, "ZeRO": settings.zero_stage, "precision": precision.name + way}
 
 
 def _prepare_data(
@@ -203,28 +204,3 @@ def _plan(
     captions = unpacking(group.on_main(text.corpus.packed_captions) if counts_words else b"")
     spec = model_spec(recipe, first, text.tokenizer, text.corpus.data.extractor)
     return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, builder.hold))
-
-
-@contextmanager
-def _tracked(
-    recipe: Recipe,
-    context: RunContext,
-    tags: dict[str, Any],
-    study: Path | None,
-    scores: dict[str, float],
-) -> Iterator[None]:
-    """Mirror the run into mlflow. `scores` are read when the block ends."""
-    parameters = flatten(recipe.model_dump(exclude={"running"}))
-    parameters |= flatten(context.dataset.extractor, "extractor.")
-    tags = {**tags, "folder": context.run.path.resolve()}
-    tracker = Tracker(context.run, parameters, tags, study, recipe.running.track_samples)
-    status = "FAILED"
-    context.watchdog.on_failure.append(lambda: tracker.close("FAILED", {}))
-    try:
-        yield
-        status = "FINISHED"
-    except (StoppedError, KeyboardInterrupt):
-        status = "KILLED"
-        raise
-    finally:
-        tracker.close(status, scores)

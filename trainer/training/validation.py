@@ -65,7 +65,7 @@ def validate(
 def _validate(
     model: TrainedModel, plan: StagePlan, passes: int, group: ProcessGroup, stop: StopRequest
 ) -> Validation:
-    decoding = model.decoding.changed(beam=plan.stage.validation.beam)
+    decoding = plan.validation_decoding
     validators = [_Validator(model, stream, decoding, group, stop) for stream in plan.streams]
     scores: dict[str, float] = {}
     means: dict[str, float] = {}

@@ -10,11 +10,14 @@ import requests
 
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records.run_folder import RunFolder
-from paracap.trainer.training.records.tracking import Tracker, import_mlflow, log_study
+from paracap.trainer.training.records.tracking.later_scores import log_study
+from paracap.trainer.training.records.tracking.store import import_mlflow
+from paracap.trainer.training.records.tracking.tracker import RunDescription, Tracker
 from paracap.trainer.training.train import train
 from tests.support import clean_environment, free_port, kill_family, program, tiny_recipe
 
 pytestmark = pytest.mark.slow
+USUAL_FILES = {"recipe.yaml", "console.log", "launches.jsonl", "deepspeed_config.json"}
 
 
 @pytest.fixture
@@ -76,7 +79,7 @@ def sent_files(run):
 )
 def test_a_failure_shows_no_secret_of_the_tracking_uri(track_into, run, uri, caplog, capfd):
     track_into(uri.format(port=free_port()))
-    Tracker(run, {}, {}, None).close("KILLED", {})
+    Tracker(run, RunDescription()).close("KILLED")
     log_study(run.path, [run.recipe])
     assert caplog.text.count("Cannot log to mlflow") == 2
     assert "hunter2" not in caplog.text + "".join(capfd.readouterr())
@@ -84,13 +87,13 @@ def test_a_failure_shows_no_secret_of_the_tracking_uri(track_into, run, uri, cap
 
 def test_a_failure_without_secrets_keeps_its_message(track_into, run, caplog):
     track_into(f"http://127.0.0.1:{(port := free_port())}")
-    Tracker(run, {}, {}, None).close("KILLED", {})
+    Tracker(run, RunDescription()).close("KILLED")
     assert f"127.0.0.1:{port}" in caplog.text
 
 
 def test_a_server_that_works_is_not_printed_with_its_password(track_into, run, server, capfd):
     track_into(f"http://user:hunter2@{server}")
-    Tracker(run, {}, {}, None).close("KILLED", {})
+    Tracker(run, RunDescription()).close("KILLED")
     assert "recipe.yaml" in sent_files(run)
     assert "hunter2" not in "".join(capfd.readouterr())
 
@@ -101,17 +104,17 @@ def test_samples_go_to_a_server_only_when_asked(track_into, small_data, group, s
     short = ["stages.text.max_steps=1", "stages.pictures.max_steps=1"]
     train(tiny_recipe(*short), Inputs(small_data), run.path, None, group)
     assert any(run.samples.iterdir())
-    assert sent_files(run) == {"recipe.yaml", "model"}
+    assert sent_files(run) == USUAL_FILES
     asking = tiny_recipe(*short, "running.track_samples=true")
     train(asking, Inputs(small_data), run.path, None, group)
-    assert sent_files(run) == {"recipe.yaml", "model", "samples"}
+    assert sent_files(run) == {*USUAL_FILES, "samples"}
 
 
 def test_samples_go_to_a_local_store_unless_refused(track_into, run, tmp_path):
     track_into(f"sqlite:///{tmp_path}/mlflow.db")
-    Tracker(run, {}, {}, None, send_samples=False).close("KILLED", {})
+    Tracker(run, RunDescription(), send_samples=False).close("KILLED")
     assert sent_files(run) == {"recipe.yaml"}
-    Tracker(run, {}, {}, None).close("KILLED", {})
+    Tracker(run, RunDescription()).close("KILLED")
     assert sent_files(run) == {"recipe.yaml", "samples"}
 
 
@@ -119,5 +122,5 @@ def test_a_local_store_whose_files_lie_on_a_server_is_not_local(track_into, run,
     track_into(f"sqlite:///{tmp_path}/mlflow.db")
     files = f"http://{server}/api/2.0/mlflow-artifacts/artifacts/elsewhere"
     import_mlflow().MlflowClient().create_experiment("paracap", files)
-    Tracker(run, {}, {}, None).close("KILLED", {})
+    Tracker(run, RunDescription()).close("KILLED")
     assert sent_files(run) == {"recipe.yaml"}

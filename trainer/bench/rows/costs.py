@@ -15,21 +15,25 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from paracap.data_shards.common.allocator import keep_freed_memory
+from paracap.data_shards.common.environment import temporary_environment
 from paracap.data_shards.common.matmul import linear
-from paracap.trainer.bench.footprint import peak_gb, spawned
+from paracap.data_shards.common.peak_memory import peak_gb
+from paracap.trainer.bench.footprint import spawned
 from paracap.trainer.bench.results import Figures, Measured
 from paracap.trainer.bench.rows.steps import bare_step, engine_step, plain_step, usual_task
 from paracap.trainer.bench.workloads import changed, random_data
-from paracap.trainer.distributed.launch import temporary_environment
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.rendezvous import join_process_group
+from paracap.trainer.engine.speed import matmul_speed
 from paracap.trainer.engine.torch_flags import tensor_cores
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.shared.joint import JointSpec
+from paracap.trainer.training.records.meter import Speedometer
 from paracap.trainer.training.records.run_folder import RunFolder
-from paracap.trainer.training.records.tracking import Tracker
+from paracap.trainer.training.records.tracking.tracker import RunDescription, Tracker
 
 MEMORY_STEPS = 4
+_STAGE = "bench"
 
 
 def _output_layer_flops(hidden: torch.Size, weight: torch.Size, *rest: Any, **named: Any) -> int:
@@ -87,9 +91,13 @@ def machinery(name: str, spec: JointSpec, images: int, group: ProcessGroup) -> I
         _tracked_run(figures) as run,
     ):
         numbers = count(1)
+        speed = Speedometer(group, matmul_speed(group.device, torch.float32))
 
         def ours() -> None:
-            run.log_metrics({"step": next(numbers), "epoch": 0, "time": time.time(), **step()})
+            line = {"stage": _STAGE, "step": next(numbers), "epoch": 0, "time": time.time()}
+            losses = step()
+            speed.add(batch.tokens, task.operations(bare, batch))
+            run.log_metrics(line | losses | speed.read())
 
         yield ours, bare_step(bare, lambda: task.losses(bare, batch)[name]), figures
 
@@ -103,16 +111,17 @@ def _tracked_run(figures: Figures) -> Iterator[RunFolder]:
     ):
         run = RunFolder(Path(folder))
         run.recipe.touch()
-        Tracker(run, {}, {}, None).close("KILLED", {})  # Making the store is no cost of a step.
+        description = RunDescription(stages=[_STAGE])
+        Tracker(run, description).close("KILLED")  # Making the store is no cost of a step.
         others = set(threading.enumerate())
-        tracker, start = Tracker(run, {}, {}, None), time.perf_counter()
+        tracker, start = Tracker(run, description), time.perf_counter()
         (thread,) = set(threading.enumerate()) - others
         try:
             yield run
             busy = time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
             figures["mlflow_share_of_a_core"] = busy / (time.perf_counter() - start)
         finally:
-            tracker.close("KILLED", {})
+            tracker.close("KILLED")
 
 
 def _take_steps(ours: bool, name: str, spec: JointSpec, images: int, group: ProcessGroup) -> None:

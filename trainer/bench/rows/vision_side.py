@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image
 
+from paracap.data_shards.common.environment import temporary_environment
 from paracap.trainer.bench.random_models import TINY, save_idefics3
 from paracap.trainer.bench.results import Figures
-from paracap.trainer.distributed.launch import temporary_environment
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.recipes import load_recipe
 from paracap.trainer.training.data.inputs import Inputs

@@ -14,6 +14,7 @@ from paracap.data_shards.common.devices import total_memory
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors.vision_language.base_weights import BaseWeights
 from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
+from paracap.data_shards.extractors.vision_language.geometry import picture_geometry
 from paracap.data_shards.extractors.vision_language.tower import picture_vectors
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.placement import ON_THE_HOST, Placement, each_whole
@@ -23,7 +24,7 @@ from paracap.trainer.models.pretrained.language_model import LanguageModel
 from paracap.trainer.models.pretrained.loading import load_weights
 from paracap.trainer.models.pretrained.pixels import PictureProcessor
 from paracap.trainer.models.pretrained.settings import PretrainedSettings
-from paracap.trainer.models.pretrained.size import cached_values
+from paracap.trainer.models.pretrained.size import cached_values, count_weights
 from paracap.trainer.models.pretrained.states import OwnRowState, SharedRowState
 from paracap.trainer.models.pretrained.trained import LANGUAGE, VISION, mark_trained
 from paracap.trainer.models.protocols import Bans, DecodingState, Model
@@ -83,6 +84,13 @@ class PretrainedModel(Model):
         for name in () if spec.picture_size else family.vision_modules:
             delattr(self.network.model, name)  # The shards hold their output.
         self._language = LanguageModel(self.network, family)
+        config = self.network.config
+        picture = picture_geometry(config, family, *(spec.picture_size or (None, False)))
+        self._layers = count_weights(getattr(self.network.model, family.language_module).layers)
+        self._tower = picture.patches * sum(
+            count_weights(getattr(self.network.model, name))
+            for name in (family.vision_modules if spec.picture_size else ())
+        )
         load_weights(self.network, stored, placement, self._language.norm_weight)
         if not family.shares_rows:
             # ZeRO 3 releases an indivisible layer too soon if its input needs no gradient.
@@ -129,6 +137,16 @@ class PretrainedModel(Model):
         prompts = to_device(self.spec.collator.rows(encoded, unanswered), self.device)
         state = SharedRowState if self.spec.collator.shares_rows else OwnRowState
         return state(self._language, prompts, encoded.vectors)
+
+    def operations(self, sources: Prompts, target_tokens: float) -> float:
+        settings, text = self.spec.settings, self._language.config
+        tokens = sum(len(prompt.tokens) for prompt in sources.prompts) + target_tokens
+        pictures = len(sources.prompts) if sources.pixels else 0
+        # Frozen weights get no gradient, which spares one of three products.
+        layers = (4 if settings.train == "lora" else 6) * self._layers
+        head = (6 if settings.train == "language_model" else 4) * text.vocab_size * text.hidden_size
+        tower = (6 if settings.vision == "tower" else 2) * self._tower
+        return tokens * layers + target_tokens * head + pictures * tower
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
         return self._parts

@@ -16,8 +16,10 @@ def pretrained_size(
     base: Checkpoint, settings: PretrainedSettings, picture: PictureGeometry, sees_pictures: bool
 ) -> ModelSize:
     network, family = base.skeleton(), base.family
-    layer_weights = _count(getattr(network.model, family.language_module).layers)
-    vision_weights = sum(_count(getattr(network.model, name)) for name in family.vision_modules)
+    layer_weights = count_weights(getattr(network.model, family.language_module).layers)
+    vision_weights = sum(
+        count_weights(getattr(network.model, name)) for name in family.vision_modules
+    )
     parts = mark_trained(network, family, settings)
     for name in () if sees_pictures else family.vision_modules:
         delattr(network.model, name)
@@ -60,7 +62,7 @@ def _head_size(text: Any) -> int:
     return getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
 
 
-def _count(module: Any) -> int:
+def count_weights(module: Any) -> int:
     return sum(weight.numel() for weight in module.parameters())
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from paracap.trainer.models.kernels.softmax import Softmax
 from paracap.trainer.models.protocols import Bans, DecodingState
 from paracap.trainer.models.shared.packing import Targets, Vectors
+from paracap.trainer.models.shared.settings import ModelSettings
 
 
 class Decoder(nn.Module, ABC):
@@ -34,6 +35,10 @@ class Decoder(nn.Module, ABC):
     @abstractmethod
     def start(self, memory: Vectors, steps: int) -> DecodingState:
         """Begin a decoding of at most `steps` steps."""
+
+    def source_weights(self, config: ModelSettings) -> int:
+        """Count the weights that each item of the source meets, instead of each written token."""
+        return 0
 
     def recomputed_blocks(self) -> list[nn.Module]:
         """List the modules that activation checkpointing runs again in the backward pass."""

@@ -21,6 +21,7 @@ from paracap.trainer.models.shared.packing import Layout, Targets, Vectors
 from paracap.trainer.models.shared.settings import ModelSettings
 
 _ROWS_IN_A_TILE = 16  # A CPU multiplies 32 rows faster than 31.
+_STEPS_OF_ROOM = 32  # The cache grows with the sentences, which are often far below their limit.
 
 
 class DecoderBlock(nn.Module):
@@ -87,6 +88,9 @@ class TransformerDecoder(Decoder):
     def start(self, memory: Vectors, steps: int) -> "TransformerState":
         return TransformerState(self, memory, steps)
 
+    def source_weights(self, config: ModelSettings) -> int:
+        return 2 * config.decoder_layers * config.width**2  # The keys and the values.
+
     def recomputed_blocks(self) -> list[nn.Module]:
         return list(self.blocks)
 
@@ -134,8 +138,9 @@ class TransformerState:
 
     def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
         each, used = len(tokens) // self.sources, self._ancestry.shape[1]
-        if (needed := used + each * (self._steps - self._length)) > self._cache.shape[4]:
-            self._move_cache(needed, None)
+        left = self._steps - self._length
+        if used + each * min(left, _STEPS_OF_ROOM // 2) > self._cache.shape[4]:
+            self._move_cache(used + each * min(left, max(_STEPS_OF_ROOM, self._length)), None)
         own = torch.eye(each, dtype=torch.bool, device=self.device).repeat(self.sources, 1)
         self._ancestry = torch.cat([self._ancestry, own], 1)
         position = torch.full_like(tokens[:1], self._length)

@@ -1,5 +1,6 @@
 """One encoder and one decoder for both text and images (Masumura et al., Figure 1)."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,14 @@ from torch import Tensor, nn
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.plugins import Registry
 from paracap.trainer.models.compiling import compiled
-from paracap.trainer.models.placement import ON_THE_HOST, Placement, each_whole, placed, placing
+from paracap.trainer.models.placement import (
+    ON_THE_HOST,
+    Placement,
+    each_whole,
+    placed,
+    placing,
+    whole_shape,
+)
 from paracap.trainer.models.protocols import Bans, DecodingState, Model
 from paracap.trainer.models.recomputation import recompute
 from paracap.trainer.models.shared.base_decoder import Decoder
@@ -118,6 +126,24 @@ class JointModel(Model):
     def start(self, encoded: Vectors, steps: int) -> DecodingState:
         return self.decoder.start(encoded, steps)
 
+    def operations(self, sources: Sentences | Vectors, target_tokens: float) -> float:
+        image, source, target = self._weights_met
+        if isinstance(sources, Sentences):
+            return 6 * (len(sources.tokens) * source + target_tokens * target)
+        return 6 * (len(sources.values) * source + target_tokens * target) + (
+            4 * len(sources.values) * image  # Features need no gradient.
+        )
+
+    @cached_property
+    def _weights_met(self) -> tuple[int, int, int]:
+        """Count the weights of the image embedding, of a source's item and of a written token."""
+        projections = self.decoder.source_weights(self.spec.config)
+        return (
+            _matrix_weights(self.image_embedding),
+            _matrix_weights(self.encoder) + projections,
+            _matrix_weights(self.decoder) - projections,
+        )
+
     def attention(self, encoded: Vectors, targets: Targets) -> Tensor:
         return self.decoder.attention(encoded, targets)
 
@@ -156,3 +182,10 @@ class JointModel(Model):
                 # A new word starts as unlikely as the rarest, so the first captions do not change.
                 if name.startswith("decoder.softmax"):
                     new[len(old) :] = old.mean(0) if old.ndim > 1 else old.min()
+
+
+def _matrix_weights(part: nn.Module) -> int:
+    """Count the weights that are multiplied, and not looked up."""
+    modules = (module for module in part.modules() if not isinstance(module, nn.Embedding))
+    shapes = (whole_shape(weight) for one in modules for weight in one.parameters(recurse=False))
+    return sum(math.prod(shape) for shape in shapes if len(shape) > 1)

@@ -2,14 +2,12 @@
 
 import logging
 import math
-import time
 
 import torch
 
-from paracap.data_shards.common.matmul import linear
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.engine.precision import Precision
-from paracap.trainer.engine.torch_flags import tensor_cores
+from paracap.trainer.engine.speed import matmul_speed
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.training.planning.memory import Job
 
@@ -23,7 +21,9 @@ _EXTRACTION, _TRAINING, _DECODING = 0.6, 0.65, 0.6
 def announce_duration(job: Job, new: int, precision: Precision, group: ProcessGroup) -> None:
     """Log an estimate of the whole run's time, before its `new` pictures are extracted."""
     extraction, training, decoding = count_operations(job, new)
-    full, mixed = (group.size * _speed(group.device, t) for t in (torch.float32, precision.dtype))
+    full, mixed = (
+        group.size * matmul_speed(group.device, t) for t in (torch.float32, precision.dtype)
+    )
     parts = {
         f"for the features of {new:,} pictures": extraction / full / _EXTRACTION,
         "to train": training / mixed / _TRAINING,
@@ -61,19 +61,6 @@ def count_operations(job: Job, new: int) -> tuple[float, float, float]:
             one += 0 if task.generates else seeing + forward(count)
             decoding += validations * min(amounts.val, stage.validation.images or math.inf) * one
     return (picture - seeing) * new, training, decoding
-
-
-@torch.no_grad()
-def _speed(device: torch.device, dtype: torch.dtype) -> float:
-    """Measure the operations a second of a large matrix product."""
-    side = 4096 if device.type == "cuda" else 1024
-    square, seconds = torch.ones(side, side, device=device, dtype=dtype), []
-    with tensor_cores(device):
-        for _ in range(5):
-            start = time.perf_counter()
-            linear(square, square)[0, 0].item()  # Reading a value waits for a GPU.
-            seconds.append(time.perf_counter() - start)
-    return 2 * side**3 / min(seconds)
 
 
 def _spelt(seconds: float) -> str:

@@ -1,8 +1,21 @@
 """The losses and the throughput since the last logged step."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+from paracap.data_shards.common.peak_memory import peak_gb
+from paracap.trainer.distributed.process_group import ProcessGroup
+
+# These depend on the machine, and so differ between runs that give the same weights.
+MACHINE_METRICS = (
+    "steps_per_second",
+    "tokens_per_second",
+    "device_peak_share",
+    "data_wait_share",
+    "peak_memory_gb",
+)
 
 
 @dataclass
@@ -25,17 +38,41 @@ class Tally:
 
 
 class Speedometer:
-    def __init__(self) -> None:
-        self._steps, self._tokens, self._start = 0, 0.0, time.perf_counter()
+    def __init__(self, group: ProcessGroup, peak_speed: float) -> None:
+        """`peak_speed` is the operations a second that one rank's device can reach."""
+        self._group, self._peak_speed = group, peak_speed
+        self.restart()
 
-    def add(self, tokens: float) -> None:
+    def restart(self) -> None:
+        self._steps, self._tokens, self._operations, self._waited = 0, 0.0, 0.0, 0.0
+        self._start = time.perf_counter()
+
+    @contextmanager
+    def waiting_for_data(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._waited += time.perf_counter() - start
+
+    def add(self, tokens: float, operations: float) -> None:
+        """Count a step, with the sums of all ranks."""
         self._steps += 1
         self._tokens += tokens
+        self._operations += operations
 
     def read(self) -> dict[str, float]:
-        seconds = time.perf_counter() - self._start
-        tokens = {"tokens_per_second": self._tokens / seconds} if self._tokens else {}
-        return {"steps_per_second": self._steps / seconds, **tokens}
+        """All ranks call this. The wait and the memory are those of the worst one."""
+        seconds, group = time.perf_counter() - self._start, self._group
+        wait, memory = group.greatest([self._waited / seconds, peak_gb(group.device)])
+        known = {
+            "tokens_per_second": self._tokens / seconds,
+            "device_peak_share": self._operations / (seconds * group.size * self._peak_speed),
+        }
+        return {
+            "steps_per_second": self._steps / seconds,
+            **{name: value for name, value in known.items() if value},
+            "data_wait_share": wait,
+            "peak_memory_gb": memory,
+        }
 
 
 def weigh(means: Mapping[str, float], factors: Mapping[str, float]) -> dict[str, float]:

@@ -4,13 +4,17 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import write_json, write_text
 from paracap.trainer.artifacts.locations import (
+    CHECKPOINTS,
     FINAL_MODEL,
     OWN_SHARDS,
     RUN_FORMAT,
@@ -22,8 +26,12 @@ from paracap.trainer.artifacts.locations import (
     whole_checkpoints,
 )
 from paracap.trainer.recipes import load_recipe, recipe_text
-from paracap.trainer.recipes.documents import flatten
 from paracap.trainer.recipes.schema import Recipe
+from paracap.trainer.training.records.recipe_changes import (
+    method_of,
+    refused_changes,
+    with_own_defaults,
+)
 
 
 class RunFolder:
@@ -32,11 +40,14 @@ class RunFolder:
         self.recipe = path / "recipe.yaml"
         self.metrics = path / "metrics.jsonl"
         self.samples = path / "samples"
-        self.checkpoints = path / "checkpoints"
+        self.checkpoints = path / CHECKPOINTS
         self.tokenizer = path / "tokenizer"
         self.scenes = path / SCENES
         self.own_shards = path / OWN_SHARDS
         self.model = path / FINAL_MODEL
+        self.scores = path / "scores"
+        self.console = path / "console.log"
+        self.launches = path / "launches.jsonl"
         self._left_out = path / "left_out_sets.json"
 
     def record(self) -> dict[str, Any]:
@@ -53,12 +64,12 @@ class RunFolder:
     def begin(self, recipe: Recipe, inputs: dict[str, list[list[str]]]) -> Recipe:
         """Start a run, or check that this is the same one, and return the recipe to follow.
 
-        `inputs` is from `Inputs.check`.
+        `inputs` is from `Inputs.check`. A longer recipe is not yet stored, see `lengthen`.
         """
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
         if self.has_progress():
-            recipe = self._stored_recipe(recipe, record.get("began_in_version", record["version"]))
+            recipe = self._accepted(recipe, record.get("began_in_version", record["version"]))
             for flag, earlier in record["inputs"].items():
                 if [mark for _, mark in earlier] != [mark for _, mark in inputs[flag]]:
                     given = " ".join(f"--{flag} {name}" for name, _ in earlier)
@@ -69,40 +80,56 @@ class RunFolder:
                         "from this one's best weights."
                     )
             self.note(inputs=inputs)
+            if method_of(recipe) != method_of(self.stored_recipe()):
+                return recipe
         else:
             shutil.rmtree(self.path / STAGE_MODELS, ignore_errors=True)
             fresh = {"stages": {}, "text_stats": None, "inputs": inputs}
+            fresh |= {"labels": record.get("labels", {})}
             write_json(
                 self.path / RUN_RECORD, {"format": RUN_FORMAT, "version": RUN_VERSION, **fresh}
             )
-        write_text(self.recipe, recipe_text(recipe))
+        self.store_recipe(recipe)
         return recipe
 
-    def _stored_recipe(self, recipe: Recipe, version: int) -> Recipe:
-        """Return the run's recipe with the `running` keys of `recipe`, if nothing else differs."""
-        stored = load_recipe(str(self.recipe))
-        earlier, wanted = (
-            flatten(one.model_dump(exclude={"running", "version"})) for one in (stored, recipe)
+    def store_recipe(self, recipe: Recipe, **entries: Any) -> None:
+        """Users edit recipe.yaml to train longer, so the record keeps the recipe too."""
+        self.note(recipe=recipe.model_dump(), **entries)
+        write_text(self.recipe, recipe_text(recipe))
+
+    def stored_recipe(self) -> Recipe:
+        if document := self.record().get("recipe"):
+            with suppress(ValidationError):  # Reading the file explains that.
+                return Recipe.model_validate(document)
+        return load_recipe(str(self.recipe))
+
+    def latest_stage(self, recipe: Recipe) -> int:
+        """Return the number of the last stage that has logged or saved a step."""
+        named = {*self.record()["stages"], *(line["stage"] for line in self.metric_lines())}
+        return max(
+            (
+                number
+                for number, stage in enumerate(recipe.stages)
+                if stage.name in named or whole_checkpoints(self.checkpoints, number)
+            ),
+            default=0,
         )
-        if version == 1:  # Shipped recipes have gained these keys since, and the run keeps its own.
-            for key in earlier.keys() & wanted.keys():
-                if key.endswith((".min_steps", ".warmup_share")) and not earlier[key]:
-                    wanted[key] = earlier[key]
-        changes = [
-            f"  {key}: was {earlier.get(key)}, now {wanted.get(key)}"
-            for key in {**earlier, **wanted}
-            if earlier.get(key) != wanted.get(key)
-        ]
-        if not changes and list(earlier) != list(wanted):
-            changes = ["  the order of the stages"]
-        if changes:
-            listing = "\n".join(changes[:8])
+
+    def _accepted(self, recipe: Recipe, version: int) -> Recipe:
+        """Return the recipe, unless it would have given the run another past."""
+        stored = self.stored_recipe()
+        recipe = with_own_defaults(recipe, stored) if version == 1 else recipe
+        if changes := refused_changes(stored, recipe, self.latest_stage(stored)):
+            listing = "\n".join(f"  {change}" for change in changes[:8])
+            resume = f"resume it, without any --set: --recipe {self.recipe} --out {self.path}"
+            if method_of(load_recipe(str(self.recipe))) != method_of(stored):
+                resume = f"undo those changes in {self.recipe}."
             raise UserError(
                 f"{self.path} holds a run with other settings:\n{listing}\n"
-                f"Choose another --out, or resume it, without any --set: "
-                f"--recipe {self.recipe} --out {self.path}"
+                "A run can only get more steps in its latest stage, or more stages. "
+                f"Choose another --out, or {resume}"
             )
-        return stored.model_copy(update={"running": recipe.running})
+        return recipe
 
     def reserve(self) -> None:
         """Mark the folder as a run's, before its data is made."""

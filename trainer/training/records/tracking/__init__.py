@@ -1,0 +1,1 @@
+"""Mirroring the folders of runs and studies into mlflow."""
