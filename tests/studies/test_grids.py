@@ -224,7 +224,10 @@ def test_a_sweep_is_the_product_of_its_lists_and_shows_its_values(study_file, tm
         scores.write(trial, Outcome(trial.key(), "", {}, {}, given, given, []))
     words = ["study", study_file, "--seeds", 0, "--scores", scores.path, "--out", tmp_path / "out"]
     table = paracap(*words).out
-    assert "| cell | pictures.learning_rate | decoding.beam | seeds | decoding | val CIDEr-D |" in table
+    assert (
+        "| cell | pictures.learning_rate | decoding.beam | seeds | decoding | val CIDEr-D |"
+        in table
+    )
     assert "| lr-0.01-1 | 0.01 | 1 | 1 | greedy | 20.0 | 20.0 |" in table
     assert "pictures.learning\\_rate" in (tmp_path / "out/table.tex").read_text()
     with (tmp_path / "out/table.csv").open() as stream:

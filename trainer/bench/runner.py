@@ -24,6 +24,7 @@ from paracap.trainer.bench.rows.overheads import TWO_CORES, constraint, reward
 from paracap.trainer.bench.rows.packed_files import packed_growth
 from paracap.trainer.bench.rows.pretrained import pretrained_epochs, pretrained_step, shared_prefix
 from paracap.trainer.bench.rows.scaling import two_ranks
+from paracap.trainer.bench.rows.serving import far_limit, serving_memory
 from paracap.trainer.bench.rows.steps import training_step
 from paracap.trainer.bench.rows.vision_side import vision_side
 from paracap.trainer.bench.workloads import ATT2IN, BASE, SMALL, UPDOWN
@@ -54,6 +55,8 @@ CASES: dict[str, Case] = {
     "att2in-beam": partial(beam_search, 2, ATT2IN, 50),
     "scoring": partial(scoring, 5000),
     "cold-start": partial(cold_start, SIGLIP_BASE, 3),
+    "serving-memory": partial(serving_memory, SIGLIP_BASE, 99),
+    "far-limit": partial(far_limit, 400),
     "reward": partial(reward, "pycocoevalcap", TWO_CORES, 32),
     "reward-in-step": partial(reward, "step", TWO_CORES, 32),
     "constraint-in-step": partial(constraint, "hinge", TWO_CORES, 32),

@@ -1,7 +1,7 @@
 """A study's file, and the trainings that it stands for."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -97,16 +97,7 @@ def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None 
     """Load a study. The `settings` of --set and the `seeds` override those in its file."""
     path, study = _read(name, Path())
     listed = (_read(study.cells_of, path.parent)[1].cells if study.cells_of else []) + study.cells
-    cells = [
-        SweptCell(
-            **dict(cell)
-            | {"name": swept_name(cell.name, values), "seeds": seeds or study.seeds or cell.seeds},
-            family=cell.name,
-            values=values,
-        )
-        for cell in listed
-        for values in combinations(cell.sweep)
-    ]
+    cells = [one for cell in listed for one in _swept(cell, seeds or study.seeds or cell.seeds)]
     names, setups = [cell.name for cell in cells], {setup.name: setup for setup in study.setups}
     if not cells:
         raise UserError(f"{path} has no cells. Add some, such as cells: [{{name: plain}}]")
@@ -126,6 +117,12 @@ def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None 
         for seed in cell.seeds:
             trials.append(Trial(cell, recipe.model_copy(update={"seed": seed}), setup.data))
     return Study(path.stem, cells, trials)
+
+
+def _swept(cell: Cell, seeds: list[int]) -> Iterator[SweptCell]:
+    for values in combinations(cell.sweep):
+        own = {"name": swept_name(cell.name, values), "family": cell.name, "values": values}
+        yield SweptCell.model_validate({**dict(cell), **own, "seeds": seeds})
 
 
 def _recipe_of(cell: SweptCell, source: str, setup: Setup, settings: Sequence[str]) -> Recipe:

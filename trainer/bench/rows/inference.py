@@ -83,18 +83,23 @@ def scoring(images: int, group: ProcessGroup) -> Iterator[Measured]:
     yield ours, baseline, {"baseline_tokenizes": has_java}
 
 
+def save_captioner(sizes: Mapping[str, int], folder: Path) -> Path:
+    """Write a backbone of these sizes, and a model of the default shapes that reads it."""
+    save_backbone(sizes, folder)
+    extractor = GridExtractor(str(folder), DEFAULT_RESOLUTION, DEFAULT_GRID, "cpu").identity
+    spec = JointSpec(load_recipe("flickr8k").model, BASE.tokenizer, extractor["feature_size"])
+    network, tasks = never_ending(spec), ("caption",)
+    info = ModelInfo(spec, extractor, Decoding(3, 1.0, LONGEST), tasks, tasks, None, {})
+    save_model(info, network.state_dict(), network.parts(), folder / "model")
+    return folder / "model"
+
+
 @contextmanager
 def cold_start(sizes: Mapping[str, int], starts: int, group: ProcessGroup) -> Iterator[Figures]:
     """`paracap caption` with the default extractor's and recipe's shapes."""
     with TemporaryDirectory() as name:
         folder = Path(name)
-        save_backbone(sizes, folder)
-        (photo,) = save_photos(1, folder).images
-        extractor = GridExtractor(name, DEFAULT_RESOLUTION, DEFAULT_GRID, "cpu").identity
-        spec = JointSpec(load_recipe("flickr8k").model, BASE.tokenizer, extractor["feature_size"])
-        network, tasks = never_ending(spec), ("caption",)
-        info = ModelInfo(spec, extractor, Decoding(3, 1.0, LONGEST), tasks, tasks, None, {})
-        save_model(info, network.state_dict(), network.parts(), folder / "model")
-        once = partial(caption_once, folder / "model", folder, folder / photo.file)
+        model, (photo,) = save_captioner(sizes, folder), save_photos(1, folder).images
+        once = partial(caption_once, model, folder, folder / photo.file)
         runs = [spawned(once) for _ in range(starts)]
     yield {key: statistics.median(run[key] for run in runs) for key in runs[0]}
