@@ -13,8 +13,8 @@ SOURCES = ["paracap", "trainer", "data_shards", "ds_configs", "slurm"]
 pytestmark = pytest.mark.slow
 
 
-def source_files(package):
-    return {name: one for name, one in contents(package).items() if name.suffix != ".pyc"}
+def source_files(package, *left_out):
+    return {name: one for name, one in contents(package).items() if name.suffix not in left_out}
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -59,8 +59,9 @@ def test_an_installed_paracap_trains(way, small_data, tmp_path):
     assert (tmp_path / "runs/flickr8k/model/model.safetensors").is_file()
     run_to_end(["bash", "-n", str(packages / "paracap/trainer/slurm/pretrain.sh")], tmp_path)
 
-    # The model carries all of Paracap, for the environment that mlflow builds.
+    # The model carries Paracap's code, for the environment that mlflow builds.
     (wheel,) = tmp_path.glob("runs/flickr8k/model/wheels/*.whl")
     install = [python, "-m", "pip", "install", *OFFLINE, "--target", "carried", str(wheel)]
     run_to_end(install, tmp_path)
-    assert source_files(tmp_path / "carried/paracap") == source_files(packages / "paracap")
+    code = source_files(packages / "paracap", ".pyc", ".sh", ".json")  # Users edit those two.
+    assert source_files(tmp_path / "carried/paracap", ".pyc") == code

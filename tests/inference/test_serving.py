@@ -128,6 +128,7 @@ def test_a_refusal_gives_its_reason_and_no_photo_and_the_server_goes_on(encoded,
         ({"inputs": [photo], "beam": 2}, "no other but params"),
         ({"dataframe_records": [{"a": photo, "b": photo}]}, "column named 'photo'"),
         ({"dataframe_split": {"columns": ["photo"], "data": [[photo, photo]]}}, "in every row"),
+        ({"dataframe_split": {"columns": ["photo"], "data": photo}}, "as its data one of rows"),
     ]:
         answer = requests.post(address, json=body)
         assert answer.status_code == 400 and words in answer.json()["message"], answer.text
@@ -148,7 +149,7 @@ def test_a_broken_request_is_bad_input(body):
     with pytest.raises(UserError):
         read_json(body)
     with pytest.raises(UserError):
-        read_csv(b"\xff" + body)
+        read_csv(body + b"\nQUJD\n")
 
 
 def test_a_server_that_cannot_caption_or_listen_fails_at_its_start(run, tmp_path, paracap):

@@ -68,6 +68,10 @@ def test_a_study_shares_stages_resumes_and_writes_its_tables(
     with monkeypatch.context() as patch:
         patch.setattr(command, "StopRequest", lambda: StopAfter(12))
         assert "Stopped by a signal" in paracap(*words).err
+    assert (
+        "epochs: was 1, now 2"
+        in paracap(*words, "--set", "stages.1.epochs=2", "--scores", tmp_path / "none").err
+    )
     assert "| none | 1 of 2 |" in paracap(*words, "--part", "1/3").out
     rows = {row["cell"]: row for row in paracap(*words, "--json").json}
     assert trained == {"text": 3, "pictures": 5}

@@ -80,9 +80,12 @@ def test_a_further_stage_starts_from_the_best_weights_of_the_last(run):
     ]
     run(f"stages=[{stages[0]}]")
     both = f"stages=[{', '.join(stages)}]"
-    longer, unbroken = run(both), run(both, out="unbroken")
+    with pytest.raises(StoppedError):
+        run(both, stop=StopAfter(1))
+    more = both, "stages.b.max_steps=3"
+    longer, unbroken = run(*more), run(*more, out="unbroken")
+    assert (longer.path / "scores-step3/best.json").exists()
     assert contents(longer.model) == contents(unbroken.model)
-    assert without_times(longer) == without_times(unbroken)
 
 
 def test_a_change_to_the_past_is_refused_and_nothing_is_lost(run, small_data, paracap):
@@ -114,6 +117,10 @@ def test_a_stage_that_stopped_improving_goes_on_only_with_more_patience(run):
     with pytest.raises(UserError, match=r"raise stages\.c\.validation\.patience"):
         run(stuck, "stages.c.epochs=11")
     assert run(stuck, "stages.c.validation.patience=3").record()["stages"] == {"c": 4}
+    full = [stuck, "stages.c.min_steps=6", "stages.c.epochs=1"]
+    assert run(*full, out="full").record()["stages"] == {"c": 6}
+    with pytest.raises(UserError, match="patience above 5"):
+        run(*full, "stages.c.epochs=2", "stages.c.validation.patience=5", out="full")
 
 
 def test_a_checkpoint_is_a_model_wherever_it_is(run, small_data, tmp_path, paracap):

@@ -66,7 +66,9 @@ def read_config(folder: Path) -> dict[str, Any]:
             return dict(_UNTRAINED)
         path = folder / CONFIG
         if not path.exists() and folder.resolve().parent.name == CHECKPOINTS:
-            fix = "A checkpoint of Paracap 0.1.0 can only resume its run. Name the run instead."
+            fix = "A run deletes its older checkpoints. `paracap inspect RUN` lists those it has."
+            if folder.exists():
+                fix = "A checkpoint of Paracap 0.1.0 can only resume its run. Name the run instead."
     config = read_versioned(path, FORMAT, VERSION, fix)
     config.setdefault("kind", "shared")
     if config["version"] == 1:  # It listed only the tasks, of which there were four.

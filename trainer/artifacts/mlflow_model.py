@@ -13,7 +13,6 @@ from wheel.wheelfile import WheelFile
 from paracap.data_shards.common.environment import temporary_environment
 from paracap.data_shards.common.files import write_text
 from paracap.trainer.decoding.options import Decoding
-from paracap.trainer.resources import resource_folder
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +21,8 @@ PARAMS = {"beam": "long", "length_penalty": "double", "max_length": "long"}
 _CONFIG_KEYS = ("device", "extractor", "weights", "max_beam", "max_length", "max_photos")
 _ENVIRONMENTS = {"conda": "conda.yaml", "virtualenv": "python_env.yaml"}
 _REQUIREMENTS = "requirements.txt"
-_SOURCE_SUFFIXES = (".py", ".yaml", ".html", ".json", ".sh", ".typed")
+# Not the DeepSpeed configs and the job scripts, which users fill with their own secrets.
+_SOURCE_SUFFIXES = (".py", ".yaml", ".html", ".typed")
 
 
 def write_description(folder: Path, decoding: Decoding) -> None:
@@ -80,13 +80,9 @@ def _pinned(requirement: Requirement) -> str:
 def _write_wheel(own: metadata.Distribution, folder: Path) -> Path:
     """Pack the code that is running. The same code gives the same bytes."""
     package, info = Path(__file__).parents[2], f"paracap-{own.version}.dist-info"
-    folders = {f"paracap/{name}": package / name for name in ("trainer", "data_shards")}
-    folders |= {
-        f"paracap/trainer/{name}": resource_folder(name) for name in ("ds_configs", "slurm")
-    }
     sources = {f"paracap/{path.name}": path for path in package.iterdir()}
-    for name, inner in folders.items():
-        sources |= {f"{name}/{path.relative_to(inner)}": path for path in inner.rglob("*")}
+    for name in ("trainer", "data_shards"):  # In a checkout they are links, which rglob skips.
+        sources |= {f"paracap/{p.relative_to(package)}": p for p in (package / name).rglob("*")}
     files: dict[str, bytes | str] = {
         name: path.read_bytes()
         for name, path in sorted(sources.items())

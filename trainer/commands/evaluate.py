@@ -129,7 +129,10 @@ def run(arguments: argparse.Namespace) -> Report:
         from paracap.trainer.training.records.evaluations import note_evaluation
 
         scored = dataset, arguments.split, len(images), decoding, scores.values
-        note_evaluation(folders[0], models[0], *scored, "by_word" * (not arguments.by_character))
+        is_partial = beside and len(split) < len(dataset.split(arguments.split))
+        variants = ["by_word"] * (not arguments.by_character)
+        variants += [f"{len(split)}_images"] * bool(is_partial)
+        note_evaluation(folders[0], models[0], *scored, "-".join(variants))
     return scores_report(scores)
 
 

@@ -129,6 +129,12 @@ def _read_record(folder: Path) -> dict[str, Any] | None:
     return record
 
 
+def read_state(folder: Path) -> dict[str, Any] | None:
+    """Return the state of the loop in a checkpoint, unless its record is damaged."""
+    record = _read_record(folder)
+    return record and record["state"]
+
+
 def _has_hash(path: Path, sha256: str) -> bool:
     return path.is_file() and file_sha256(path) == sha256
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import deepspeed
 import torch
+from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
 
 from paracap.trainer.engine.fragments import Fragment
 
@@ -72,11 +73,13 @@ def reading_norm(engine: Any, note: Callable[[float], None]) -> Iterator[None]:
     if not usual:  # ZeRO 1 and 2 skip it when they do not clip.
         outer.compute_grad_norm = True
 
+    # This one alone stores the norm of the gradient before it is unscaled.
+    scale = outer.loss_scale_config.cur_scale if isinstance(outer, FP16_UnfusedOptimizer) else 1
     norms: list[float] = []
 
     def read(*ignored: object) -> None:
         if not norms:  # ZeRO updates one group of weights after the other.
-            norms.append(float(outer._global_grad_norm))
+            norms.append(float(outer._global_grad_norm) / scale)
             note(norms[0])
 
     hook = inner_optimizer(engine).register_step_pre_hook(read)

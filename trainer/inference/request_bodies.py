@@ -42,6 +42,8 @@ def read_csv(body: bytes | bytearray) -> tuple[list[Any], dict[str, Any]]:
         columns, *rows = filter(None, csv.reader(text))
     except (ValueError, csv.Error):
         raise UserError("The request is no CSV table in UTF-8 with a header.") from None
+    if "photo" not in columns:  # Or a table without a header would lose its first photo.
+        raise UserError("The table's first line must name its columns, with one called photo.")
     return _photos_of_table({"columns": columns, "data": rows}), {}
 
 
@@ -50,12 +52,12 @@ def _photo_of(row: Any) -> Any:
 
 
 def _photos_of_table(table: Any) -> list[Any]:
-    try:
-        rows = [row if isinstance(row, list) else [row] for row in table["data"]]
-        columns = table.get("columns") or list(range(len(rows[0]) if rows else 1))
-        place = columns.index(photo_column(columns))
-        return [dict(zip(range(len(columns)), row, strict=True))[place] for row in rows]
-    except (TypeError, LookupError, ValueError, AttributeError):
-        raise UserError(
-            "The table must have its columns, and as its data a value for each in every row."
-        ) from None
+    match table:
+        case {"data": [*rows]} if isinstance(columns := table.get("columns", [0]), list):
+            place = columns.index(photo_column(columns))
+        case _:
+            raise UserError("The table must have a list of columns, and as its data one of rows.")
+    rows = [row if isinstance(row, list) else [row] for row in rows]
+    if any(len(row) != len(columns) for row in rows):
+        raise UserError("The table must have a value for each of its columns in every row.")
+    return [row[place] for row in rows]

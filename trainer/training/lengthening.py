@@ -3,14 +3,17 @@
 import logging
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.artifacts.locations import whole_checkpoints
-from paracap.trainer.recipes.schema import Recipe, Stage
+from paracap.trainer.engine.checkpoints import read_state
+from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.training.plan import StagePlan
 from paracap.trainer.training.records.recipe_changes import method_of
 from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.stopping import EarlyStopping
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +32,11 @@ def lengthen(run: RunFolder, recipe: Recipe, plans: list[StagePlan]) -> Lengths:
     if plan and plan.stage != before:
         earlier = before.steps(plan.epoch_steps)
         if before.name in finished:
-            _check_reopening(run, plan, before, finished.pop(before.name))
+            _check_reopening(run, plan, finished.pop(before.name))
         if plan.steps > earlier:
             lengths[before.name] = [*lengths.get(before.name, []), earlier]
             log.info(f"Stage {before.name} is lengthened from {earlier:,} to {plan.steps:,} steps.")
-    if any(plan.stage.name not in finished for plan in plans):
+    if run.model.exists() and any(plan.stage.name not in finished for plan in plans):
         _keep_results(run, steps)  # First, so that no kill leaves them as the longer run's.
     entries: dict[str, Any] = {"stages": finished, "earlier_lengths": lengths}
     run.store_recipe(recipe, **entries, continuation=record.get("continuation", 0) + 1)
@@ -44,7 +47,7 @@ def with_lengths(plans: list[StagePlan], lengths: Lengths) -> list[StagePlan]:
     return [replace(plan, earlier_lengths=lengths.get(plan.stage.name, ())) for plan in plans]
 
 
-def _check_reopening(run: RunFolder, plan: StagePlan, before: Stage, taken: int) -> None:
+def _check_reopening(run: RunFolder, plan: StagePlan, taken: int) -> None:
     stage, keys = plan.stage, f"stages.{plan.stage.name}"
     if plan.steps <= taken:
         capped = plan.steps == stage.max_steps
@@ -52,24 +55,25 @@ def _check_reopening(run: RunFolder, plan: StagePlan, before: Stage, taken: int)
             f"Stage {stage.name} of {run.path} would still end after {taken:,} steps. Raise "
             f"{keys}.{'max_steps' if capped else f'epochs above {plan.epochs:,}'}."
         )
-    stopped_early = taken < before.steps(plan.epoch_steps)
-    same_patience = stage.validation.patience == before.validation.patience
-    if stopped_early and same_patience and stage.min_steps <= taken:
-        raise UserError(
-            f"Stage {stage.name} of {run.path} ended after {taken:,} steps because it had stopped "
-            f"improving. To go on all the same, raise {keys}.validation.patience."
-        )
-    if not whole_checkpoints(run.checkpoints, plan.number):
+    checkpoints = whole_checkpoints(run.checkpoints, plan.number)
+    if not checkpoints:
         raise UserError(
             f"{run.checkpoints} no longer holds the optimizer's state of stage {stage.name}. Go on "
             f"from its best weights in a new run, with --from {run.path} and another --out."
         )
+    stopping = EarlyStopping(**(read_state(checkpoints[-1]) or {}).get("stopping", {}))
+    if stopping.is_exhausted(stage.validation.patience) and stage.min_steps <= taken:
+        raise UserError(
+            f"Stage {stage.name} of {run.path} has stopped improving. To go on all the same, raise "
+            f"{keys}.validation.patience above {stopping.since_best}."
+        )
 
 
 def _keep_results(run: RunFolder, steps: int) -> None:
-    for folder in (run.scores, run.model):
-        if folder.exists():
-            kept = folder.with_name(f"{folder.name}-step{steps}")
-            shutil.rmtree(kept, ignore_errors=True)  # A kill left it, and the run made it again.
-            folder.rename(kept)
-            log.info(f"What was {folder} is now {kept}.")
+    scores, model = (Path(f"{folder}-step{steps}") for folder in (run.scores, run.model))
+    scores.mkdir(exist_ok=True)
+    for path in list(run.scores.glob("*.json")):
+        path.replace(scores / path.name)
+    shutil.rmtree(model, ignore_errors=True)  # After a kill, the run has exported the same again.
+    run.model.rename(model)
+    log.info(f"The earlier export is now {model}, and its scores are in {scores}.")

@@ -88,7 +88,8 @@ def train(
         places, found = _prepare_data(
             run, replace(job, recipe=recipe), inputs, captions, first, settings, group, held
         )
-        recipe, shards = group.on_main(lambda: _begin_run(run, recipe, places, found))
+        # A study averages its trials, so all must have had the same schedule.
+        recipe, shards = group.on_main(lambda: _begin_run(run, recipe, places, found, not study))
         console.open(run.console)
         data = group.locally(lambda: inputs.mixture(shards))
         if inputs.data is None:
@@ -164,9 +165,9 @@ def _prepare_data(
 
 
 def _begin_run(
-    run: RunFolder, recipe: Recipe, places: list[Place], found: dict[str, Any]
+    run: RunFolder, recipe: Recipe, places: list[Place], found: dict[str, Any], may_lengthen: bool
 ) -> tuple[Recipe, list[Place]]:
-    recipe = run.begin(recipe, found)
+    recipe = run.begin(recipe, found, may_lengthen)
     if places:
         return recipe, places
     data = scene_shards(run.scenes)

@@ -50,7 +50,17 @@ def test_a_run_says_what_ran_and_no_secret(train, tmp_path, small_data, monkeypa
     monkeypatch.setenv("MY_API_TOKEN", "hunter2-hunter2")
     config = {"gradient_accumulation_steps": 2, "comet": {"api_key": "hunter2", "enabled": False}}
     (path := tmp_path / "hunter2-hunter2.json").write_text(json.dumps(config))
-    folder, run = train("runs/a", "--deepspeed", path, "--name", "birds", "--tag", "idea=a=b")
+    folder, run = train(
+        "runs/a",
+        "--deepspeed",
+        path,
+        "--name",
+        "birds",
+        "--tag",
+        "idea=a=b",
+        "--tag",
+        "notes=https://example.com/?token=hunter2",
+    )
     (launch,) = map(json.loads, folder.launches.read_text().splitlines())
     assert launch["accumulation"] == {"text": 2, "pictures": 2}
     assert launch["data"][0]["samples"] == {"train": 43, "val": 5, "test": 4}
@@ -126,7 +136,7 @@ def test_the_logged_model_has_its_environment_and_can_be_registered(train, small
     *pins, wheel = (folder.model / "requirements.txt").read_text().splitlines()
     assert f"torch=={torch.__version__.partition('+')[0]}" in pins
     assert (
-        "paracap/trainer/ds_configs/zero2.json" in zipfile.ZipFile(folder.model / wheel).namelist()
+        "paracap/trainer/inference/serving.py" in zipfile.ZipFile(folder.model / wheel).namelist()
     )
 
 
@@ -152,6 +162,7 @@ def test_default_names_differ_and_mlflows_variables_are_honoured(train, tmp_path
     with monkeypatch.context() as project:
         project.setenv("MLFLOW_RUN_ID", given := client.create_run("0").info.run_id)
         assert track_again().info.run_id == given
+        assert track_again().data.tags["mlflow.parentRunId"] == given  # That one is taken now.
     client.delete_experiment(experiment)
     assert track_again() is None
     assert f"mlflow experiments restore --experiment-id {experiment}" in train.said

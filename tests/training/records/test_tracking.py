@@ -124,3 +124,14 @@ def test_a_local_store_whose_files_lie_on_a_server_is_not_local(track_into, run,
     import_mlflow().MlflowClient().create_experiment("paracap", files)
     Tracker(run, RunDescription()).close("KILLED")
     assert sent_files(run) == {"recipe.yaml"}
+
+
+def test_curves_and_scores_arrive_though_no_file_can(track_into, small_data, group, tmp_path):
+    track_into(f"sqlite:///{tmp_path}/mlflow.db")
+    (tmp_path / "no-folder").touch()
+    client = import_mlflow().MlflowClient()
+    experiment = client.create_experiment("paracap", str(tmp_path / "no-folder"))
+    short = tiny_recipe("stages.text.max_steps=1", "stages.pictures.max_steps=1")
+    train(short, Inputs(small_data), tmp_path / "run", None, group)
+    (run,) = client.search_runs([experiment])
+    assert run.info.status == "FINISHED" and {"loss", "final/val/CIDEr"} <= run.data.metrics.keys()

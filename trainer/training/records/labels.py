@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.training.records.run_folder import RunFolder
+from paracap.trainer.training.records.secrets import without_secrets
 
 _KEY = re.compile(r"(?!paracap\.)\w[\w -]*([./]\w[\w -]*)*")
 _LONGEST_KEY, _LONGEST_VALUE = 250, 5000  # mlflow's limits. A name counts as a key.
@@ -36,6 +37,6 @@ class Labels:
     def note_in(self, run: RunFolder) -> dict[str, str]:
         """Add these to the labels that the run has, and return all as mlflow's tags."""
         named = {"mlflow.runName": self.name} if self.name else {}
-        labels = run.record().get("labels", {}) | dict(self.tags) | named
+        labels = run.record().get("labels", {}) | without_secrets(dict(self.tags) | named)
         run.note(labels=labels)
         return labels

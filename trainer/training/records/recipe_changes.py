@@ -21,18 +21,20 @@ def with_own_defaults(wanted: Recipe, stored: Recipe) -> Recipe:
     return wanted.model_copy(update={"stages": stages})
 
 
-def refused_changes(stored: Recipe, wanted: Recipe, latest: int) -> list[str]:
+def refused_changes(stored: Recipe, wanted: Recipe, latest: int | None) -> list[str]:
     """List the changes that are refused. `latest` is the number of the last stage that has begun.
 
-    That stage may be lengthened, those after it may get any length, and more may follow.
+    That stage may be lengthened, those after it may get any length, and more may follow. Without
+    `latest`, nothing may change.
     """
-    kept = wanted.model_copy(update={"stages": wanted.stages[: len(stored.stages)]})
-    before, after = method_of(stored), method_of(kept)
+    kept = wanted.stages if latest is None else wanted.stages[: len(stored.stages)]
+    before, after = method_of(stored), method_of(wanted.model_copy(update={"stages": kept}))
     allowed = {
         key
         for number, stage in enumerate(stored.stages)
         for key in (f"stages.{stage.name}.{name}" for name in LENGTH_KEYS)
-        if key in after
+        if latest is not None
+        and key in after
         and (number > latest or (number == latest and _size(after[key]) >= _size(before[key])))
     }
     changes = [

@@ -33,6 +33,8 @@ from paracap.trainer.training.records.recipe_changes import (
     with_own_defaults,
 )
 
+_EARLIER_EXPORT = " If the run of --from was trained longer since, name its folder model-stepN."
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -61,7 +63,9 @@ class RunFolder:
         current = {"format": RUN_FORMAT, "version": RUN_VERSION}
         write_json(self.path / RUN_RECORD, {**current, **known, **entries, **current})
 
-    def begin(self, recipe: Recipe, inputs: dict[str, list[list[str]]]) -> Recipe:
+    def begin(
+        self, recipe: Recipe, inputs: dict[str, list[list[str]]], may_lengthen: bool = True
+    ) -> Recipe:
         """Start a run, or check that this is the same one, and return the recipe to follow.
 
         `inputs` is from `Inputs.check`. A longer recipe is not yet stored, see `lengthen`.
@@ -69,7 +73,9 @@ class RunFolder:
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
         if self.has_progress():
-            recipe = self._accepted(recipe, record.get("began_in_version", record["version"]))
+            recipe = self._accepted(
+                recipe, record.get("began_in_version", record["version"]), may_lengthen
+            )
             for flag, earlier in record["inputs"].items():
                 if [mark for _, mark in earlier] != [mark for _, mark in inputs[flag]]:
                     given = " ".join(f"--{flag} {name}" for name, _ in earlier)
@@ -78,6 +84,8 @@ class RunFolder:
                         f"{f'{given}, as it was then' if given else f'no --{flag}'}. Give the "
                         "same to resume, or choose another --out. With --from, a new run goes on "
                         "from this one's best weights."
+                        + _EARLIER_EXPORT
+                        * (flag == "from" and bool(given))
                     )
             self.note(inputs=inputs)
             if method_of(recipe) != method_of(self.stored_recipe()):
@@ -115,18 +123,19 @@ class RunFolder:
             default=0,
         )
 
-    def _accepted(self, recipe: Recipe, version: int) -> Recipe:
+    def _accepted(self, recipe: Recipe, version: int, may_lengthen: bool) -> Recipe:
         """Return the recipe, unless it would have given the run another past."""
         stored = self.stored_recipe()
         recipe = with_own_defaults(recipe, stored) if version == 1 else recipe
-        if changes := refused_changes(stored, recipe, self.latest_stage(stored)):
+        latest = self.latest_stage(stored) if may_lengthen else None
+        if changes := refused_changes(stored, recipe, latest):
             listing = "\n".join(f"  {change}" for change in changes[:8])
             resume = f"resume it, without any --set: --recipe {self.recipe} --out {self.path}"
             if method_of(load_recipe(str(self.recipe))) != method_of(stored):
                 resume = f"undo those changes in {self.recipe}."
+            rule = "A run can only get more steps in its latest stage, or more stages. "
             raise UserError(
-                f"{self.path} holds a run with other settings:\n{listing}\n"
-                "A run can only get more steps in its latest stage, or more stages. "
+                f"{self.path} holds a run with other settings:\n{listing}\n{rule * may_lengthen}"
                 f"Choose another --out, or {resume}"
             )
         return recipe

@@ -48,7 +48,6 @@ def send_launch(client: Any, run_id: str, launch: Mapping[str, Any]) -> None:
     tags |= {f"version.{name}": value for name, value in launch["versions"].items()}
     tags |= {f"slurm.{name}": value for name, value in launch["slurm"].items()}
     send_tags(client, run_id, tags)
-    client.log_dict(run_id, launch["deepspeed_config"]["content"], "deepspeed_config.json")
     client.log_inputs(run_id, list(_datasets(launch)))
 
 

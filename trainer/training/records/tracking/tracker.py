@@ -48,6 +48,9 @@ class Tracker:
         self._mlflow = store.import_mlflow()
         self._run, self._description, self._send_samples = run, description, send_samples
         self._uri, self._sent = self._mlflow.get_tracking_uri(), Receipts(run)
+        launches = run.launches.read_text().splitlines() if run.launches.exists() else []
+        self._launch = json.loads(launches[-1]) if launches else None
+        self._launch_is_sent = False
         self._client: Any = None
         self._system_monitor: Any = None
         self._run_id = ""
@@ -75,12 +78,15 @@ class Tracker:
     def _attempt(self, status: str | None = None) -> None:
         try:
             self._client = self._client or self._connect()
-            self._send_progress(is_last=bool(status))
-            if status == "FINISHED":
-                self._send_results()
-            if status:
-                self._stop_system_monitor()
-                self._client.set_terminated(self._run_id, status)
+            self._send_metrics()
+            try:  # Files come last, since their store may be out of reach while mlflow is not.
+                if status == "FINISHED":
+                    self._send_scores()
+                self._send_files(status)
+            finally:
+                if status:
+                    self._stop_system_monitor()
+                    self._client.set_terminated(self._run_id, status)
         except Exception as error:  # Whatever is wrong with the store, the training must go on.
             if not self._failing:
                 store.warn_of(error, self._uri, self._run.path)
@@ -107,10 +113,8 @@ class Tracker:
                 )
         parameter, parameters = self._mlflow.entities.Param, self._description.parameters
         client.log_batch(run_id, params=[parameter(k, str(v)) for k, v in parameters.items()])
-        if self._run.launches.exists():
-            latest = self._run.launches.read_text().splitlines()[-1]
-            entries.send_launch(client, run_id, json.loads(latest))
-            client.log_artifact(run_id, str(self._run.launches))
+        if self._launch:
+            entries.send_launch(client, run_id, self._launch)
         entries.send_tags(client, run_id, self._description.tags)
         client.update_run(run_id, status="RUNNING")
         self._start_system_monitor()
@@ -119,17 +123,25 @@ class Tracker:
     def _find_run(self, client: Any) -> str:
         """Find or create the mlflow run by a tag that is stored first, so no kill can orphan it."""
         described, sent = self._description, self._sent
-        if (given := store.given_run()) and not described.study:
-            return given
         if sent.identity is None:
             sent.identity = uuid.uuid4().hex
             sent.save()
         identity = sent.identity + f"-{described.continuation}" * bool(described.continuation)
-        experiment, parameters = store.experiment_id(client), described.parameters
-        for run in store.runs_of(client, experiment, identity):
-            if all(run.data.params.get(k, str(v)) == str(v) for k, v in parameters.items()):
-                return run.info.run_id
-        tags = {store.IDENTITY_TAG: identity}
+        tags, wanted = {store.IDENTITY_TAG: identity}, described.parameters
+
+        def fits(run: Any) -> bool:
+            same = all(run.data.params.get(k, str(v)) == str(v) for k, v in wanted.items())
+            return same and run.data.tags.get(store.IDENTITY_TAG, identity) == identity
+
+        if given := None if described.study else store.given_run():
+            if fits(run := client.get_run(given)):
+                entries.send_tags(client, given, tags)
+                return given
+            experiment, tags["mlflow.parentRunId"] = run.info.experiment_id, given
+        else:
+            experiment = store.experiment_id(client)
+        for run in filter(fits, store.runs_of(client, experiment, identity)):
+            return run.info.run_id
         if described.continuation and sent.run_id:
             tags["continues"] = sent.run_id
         if described.study:
@@ -154,7 +166,7 @@ class Tracker:
             self._system_monitor.finish()
             self._system_monitor = None
 
-    def _send_progress(self, is_last: bool) -> None:
+    def _send_metrics(self) -> None:
         lines = self._run.metric_lines(after=self._step)
         points = [entries.points_of(line, self._description.stages) for line in lines]
         at_once = max(POINTS_IN_A_SEND // max(map(len, points), default=1), 1)
@@ -162,24 +174,33 @@ class Tracker:
             some = [point for line in points[start : start + at_once] for point in line]
             self._client.log_batch(self._run_id, metrics=some)
             self._step = some[-1].step
+
+    def _send_scores(self) -> None:
+        if entries.MODEL_NAME not in self._sent.files:
+            entries.begin_model(self._client, self._run_id, self._step)
+        entries.send_scores(self._client, self._run_id, read_scores(self._run))
+
+    def _send_files(self, status: str | None) -> None:
+        client, run_id = self._client, self._run_id
         self._send_once(self._run.recipe, None)
+        if self._launch and not self._launch_is_sent:
+            client.log_artifact(run_id, str(self._run.launches))
+            config = self._launch["deepspeed_config"]["content"]
+            client.log_dict(run_id, config, "deepspeed_config.json")
+            self._launch_is_sent = True
         for path in sorted(self._run.samples.glob("*")):
             if self._send_samples and path.suffix != PARTIAL:
                 self._send_once(path, "samples")
-        if (is_last or time.monotonic() >= self._console_due) and self._run.console.exists():
-            self._client.log_artifact(self._run_id, str(self._run.console))
+        if (status or time.monotonic() >= self._console_due) and self._run.console.exists():
+            client.log_artifact(run_id, str(self._run.console))
             self._console_due = time.monotonic() + SECONDS_BETWEEN_CONSOLE_LOGS
+        if status == "FINISHED" and entries.MODEL_NAME not in self._sent.files:
+            model = entries.begin_model(client, run_id, self._step)
+            client.log_model_artifacts(model, str(self._run.model))
+            client.finalize_logged_model(model, "READY")
+            self._sent.note_file(entries.MODEL_NAME)
 
     def _send_once(self, path: Path, folder: str | None) -> None:
         if path.name not in self._sent.files:
             self._client.log_artifact(self._run_id, str(path), folder)
             self._sent.note_file(path.name)
-
-    def _send_results(self) -> None:
-        client, is_sent = self._client, entries.MODEL_NAME in self._sent.files
-        model = None if is_sent else entries.begin_model(client, self._run_id, self._step)
-        entries.send_scores(client, self._run_id, read_scores(self._run))
-        if model:  # It comes last, since it may outlast the wait.
-            client.log_model_artifacts(model, str(self._run.model))
-            client.finalize_logged_model(model, "READY")
-            self._sent.note_file(entries.MODEL_NAME)
