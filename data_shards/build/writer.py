@@ -14,6 +14,7 @@ from paracap.data_shards.build.plan import Member
 from paracap.data_shards.build.sources.base import TextSource
 from paracap.data_shards.build.sources.given import Given, GivenFeatureSource
 from paracap.data_shards.build.sources.pictures import PictureSource, find_pictures
+from paracap.data_shards.build.sources.sentences import SentenceVectorSource
 from paracap.data_shards.extractors.base import Extractor
 from paracap.data_shards.features import scan_features
 from paracap.data_shards.features.matching import match_rows
@@ -73,8 +74,13 @@ def write_feature_shards(
         )
 
 
-def write_text_shards(captions: CaptionSet, out: Path, options: ShardOptions) -> Manifest:
+def write_text_shards(
+    captions: CaptionSet,
+    out: Path,
+    options: ShardOptions,
+    vectors: SentenceVectorSource | None = None,
+) -> Manifest:
     with open_job(captions, out, options) as job:
         images = job.usable_images(uncaptioned_splits=False)
         found = [Member(image, None) for image in images]
-        return job.run(images, found, TextSource(), lambda _: None)
+        return job.run(images, found, vectors or TextSource(), lambda _: None)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.plugins import Registry
@@ -18,6 +19,9 @@ from paracap.data_shards.extractors.base import (
 from paracap.data_shards.extractors.rcnn import VISUAL_GENOME, is_config
 from paracap.data_shards.extractors.vision_language.families import FAMILIES
 from paracap.data_shards.format.records import Identity
+
+if TYPE_CHECKING:
+    from paracap.data_shards.extractors.text_tower import TextTower
 
 DEFAULT_EXTRACTOR = "google/siglip-base-patch16-224"
 DEFAULT_RESOLUTION = 160  # For the default extractor. Others default to their own size.
@@ -105,6 +109,26 @@ def build_extractor(options: ExtractorOptions, device: str | None = None) -> Ext
     if resolution is None and name == DEFAULT_EXTRACTOR:
         resolution = DEFAULT_RESOLUTION
     return GridExtractor(name, resolution, options.grid or DEFAULT_GRID, device)
+
+
+def build_text_tower(name: str, device: str | None = None) -> "TextTower":
+    """Load the text tower that goes with the extractor of this name."""
+    from paracap.data_shards.extractors.text_tower import TextTower
+
+    check_text_tower(name)
+    return TextTower(name, device)
+
+
+def check_text_tower(name: str) -> None:
+    """Refuse an extractor that has no text tower. It reads no more than a config."""
+    from paracap.data_shards.extractors.pretrained import model_type
+
+    if name in (*EXTRACTORS.names(), "given") or is_config(name) or model_type(name) != "siglip":
+        raise UserError(
+            f"Extractor {name} has no text tower, so sentences cannot stand in for its pictures. "
+            f"Use a SigLIP or a SigLIP 2, such as {DEFAULT_EXTRACTOR} or "
+            "google/siglip2-base-patch16-224."
+        )
 
 
 def _build_registered(options: ExtractorOptions, device: str | None) -> Extractor:

@@ -32,9 +32,9 @@ def model_type(name: str) -> str | None:
 
 
 @contextmanager
-def model_folder(name: str) -> Iterator[Path]:
+def model_folder(name: str, *further_files: str) -> Iterator[Path]:
     """Yield a model's folder, and turn any failure to load from it into a UserError."""
-    with _loading(name, [CONFIG, PREPROCESSING, WEIGHTS]) as folder:
+    with _loading(name, [CONFIG, PREPROCESSING, WEIGHTS, *further_files]) as folder:
         if not any(folder.glob(WEIGHTS)):
             raise UserError(f"Extractor {name} has no model.safetensors. Choose one that has.")
         yield folder

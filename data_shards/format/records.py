@@ -17,6 +17,8 @@ ImageId = int | str
 Identity = dict[str, Any]
 
 MOST_REGIONS = 4_096  # Of one picture.
+# The kind of identity of shards whose features are those of a set's first sentences, one a row.
+SENTENCE_VECTORS = "sentences"
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,3 +108,8 @@ class Sample:
     size: tuple[int, int]  # width, height
     captions: list[str]
     regions: Regions | None = None
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it has sentences alone. Features that were made elsewhere may look so too."""
+        return self.size == (0, 0)

@@ -30,7 +30,7 @@ Cards = dict[str, list[Card]]  # By split.
 
 
 def data_cards(dataset: Dataset) -> Cards:
-    with_regions = dataset.manifest.extractor is not None
+    with_regions = dataset.manifest.extractor is not None and not dataset.text_tower
     cards = {}
     for name in dataset.manifest.splits:
         split = dataset.split(name, stop=PREVIEWS)

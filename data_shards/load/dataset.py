@@ -11,7 +11,7 @@ from pathlib import Path
 from paracap.data_shards.common.errors import UserError, suggest
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.format.manifest import MANIFEST, REBUILD, Manifest, Shard, read_manifest
-from paracap.data_shards.format.records import Identity, Sample
+from paracap.data_shards.format.records import SENTENCE_VECTORS, Identity, Sample
 from paracap.data_shards.format.shard_file import read_index
 from paracap.data_shards.load.local import LocalStorage
 from paracap.data_shards.load.order import LANES, EpochOrder, interleave
@@ -67,9 +67,15 @@ class Dataset:
         return self.name if self.storage.is_remote else str(Path(self.name).resolve())
 
     @property
+    def text_tower(self) -> Identity | None:
+        """The identity of what made the sentences' vectors, if these are such shards."""
+        identity = self.manifest.extractor
+        return identity if identity and identity["kind"] == SENTENCE_VECTORS else None
+
+    @property
     def extractor(self) -> Identity:
         """The identity of the extractor. Text shards have none, which is an error here."""
-        if self.manifest.extractor is None:
+        if self.manifest.extractor is None or self.text_tower:
             raise UserError(
                 f"{self.name} holds text alone, and no pictures. Name shards that were made with "
                 "--images or --features."
@@ -83,6 +89,9 @@ class Dataset:
                 "`paracap shards --new-splits` makes train, val and test."
             )
         return splits[split]
+
+    def has_captions(self, split: str) -> bool:
+        return any(shard.captions for shard in self.manifest.splits.get(split, ()))
 
     def check_files(self, splits: Iterable[str]) -> None:
         """Find a missing or cut-off tar now, not hours into a training."""

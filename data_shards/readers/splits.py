@@ -81,7 +81,7 @@ def hold_out(images: Sequence[CaptionedImage], split: str, least: int = 1) -> in
 
 
 def complete_splits(
-    images: Sequence[CaptionedImage], anew: bool = False, least_val: int = 1
+    images: Sequence[CaptionedImage], anew: bool = False, least_val: int = 1, with_test: bool = True
 ) -> None:
     """Give every image a split, and see that training has something to validate on."""
     captioned = {image.split for image in images if image.captions}
@@ -96,7 +96,8 @@ def complete_splits(
     for image in unsplit:
         image.split = "train"
     if len(unsplit) == len(images):
-        val, test = hold_out(images, "val", least_val), hold_out(images, "test")
+        val = hold_out(images, "val", least_val)
+        test = hold_out(images, "test") if with_test else 0
         log.info(
             f"Made splits by image id: {len(images) - val - test:,} train, {val:,} val, "
             f"{test:,} test."

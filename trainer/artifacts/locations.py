@@ -26,6 +26,7 @@ RUN_RECORD = "run.json"
 RUN_FORMAT, RUN_VERSION = "paracap-run", 2
 SCENES = "scenes"
 OWN_SHARDS = "data"  # In a run that was given a caption file.
+OWN_TEXT = "text"  # The same for a file of --text.
 FINAL_MODEL = "model"
 STAGE_MODELS = "stages"
 CHECKPOINTS = "checkpoints"
@@ -103,6 +104,8 @@ def data_of_run(path: Path) -> Place:
             raise UserError(f"{path} is in no run, and so names no data. Give --data.")
         path = run
     if not (given := read_run(path)["inputs"]["data"]):
+        if read_run(path)["inputs"]["text"] and not (path / SCENES).exists():
+            raise UserError(f"{path} was trained on text alone. Give --data shards to score on.")
         return path / SCENES / "shards"
     if len(given) > 1:
         choices = " or ".join(f"--data {shlex.quote(name)}" for name, _ in given)

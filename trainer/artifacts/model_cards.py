@@ -60,6 +60,13 @@ def _shared_card(model: ModelInfo) -> str:
         command = "caption MODEL photo.jpg"
     elif "paraphrase" in model.abilities:
         command = 'paraphrase MODEL "a sentence"'
+    stored = model.spec.architecture().get("bridge", {}).get("stored_sentences")
+    vectors = (
+        f"- **It holds the vectors of {stored:,} training sentences**, from which much of their "
+        "content can be recovered. Share it only where you could share that text.\n"
+        if stored
+        else ""
+    )
     return f"""---
 library_name: paracap
 pipeline_tag: {"image-to-text" if captions else "text-generation"}
@@ -72,6 +79,6 @@ pipeline_tag: {"image-to-text" if captions else "text-generation"}
 - Network: {model.spec.describe()}.
 - Tokenizer: {model.tokenizer.kind}, {len(model.tokenizer):,} tokens.
 - Features: `{describe(model.extractor)}`. That extractor's weights are not in this folder.
-
+{vectors}
 It knows only the words and subjects of its training data, and shares that data's biases.
 """

@@ -14,6 +14,7 @@ from paracap.trainer.artifacts.locations import read_run, run_of
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.artifacts.weights import write_weights
 from paracap.trainer.models.protocols import ModelSpec
+from paracap.trainer.models.shared.bridge import BridgeSpec
 from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.models.shared.settings import ModelSettings
 from paracap.trainer.text import load_tokenizer
@@ -23,8 +24,10 @@ def read_spec(folder: Path, config: dict[str, Any]) -> JointSpec:
     tokenizer, sizes = load_tokenizer(folder), dict(config["architecture"])
     if sizes.pop("vocabulary_size") != len(tokenizer):
         raise UserError(f"{folder} holds another model's tokenizer. Copy the whole folder again.")
-    feature_size = sizes.pop("feature_size")
-    return JointSpec(ModelSettings(**sizes), tokenizer, feature_size)
+    feature_size, bridge = sizes.pop("feature_size"), sizes.pop("bridge", None)
+    return JointSpec(
+        ModelSettings(**sizes), tokenizer, feature_size, bridge and BridgeSpec(**bridge)
+    )
 
 
 def read_extractor(folder: Path, config: dict[str, Any]) -> Identity:

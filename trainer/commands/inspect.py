@@ -128,7 +128,8 @@ def _describe_run(path: Path) -> dict[str, Any]:
     return {
         "kind": "run",
         "finished": folder.model.is_dir(),
-        "data": " + ".join(name for name, _ in record["inputs"]["data"]) or "the generated scenes",
+        "data": " + ".join(name for name, _ in record["inputs"]["data"])
+        or ("the generated scenes" if folder.scenes.exists() else "none"),
         "training_text": record["text_stats"],
         "finished_stages": record["stages"],
         "last_step": lines[-1] if lines else None,

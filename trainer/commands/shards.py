@@ -10,6 +10,7 @@ from pathlib import Path
 
 from paracap.data_shards.build.changes import Changes
 from paracap.data_shards.build.processes import visible_gpus
+from paracap.data_shards.build.sources.sentences import SentenceVectorSource
 from paracap.data_shards.build.writer import (
     ShardOptions,
     write_feature_shards,
@@ -20,6 +21,8 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors import (
     ExtractorOptions,
     build_extractor,
+    build_text_tower,
+    check_text_tower,
     restore_extractor,
 )
 from paracap.data_shards.extractors.base import PICTURES, VISION_LANGUAGE
@@ -56,6 +59,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="features that you have: bottom-up TSV, folders of npz or npy, or HDF5",
     )
     source("--text", action="store_true", help="store the sentences alone, as paraphrases")
+    add(
+        "--vectors",
+        metavar="N",
+        type=count,
+        help="with --text, add the extractor's vectors of the first N sentences of each set, for "
+        "the recipes text-only and text-first",
+    )
     add("--out", metavar="DATA", type=Path, required=True, help="the folder to make, or to update")
     add("--feature-format", choices=FORMATS, help="default: by the content")
     add("--match-features", choices=("id", "file"), help="what the features are named by")
@@ -113,6 +123,8 @@ def run(arguments: argparse.Namespace) -> Report:
     facts = data_counts(dataset) | ({"changes": changes[0].counts()} if changes else {})
     if manifest.extractor is None:
         following = f"train --data DATA --text {data}"
+    elif dataset.text_tower:
+        following = f"train --recipe text-only --text {data}"
     elif "train" in manifest.splits:
         following = f"train --data {data}"
         if manifest.extractor["kind"] == VISION_LANGUAGE:
@@ -133,7 +145,13 @@ def _check_flags(arguments: argparse.Namespace) -> None:
         raise UserError("With --text, no picture is read. Leave out --images.")
     extractor = extractor_options(arguments)
     extracts = extractor != ExtractorOptions() or arguments.device or arguments.reuse
-    if (arguments.features or arguments.text) and extracts:
+    if arguments.vectors:
+        if not arguments.text or arguments.reuse:
+            raise UserError("--vectors needs --text, and does not go with --reuse.")
+        if extractor != ExtractorOptions(extractor.name):
+            raise UserError("With --vectors, give only --extractor of the extractor's flags.")
+        check_text_tower(extractor.name)
+    elif (arguments.features or arguments.text) and extracts:
         flag = "--text" if arguments.text else "--features"
         raise UserError(
             f"With {flag}, nothing is extracted. Leave out the extractor's flags and --device"
@@ -160,6 +178,10 @@ def _write(
     )
     if captions.text_only and (arguments.features or pictures):
         log.warning("The sentences name no pictures, so --images and --features are not used.")
+    if arguments.vectors:
+        tower = partial(build_text_tower, arguments.extractor, arguments.device)
+        source = SentenceVectorSource(tower, arguments.vectors)
+        return write_text_shards(captions, out, _on_gpus(options, arguments), source)
     if arguments.text or captions.text_only:
         return write_text_shards(captions, out, options)
     if features := arguments.features:
@@ -177,9 +199,15 @@ def _write(
             "Give --images the folder of pictures, or --features their features, or --text to do "
             "without both."
         )
-    if arguments.device in (None, "cuda") and (gpus := visible_gpus()):
-        options = replace(options, processes=arguments.processes or len(gpus), gpus=gpus)
     load = partial(build_extractor, extractor_options(arguments), arguments.device)
     if arguments.reuse and extractor_options(arguments) == ExtractorOptions():
         load = partial(restore_extractor, Dataset(arguments.reuse[0]).extractor, arguments.device)
-    return write_shards(captions, pictures, load, out, options, arguments.reuse)
+    return write_shards(
+        captions, pictures, load, out, _on_gpus(options, arguments), arguments.reuse
+    )
+
+
+def _on_gpus(options: ShardOptions, arguments: argparse.Namespace) -> ShardOptions:
+    if arguments.device in (None, "cuda") and (gpus := visible_gpus()):
+        return replace(options, processes=arguments.processes or len(gpus), gpus=gpus)
+    return options

@@ -72,7 +72,8 @@ def run(arguments: argparse.Namespace) -> Report | None:
 
     study, out = load_study(arguments.study, arguments.set, arguments.seeds), arguments.out
     scores = ScoreFolder(arguments.scores or out / "scores")
-    data = _named_data(arguments.data, [trial.data for trial in study.trials])
+    texts = [trial.text for trial in study.trials if trial.text]
+    data = _named_data(arguments.data, [*(trial.data for trial in study.trials), *texts])
     if not data and not scores.path.is_dir():
         raise UserError(f"There are no scores in {scores.path}. Give --data to train the study.")
     require_own_folder(out, MARKER, "scores")

@@ -49,15 +49,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="each --data's share of the training samples, such as 3 1 (default: by their sizes)",
     )
-    add("--images", metavar="DIR", type=Path, help="the pictures, if --data is a caption file")
+    add(
+        "--images",
+        metavar="DIR",
+        type=Path,
+        help="the pictures of a caption file; for text-only, some without captions",
+    )
     add_reuse(parser)
     add(
         "--text",
-        metavar="DATA",
+        metavar="FILE|DATA",
         type=parse_place,
         action="append",
         default=[],
-        help="more sentences for the text tasks, from `paracap shards --text`; may be repeated",
+        help="sentences for the text tasks: one a line, sets of paraphrases, a caption file, or "
+        "their shards; may be repeated",
     )
     add(
         "--from",
@@ -141,7 +147,11 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
         out = arguments.out or Path("runs", Path(name).stem)
         config = arguments.deepspeed_config
         report = train(recipe, _inputs(arguments), out, config, group, stop, labels=labels)
-    return Report(report, _summary(report, not arguments.data)) if group.is_main else None
+    return (
+        Report(report, _summary(report, not arguments.data and recipe.trains_on_data))
+        if group.is_main
+        else None
+    )
 
 
 def _inputs(arguments: argparse.Namespace) -> Any:
@@ -223,6 +233,8 @@ def _summary(report: dict[str, Any], on_scenes: bool) -> str:
             next_steps.append(f"paracap caption {run} {photo}")
         flags = [f" --data {shlex.quote(one['data'])}" for one in each.values()]
         next_steps += [f"paracap evaluate {run}{flag}" for flag in flags or [""]]
+    elif "caption" in config["abilities"]:
+        next_steps.append(f"paracap caption {run} PHOTO")
     elif any("paraphrase" in read_config(path.parent)["abilities"] for path in model.rglob(CONFIG)):
         next_steps.append(f'paracap paraphrase {run} "SENTENCE"')
     next_steps.append("mlflow ui")

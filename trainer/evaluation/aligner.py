@@ -43,6 +43,11 @@ class Aligner:
                 f"{path} is a pretrained model, whose words Paracap cannot align with regions. "
                 "Name a model that was trained from scratch."
             )
+        if not config["architecture"].get("bridge", {}).get("reads_regions", True):
+            raise UserError(
+                f"{path} has learned from text alone, and reads a picture as a whole. Name a model "
+                "that was trained on pictures too."
+            )
         require_boxes(config["extractor"], path)
         return cls.within(path, load_model(folder, device), lambda s: load_model(s, device).network)
 

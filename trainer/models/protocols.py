@@ -113,7 +113,11 @@ class Model(nn.Module, ABC):
     spec: ModelSpec
     # The engine sets this while the weights are partitioned, since ranks must then decode in step.
     any_rank: AnyRank | None = None
-    shows_attention: ClassVar[bool] = False  # Whether it implements `attention`.
+
+    @property
+    def shows_attention(self) -> bool:
+        """Whether it implements `attention`."""
+        return False
 
     @property
     def most_decoded_inputs(self) -> float:

@@ -11,7 +11,7 @@ from pydantic import Field, create_model, model_serializer, model_validator
 
 from paracap.trainer.models.pretrained.settings import PretrainedSettings
 from paracap.trainer.models.shared.joint import DECODERS
-from paracap.trainer.models.shared.settings import ModelSettings
+from paracap.trainer.models.shared.settings import BridgeSettings, ModelSettings
 from paracap.trainer.settings import (
     MOST_BEAMS,
     MOST_LENGTH,
@@ -324,6 +324,7 @@ class Recipe(Section):
     tokenizer: TokenizerSettings = TokenizerSettings()
     model: ModelSection = ModelSection()
     pretrained: PretrainedSettings | None = None
+    bridge: BridgeSettings = BridgeSettings()
     data: DataSettings = DataSettings()
     decoding: DecodingSettings = DecodingSettings()
     running: RunningSettings = RunningSettings()
@@ -347,6 +348,25 @@ class Recipe(Section):
                     f"{named}that reconstructs or paraphrases first"
                 )
         return self
+
+    @model_validator(mode="after")
+    def _bridge_stands_alone(self) -> Self:
+        if self.has_bridge and (self.pretrained or any(s.text_encoder for s in self.stages)):
+            raise ValueError(
+                "the bridge task goes with neither a pretrained model nor the constraint; leave "
+                "one of them out"
+            )
+        return self
+
+    @property
+    def has_bridge(self) -> bool:
+        return any(task.reads_vectors for stage in self.stages for task in stage.tasks.classes())
+
+    @property
+    def trains_on_data(self) -> bool:
+        """Whether it learns from --data. A bridge alone only validates on that."""
+        tasks = [task for stage in self.stages for task in stage.tasks.chosen().values()]
+        return not (self.has_bridge and all(getattr(t, "corpus", "") == "text" for t in tasks))
 
     @property
     def teaches_words(self) -> bool:

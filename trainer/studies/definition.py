@@ -28,6 +28,7 @@ class Setup(Section):
     recipe: str
     set: list[str] = Field(default=[])
     data: Name | None = None
+    text: Name | None = None
 
 
 class Cell(Section):
@@ -63,6 +64,7 @@ class Trial:
     cell: SweptCell
     recipe: Recipe
     data: str | None
+    text: str | None = None
 
     @property
     def name(self) -> str:
@@ -72,7 +74,8 @@ class Trial:
         """Return a fingerprint that is equal for trials whose first `stages` train alike."""
         # Without the defaults, a key that a later Paracap adds changes nothing.
         settings = self.recipe.model_dump(exclude={"running", "version"}, exclude_defaults=True)
-        return fingerprint([self.data, {**settings, "stages": settings["stages"][:stages]}])
+        first = {**settings, "stages": settings["stages"][:stages]}
+        return fingerprint([self.data, first, *[self.text] * bool(self.text)])
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,9 @@ def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None 
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
         for seed in cell.seeds:
-            trials.append(Trial(cell, recipe.model_copy(update={"seed": seed}), setup.data))
+            trials.append(
+                Trial(cell, recipe.model_copy(update={"seed": seed}), setup.data, setup.text)
+            )
     return Study(path.stem, cells, trials)
 
 
@@ -137,7 +142,7 @@ def _recipe_of(cell: SweptCell, source: str, setup: Setup, settings: Sequence[st
         return recipe.model_copy(update={"stages": kept})
 
     recipe = loaded()
-    swept = {full_key(key, recipe): value for key, value in cell.values.items()}
+    swept = {full_key(key, recipe, bool(setup.text)): value for key, value in cell.values.items()}
     if len(swept) < len(cell.values) or swept.keys() & set(map(_key_of, settings)):
         raise UserError("a key of its sweep comes twice, or also in --set. Leave one out.")
     changes = (f"{key}={json.dumps(value, default=str)}" for key, value in swept.items())

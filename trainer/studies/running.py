@@ -70,6 +70,8 @@ class Runner:
             return False
         if not any(shard.captions for shard in dataset.shards_of("test")):
             raise UserError(f"The test split of {dataset.name} has no captions to score against.")
+        if trial.text:
+            Dataset(self.data[trial.text])
         if self.entities:
             Entities(self.entities)
             require_boxes(dataset.extractor, dataset.name)
@@ -87,6 +89,7 @@ class Runner:
         draft, record = RunFolder(Path(f"{run.path}{PARTIAL}")), source.record()
         shutil.rmtree(draft.path, ignore_errors=True)
         shutil.copytree(source.tokenizer, draft.tokenizer)
+        draft.note_left_out_sets(source.left_out_sets() or [])
         for number, name in enumerate(names):
             if name in record["stages"]:  # A stage that has no data is left out.
                 place = stage_folder(Path(), number, name)
@@ -106,15 +109,14 @@ class Runner:
         run = self._folder(other)
         if not (run.path / RUN_RECORD).exists() or not (finished := run.record()["stages"]):
             return 0
-        trained = Trial(other.cell, run.stored_recipe(), other.data)
+        trained = replace(other, recipe=run.stored_recipe())
         counts = [n for n, stage in enumerate(trial.recipe.stages, 1) if stage.name in finished]
         return max((n for n in counts if trial.key(n) == trained.key(n)), default=0)
 
     def _train(self, trial: Trial) -> None:
         run, group, data = self._folder(trial), self.group, self.data[trial.data]
-        report = train(
-            trial.recipe, Inputs(data), run.path, self.config, group, self.stop, self.out
-        )
+        inputs = Inputs(data, [self.data[trial.text]] if trial.text else [])
+        report = train(trial.recipe, inputs, run.path, self.config, group, self.stop, self.out)
         model = group.locally(lambda: load_model(run.model, group.device))
         dataset = group.locally(lambda: _trained_data(run, data))
         split = group.locally(lambda: held_out_split(dataset, "test", [run.path]))

@@ -87,7 +87,7 @@ def _row(trial: Trial, own: Mapping[int, Outcome], baseline: Mapping[int, Outcom
 
 def _decoding(recipe: Recipe) -> str:
     """A model that does not caption has only the scores of its last stage's validation."""
-    captions = any(task.reads_pictures for one in recipe.stages for task in one.tasks.classes())
+    captions = any(t.ability == "caption" for stage in recipe.stages for t in stage.tasks.classes())
     beam = recipe.decoding.beam if captions else recipe.stages[-1].validation.beam
     return describe_beam(beam, recipe.decoding.length_penalty)
 

@@ -25,13 +25,14 @@ def swept_name(name: str, values: Mapping[str, Any]) -> str:
     return "-".join([name, *words])
 
 
-def full_key(short: str, recipe: Recipe) -> str:
+def full_key(short: str, recipe: Recipe, has_text: bool) -> str:
     """Find the one key that ends as `short` does, and has its other words in that order."""
     idle = tuple(
         f"stages.{stage.name}."
         for stage in recipe.stages
-        if all(getattr(task, "only_with_text", False) for task in stage.tasks.chosen().values())
-    )  # A study has no --text.
+        if not has_text
+        and all(getattr(task, "only_with_text", False) for task in stage.tasks.chosen().values())
+    )
     keys = [key for key in flatten(recipe.model_dump()) if not key.startswith(idle)]
     words = short.split(".")
 

@@ -2,6 +2,7 @@
 
 from paracap.data_shards.common.plugins import Registry
 from paracap.trainer.tasks.base import Task
+from paracap.trainer.tasks.bridge import BridgeTask
 from paracap.trainer.tasks.caption import CaptionTask
 from paracap.trainer.tasks.paraphrase import ParaphraseTask
 from paracap.trainer.tasks.reconstruction import ReconstructionTask
@@ -22,6 +23,7 @@ TASKS: Registry[type[Task]] = Registry(
     {
         "caption": CaptionTask,
         "self_critical": SelfCriticalTask,
+        "bridge": BridgeTask,
         "paraphrase": ParaphraseTask,
         "reconstruction": ReconstructionTask,
     },

@@ -62,6 +62,7 @@ class Task(ABC):
     name: ClassVar[str]  # Its key in a recipe, and the name of its main loss.
     settings_class: ClassVar[type[TaskSettings]]
     reads_pictures: ClassVar[bool] = False
+    reads_vectors: ClassVar[bool] = False  # Those of sentences, which stand in for pictures.
     needs_pairs: ClassVar[bool] = False  # Whether a sample needs two sentences to be of use.
     # Whether it learns from the model's own output. Such a task has no validation loss, teaches
     # no new words, and can only improve an ability that the model already has.
@@ -79,6 +80,10 @@ class Task(ABC):
         self.terms: tuple[str, ...] = (self.name,)
         # Exactly the parts of the model that get a gradient.
         self.parts = context.spec.trained_parts(self.reads_pictures)
+
+    @property
+    def reads_features(self) -> bool:
+        return self.reads_pictures or self.reads_vectors
 
     def factors(self, epoch: float) -> dict[str, float]:
         """Return the factor of each loss at this point of the stage. A measure has no factor."""

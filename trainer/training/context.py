@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.signals import StopRequest
 from paracap.trainer.distributed.watchdog import Watchdog
@@ -10,6 +9,7 @@ from paracap.trainer.engine.checkpoints import Checkpoints
 from paracap.trainer.engine.config import DeepSpeedSettings
 from paracap.trainer.engine.partitioning import ModelBuilder
 from paracap.trainer.recipes.schema import RunningSettings
+from paracap.trainer.training.data.mixture import Mixture
 from paracap.trainer.training.records.run_folder import RunFolder
 
 
@@ -17,7 +17,7 @@ from paracap.trainer.training.records.run_folder import RunFolder
 class RunContext:
     seed: int
     running: RunningSettings
-    dataset: Dataset
+    data: Mixture
     run: RunFolder
     builder: ModelBuilder
     checkpoints: Checkpoints

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 
 def exported_stage(plans: list[StagePlan]) -> StagePlan:
-    """Return the last stage that reads pictures, or else the last of all."""
-    pictured = [plan for plan in plans if any(task.reads_pictures for task in plan.tasks)]
+    """Return the last stage that teaches the model to read pictures, or else the last of all."""
+    pictured = [plan for plan in plans if any(task.reads_features for task in plan.tasks)]
     return (pictured or plans)[-1]
 
 

@@ -260,7 +260,7 @@ class StageLoop:
         found = validate(self._model, self._plan, self._passes, self._group, context.stop)
         self._group.on_main(lambda: context.run.write_samples(name, found.examples))
         if any(task.reads_pictures for task in self._plan.tasks):
-            draw_previews(self._model, context.dataset, context.run, name, context.builder)
+            draw_previews(self._model, context.data.first, context.run, name, context.builder)
         return found
 
     def _state(self) -> dict[str, Any]:

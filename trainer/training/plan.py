@@ -14,6 +14,7 @@ from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.engine.optimizers import schedule_factor
 from paracap.trainer.models.protocols import Model, ModelSpec
+from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.recipes.schema import Recipe, Stage
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.tasks.base import Task, TaskContext
@@ -57,7 +58,8 @@ class StagePlan:
         """The score that chooses the best weights."""
         has_loss = not all(task.generates for task in self.tasks)
         is_small = len(self.streams[0].val) < self.stage.validation.min_images
-        return "loss" if has_loss and is_small else self.stage.validation.monitor
+        is_unscored = not any(stream.can_score for stream in self.streams)
+        return "loss" if has_loss and (is_small or is_unscored) else self.stage.validation.monitor
 
     @property
     def largest_batch(self) -> int:
@@ -66,7 +68,7 @@ class StagePlan:
     @property
     def decodes(self) -> bool:
         """Whether its validation writes sentences and scores them."""
-        return any(task.scores for task in self.tasks)
+        return any(stream.task.scores and stream.can_score for stream in self.streams)
 
     @property
     def validation_decoding(self) -> Decoding:
@@ -96,12 +98,14 @@ def plan_stages(
     captions: Callable[[], Iterable[Sequence[str]]],
     load_network: Callable[[Path], Model],
 ) -> list[StagePlan]:
-    length = recipe.decoding.max_length or text.stats.usual_length
+    length = recipe.decoding.max_length or text.stats.usual_length or text.stats.usual_text_length
     common = TaskContext(spec, recipe.data.max_tokens, length, captions)
     plans: list[StagePlan] = []
     for number, stage in enumerate(recipe.stages):
         frozen = _text_encoder(recipe, number, plans) if stage.text_encoder else None
-        context = replace(common, text_encoder=partial(load_network, frozen) if frozen else None)
+        spec = _spec_for(stage, spec)
+        encoder = partial(load_network, frozen) if frozen else None
+        context = replace(common, spec=spec, text_encoder=encoder)
         if streams := _streams(recipe, stage, text, context):
             folder = stage_folder(run, number, stage.name)
             model = _planned_model(recipe, [stream.task for stream in streams], text, frozen)
@@ -118,16 +122,27 @@ def plan_stages(
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
     if text.corpus.extra and all(getattr(t, "corpus", "captions") == "captions" for t in tasks):
         raise UserError(
-            f"No task of the recipe reads --text. Add {_text_tasks()}, as recipe joint has, or "
-            "leave --text out."
+            f"No task of the recipe reads --text. Add a {' or a '.join(_tasks_on_tokens())} task, as "
+            "recipe joint has, or leave --text out."
         )
     _comment_on_validation(plans, text.corpus.data.name)
     return plans
 
 
-def _text_tasks() -> str:
-    names = [name for name, task in TASKS.usable.items() if not task.reads_pictures]
-    return f"a {' or a '.join(names)} task"
+def _spec_for(stage: Stage, earlier: ModelSpec) -> ModelSpec:
+    """A model with a bridge reads regions too, once a stage teaches it what they mean."""
+    if not (isinstance(earlier, JointSpec) and earlier.bridge):
+        return earlier
+    pictured = [task for task in stage.tasks.classes() if task.reads_pictures]
+    is_taught = earlier.bridge.reads_regions or not all(task.generates for task in pictured)
+    bridge = replace(earlier.bridge, reads_regions=bool(pictured) and is_taught)
+    return replace(earlier, bridge=bridge)
+
+
+def _tasks_on_tokens() -> dict[str, type[Task]]:
+    return {
+        name: t for name, t in TASKS.usable.items() if not (t.reads_pictures or t.reads_vectors)
+    }
 
 
 def _streams(
@@ -147,7 +162,13 @@ def _streams(
             )
         else:
             seed = derive_seed(recipe.seed, "order", stage.name, name)
-            val, by_data = text.corpus.validation_splits(settings, stage.validation.images)
+            # Beside a task that reads pictures, the bridge validates on its text.
+            on_pairs = task.reads_vectors and not any(
+                t.reads_pictures for t in stage.tasks.classes()
+            )
+            val, by_data = text.corpus.validation_splits(
+                settings, stage.validation.images, on_pairs
+            )
             augmentation = Augmentation(**dict(recipe.data.augment or {}))
             streams.append(Stream(task, split, val, settings.batch, seed, by_data, augmentation))
     return streams
@@ -179,17 +200,19 @@ def _text_encoder(recipe: Recipe, number: int, earlier: list[StagePlan]) -> Path
         reads_text = not all(task.reads_pictures for task in plan.tasks)
         if reads_text and plan.stage.name in recipe.text_stages(number):
             return plan.folder
+    lone = (name for name, task in _tasks_on_tokens().items() if not task.needs_pairs)
     raise UserError(
         f"Stage {recipe.stages[number].name} has no text encoder, since this data gives the "
         "stages before it no text task. Give one of them a text task that needs no pairs: "
-        f"{', '.join(n for n, t in TASKS.usable.items() if not t.reads_pictures | t.needs_pairs)}."
+        f"{', '.join(lone)}."
     )
 
 
 def _comment_on_validation(plans: Sequence[StagePlan], data: str) -> None:
     for plan in (plan for plan in plans if plan.monitor != plan.stage.validation.monitor):
+        count = len(plan.streams[0].val) if plan.streams[0].can_score else 0
         log.info(
-            f"With {len(plan.streams[0].val):,} validation picture(s), the loss chooses the best "
+            f"With {count:,} validation picture(s), the loss chooses the best "
             f"weights of stage {plan.stage.name}."
         )
     as_asked = (plan for plan in plans if plan.monitor == plan.stage.validation.monitor)

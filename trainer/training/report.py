@@ -29,15 +29,15 @@ def final_report(corpus: Corpus, context: RunContext) -> dict[str, Any]:
     with context.watchdog.long_call():
         model = group.locally(lambda: context.builder.for_use(run.model))
     report = {"run": str(run.path), "data": corpus.data.name, "split": name}
-    if "caption" not in model.abilities:
+    if "caption" not in model.abilities or not (splits := corpus.held_out(name)):
         return {**report, "scores": {}, "samples": []}
     report["decoding"] = model.decoding.describe()
-    splits = corpus.held_out(name)
     if len(splits) == 1:
         return report | _score(model, splits.popitem()[1], name, context)
+    datasets = dict(zip(corpus.data.names, corpus.data.datasets, strict=True))
     each = {
-        label: {"data": dataset.name, **_score(model, split, f"{name}-{label}", context)}
-        for (label, split), dataset in zip(splits.items(), corpus.data.datasets, strict=True)
+        label: {"data": datasets[label].name, **_score(model, split, f"{name}-{label}", context)}
+        for label, split in splits.items()
     }
     rows = zip_longest(*(one.pop("samples") for one in each.values()))
     return report | {

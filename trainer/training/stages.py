@@ -91,8 +91,9 @@ def _starting_model(
     constraint = before.constraint if keeps_encoder and not from_another_run else None
     model = replace(info, constraint=info.constraint or constraint).with_network(network)
     main = plan.tasks[0]
-    can_read = same_features or not main.reads_pictures or main.ability in spec.innate_abilities
-    is_intact = set(main.parts) <= set(parts) and can_read
+    can_read = same_features or not main.reads_features or main.ability in spec.innate_abilities
+    same_bridge = before.spec.architecture().get("bridge") == spec.architecture().get("bridge")
+    is_intact = set(main.parts) <= set(parts) and can_read and same_bridge
     if not is_intact or main.ability not in before.abilities:
         return model, None
     abilities = tuple(name for name in info.abilities if name in before.abilities)

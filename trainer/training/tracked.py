@@ -34,7 +34,7 @@ def tracked(
     if not run.model.exists():  # Otherwise nothing trains, and the record of what did must stay.
         note_launch(run, launch)
     parameters = flatten(recipe.model_dump(exclude={"running"}))
-    parameters |= flatten(without_secrets(context.dataset.extractor), "extractor.")
+    parameters |= flatten(without_secrets(context.data.extractor), "extractor.")
     description = RunDescription(
         parameters,
         tags | labels.note_in(run),

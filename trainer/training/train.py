@@ -29,10 +29,16 @@ from paracap.trainer.engine.torch_flags import repeatable_kernels
 from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.context import RunContext
+from paracap.trainer.training.data.bridging import check_bridge_inputs
 from paracap.trainer.training.data.corpus import Corpus, unpacking
 from paracap.trainer.training.data.inputs import Inputs, require_unchanged
 from paracap.trainer.training.data.mixture import Mixture
-from paracap.trainer.training.data.own_shards import read_own_captions, shard_into_run
+from paracap.trainer.training.data.own_shards import (
+    extractor_without_data,
+    read_own_captions,
+    shard_into_run,
+)
+from paracap.trainer.training.data.own_text import read_own_text, shard_text_into_run
 from paracap.trainer.training.data.preparation import settle_data
 from paracap.trainer.training.data.scene_shards import scene_shards
 from paracap.trainer.training.data.text_stats import TrainingText
@@ -75,7 +81,9 @@ def train(
         console = held.enter_context(recording_console(group.rank))
         watchdog.on_verdict.append(console.write)
         held.enter_context(repeatable_kernels(running.deterministic))
+        inputs = inputs.for_recipe(recipe)
         captions = group.locally(lambda: read_own_captions(inputs))
+        texts = group.locally(lambda: read_own_text(inputs))
         job, setup = settle_setup(recipe, inputs, captions.values(), config, group)
         recipe, settings = setup.applied(recipe), setup.settings
         running = recipe.running
@@ -85,15 +93,22 @@ def train(
         _announce(settings, group)
         start = group.locally(inputs.first_model)
         recipe, first = group.locally(lambda: fit_to_start(recipe, inputs, start))
-        places, found = _prepare_data(
-            run, replace(job, recipe=recipe), inputs, captions, first, settings, group, held
+        job = replace(job, recipe=recipe)
+        found = group.on_main(
+            lambda: _check_and_claim(run, job, inputs, captions, first, settings, group, held)
         )
+        places = shard_into_run(captions, inputs, recipe, first, run, group)
+        inputs = shard_text_into_run(texts, inputs, recipe, first, run, group)
+        if captions or texts:
+            sharded = replace(
+                inputs, data=next(iter(places), None), more_data=places[1:], start=None
+            )
+            checked = group.on_main(lambda: sharded.check(running.report_split))
+            found |= {flag: checked[flag] for flag in ("data", "text")}
         # A study averages its trials, so all must have had the same schedule.
-        recipe, shards = group.on_main(lambda: _begin_run(run, recipe, places, found, not study))
+        recipe = group.on_main(lambda: run.begin(recipe, found, may_lengthen=not study))
         console.open(run.console)
-        data = group.locally(lambda: inputs.mixture(shards))
-        if inputs.data is None:
-            group.on_main(lambda: check_features(first, recipe, data.first))
+        data = _open_data(recipe, inputs, places, first, run, group)
         text = _prepare_text(recipe, data, inputs, first, run, group)
         group.locally(lambda: require_unchanged(found, data, text.corpus.corpora))
         builder = ModelBuilder(settings, group, running.frozen_weights)
@@ -101,9 +116,7 @@ def train(
         plans = with_lengths(plans, group.on_main(lambda: lengthen(run, recipe, plans)))
         main = exported_stage(plans)
         checkpoints = Checkpoints(run.checkpoints, running.keep_checkpoints, group)
-        context = RunContext(
-            recipe.seed, running, data.first, run, builder, checkpoints, stop, watchdog
-        )
+        context = RunContext(recipe.seed, running, data, run, builder, checkpoints, stop, watchdog)
         launch = describe_launch(settings, plans, data.datasets, text.corpus.corpora, group)
         tracking = tracked(recipe, launch, labels or Labels(), study, console, context)
         group.on_main(lambda: held.enter_context(tracking))
@@ -129,7 +142,7 @@ def _announce(settings: DeepSpeedSettings, group: ProcessGroup) -> None:
     )
 
 
-def _prepare_data(
+def _check_and_claim(
     run: RunFolder,
     job: Job,
     inputs: Inputs,
@@ -138,41 +151,48 @@ def _prepare_data(
     settings: DeepSpeedSettings,
     group: ProcessGroup,
     held: ExitStack,
-) -> tuple[list[Place], dict[str, Any]]:
-    """Claim the run's folder. Return each data set's shards, and what the inputs' check found."""
-    recipe, split = job.recipe, job.recipe.running.report_split
-
-    def check_and_claim() -> dict[str, Any]:
-        found = inputs.check(split)
-        if shards := inputs.given_shards():
-            check_features(first, recipe, shards.first)
-        held.enter_context(claim_folder(run.path, RUN_RECORD, LEASE))
-        held.enter_context(lease(run.path))
-        if first and recipe.pretrained and not run.has_progress():
-            announce_duration(
-                job, count_new(captions.values(), inputs.reuse), settings.precision, group
-            )
-        if captions:
-            run.reserve()
-        return found
-
-    found = group.on_main(check_and_claim)
-    places = shard_into_run(captions, inputs, recipe, first, run, group)
-    if captions:
-        sharded = Inputs(places[0], more_data=places[1:])
-        found["data"] = group.on_main(lambda: sharded.check(split)["data"])
-    return places, found
+) -> dict[str, Any]:
+    """Claim the run's folder, and return what the inputs' check found. For rank 0."""
+    recipe = job.recipe
+    found = inputs.check(recipe.running.report_split)
+    if recipe.has_bridge:
+        check_bridge_inputs(recipe, inputs, first)
+    if shards := inputs.given_shards():
+        check_features(first, recipe, shards.first)
+    held.enter_context(claim_folder(run.path, RUN_RECORD, LEASE))
+    held.enter_context(lease(run.path))
+    if first and recipe.pretrained and not run.has_progress():
+        announce_duration(
+            job, count_new(captions.values(), inputs.reuse), settings.precision, group
+        )
+    if captions or inputs.text_files:
+        run.reserve()
+    return found
 
 
-def _begin_run(
-    run: RunFolder, recipe: Recipe, places: list[Place], found: dict[str, Any], may_lengthen: bool
-) -> tuple[Recipe, list[Place]]:
-    recipe = run.begin(recipe, found, may_lengthen)
+def _open_data(
+    recipe: Recipe,
+    inputs: Inputs,
+    places: list[Place],
+    first: ModelInfo | None,
+    run: RunFolder,
+    group: ProcessGroup,
+) -> Mixture:
+    """Open the shards of --data. Without any, a recipe that needs some gets the scenes."""
     if places:
-        return recipe, places
-    data = scene_shards(run.scenes)
-    Dataset(data).check_files(["train", "val", recipe.running.report_split])
-    return recipe, [data]
+        return group.locally(lambda: inputs.mixture(places))
+    if not inputs.trains_on_data:
+        extractor = group.on_main(lambda: extractor_without_data(inputs, recipe, first))
+        return inputs.mixture([], extractor)
+
+    def make_scenes() -> Path:
+        scenes = Dataset(place := scene_shards(run.scenes))
+        scenes.check_files(["train", "val", recipe.running.report_split])
+        check_features(first, recipe, scenes)
+        return place
+
+    place = group.on_main(make_scenes)
+    return group.locally(lambda: inputs.mixture([place]))
 
 
 def _prepare_text(
@@ -184,7 +204,9 @@ def _prepare_text(
     group: ProcessGroup,
 ) -> TrainingText:
     leaks, stats = group.on_main(lambda: settle_data(run, recipe, data, inputs, first))
-    corpus = group.locally(lambda: Corpus(data, recipe.data, inputs.corpora(), leaks))
+    corpus = group.locally(
+        lambda: Corpus(data, recipe.data, inputs.corpora(), leaks, inputs.trains_on_data)
+    )
     corpus.announce()
     own = first.tokenizer if first and recipe.pretrained else None
     tokenizer = own or group.locally(lambda: load_tokenizer(run.tokenizer))
@@ -203,5 +225,5 @@ def _plan(
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
     counts_words = any(task.counts_words for task in tasks)
     captions = unpacking(group.on_main(text.corpus.packed_captions) if counts_words else b"")
-    spec = model_spec(recipe, first, text.tokenizer, text.corpus.data.extractor)
+    spec = group.locally(lambda: model_spec(recipe, first, text))
     return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, builder.hold))

@@ -109,7 +109,7 @@ class _Validator:
 
     def _own_samples(self) -> Iterator[Sample]:
         split, task = self._stream.val, self._stream.task
-        return self._own_share(len(split), partial(split.stored, with_regions=task.reads_pictures))
+        return self._own_share(len(split), partial(split.stored, with_regions=task.reads_features))
 
     def mean_losses(self, batch_size: int) -> dict[str, float]:
         """Return each term's mean as training computes it. Terms with no data are left out."""

@@ -15,7 +15,6 @@ from paracap.data_shards.extractors.base import (
     require_same,
     stored_picture_size,
 )
-from paracap.data_shards.format.records import Identity
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.artifacts.locations import read_config
 from paracap.trainer.artifacts.model_folder import load_info
@@ -25,8 +24,9 @@ from paracap.trainer.models.protocols import ModelSpec
 from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.settings import Section
-from paracap.trainer.text.tokenizer import Tokenizer
+from paracap.trainer.training.data.bridging import bridge_spec
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.data.text_stats import TrainingText
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +98,11 @@ def _inherit(
 
 
 def check_pretrained_recipe(recipe: Recipe) -> None:
+    if recipe.has_bridge:
+        raise UserError(
+            "The bridge task is for a model that is trained from scratch. A pretrained one learns "
+            "from --text by paraphrasing, as its default recipe does. Leave out --recipe."
+        )
     for stage in recipe.stages:
         if stage.text_encoder:
             raise UserError(
@@ -118,14 +123,18 @@ def check_pretrained_recipe(recipe: Recipe) -> None:
             log.warning(f"The recipe's {name} keys are not used: a pretrained model has its own.")
 
 
-def model_spec(
-    recipe: Recipe, first: ModelInfo | None, tokenizer: Tokenizer, extractor: Identity
-) -> ModelSpec:
+def model_spec(recipe: Recipe, first: ModelInfo | None, text: TrainingText) -> ModelSpec:
     """Describe the model that a recipe trains on an extractor's features."""
+    extractor = text.corpus.data.extractor
     if first and recipe.pretrained:
         size = stored_picture_size(extractor)
         return replace(pretrained_spec(recipe.pretrained, first), picture_size=size)
-    return JointSpec(recipe.model, tokenizer, extractor["feature_size"])
+    return JointSpec(
+        recipe.model,
+        text.tokenizer,
+        extractor["feature_size"],
+        bridge_spec(recipe, first, text.corpus),
+    )
 
 
 def pretrained_spec(settings: PretrainedSettings, first: ModelInfo) -> Any:

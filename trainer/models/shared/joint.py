@@ -24,6 +24,7 @@ from paracap.trainer.models.placement import (
 from paracap.trainer.models.protocols import Bans, DecodingState, Model
 from paracap.trainer.models.recomputation import recompute
 from paracap.trainer.models.shared.base_decoder import Decoder
+from paracap.trainer.models.shared.bridge import Bridge, Bridged, BridgeSpec
 from paracap.trainer.models.shared.collator import PackingCollator
 from paracap.trainer.models.shared.decoder import TransformerDecoder
 from paracap.trainer.models.shared.embeddings import ImageEmbedding, TextEmbedding
@@ -56,27 +57,33 @@ class JointSpec:
     config: ModelSettings
     tokenizer: Tokenizer
     feature_size: int
+    bridge: BridgeSpec | None = None
 
     kind: ClassVar[str] = "shared"
     innate_abilities: ClassVar[tuple[str, ...]] = ()
 
     @cached_property
     def collator(self) -> PackingCollator:
-        return PackingCollator(self.tokenizer, self.feature_size)
+        return PackingCollator(self.tokenizer, self.feature_size, self.bridge)
 
     def build(self, placement: Placement = ON_THE_HOST) -> "JointModel":
         with placing(placement):
             return placed(JointModel(self))
 
     def trained_parts(self, reads_pictures: bool) -> tuple[str, ...]:
-        return "image_embedding" if reads_pictures else "text_embedding", "encoder", "decoder"
+        if not reads_pictures:
+            return "text_embedding", "encoder", "decoder"
+        regions = ("image_embedding",) * (not self.bridge or self.bridge.reads_regions)
+        return *("bridge",) * bool(self.bridge), *regions, "encoder", "decoder"
 
     def transferred_parts(self, transfer: str) -> tuple[str, ...]:
-        return _TRANSFERS[transfer]
+        parts = _TRANSFERS[transfer]
+        return (*parts, "bridge") if self.bridge and "encoder" in parts else parts
 
     def architecture(self) -> dict[str, Any]:
         sizes = {"vocabulary_size": len(self.tokenizer), "feature_size": self.feature_size}
-        return sizes | self.config.model_dump()
+        bridge = {"bridge": self.bridge.record()} if self.bridge else {}
+        return sizes | self.config.model_dump() | bridge
 
     def describe(self) -> str:
         config = self.config
@@ -88,7 +95,6 @@ class JointSpec:
 
 class JointModel(Model):
     spec: JointSpec
-    shows_attention = True
 
     def __init__(self, spec: JointSpec) -> None:
         super().__init__()
@@ -97,6 +103,8 @@ class JointModel(Model):
         self.image_embedding = ImageEmbedding(config, spec.feature_size)
         self.encoder = Encoder(config)
         self.decoder = DECODERS.load(config.decoder)(config, words)
+        if spec.bridge:
+            self.bridge = Bridge(config, spec.bridge, spec.feature_size)
         if buffers := self.state_dict().keys() - dict(
             self.named_parameters(remove_duplicate=False)
         ):
@@ -105,10 +113,19 @@ class JointModel(Model):
                 "checkpoints do not hold. Make it a parameter, or not persistent."
             )
 
-    def encode(self, sources: Sentences | Vectors) -> Vectors:
+    @property
+    def shows_attention(self) -> bool:
+        return not self.spec.bridge or self.spec.bridge.reads_regions
+
+    def encode(self, sources: Sentences | Vectors | Bridged) -> Vectors:
         """Apply eq. 9 and 10 to sentences, or to the features of regions."""
         if isinstance(sources, Sentences):
             embedded = self.text_embedding(sources.tokens, sources.positions)
+        elif isinstance(sources, Bridged):
+            embedded = self.bridge(sources.vectors, sources.noise)
+            if sources.regions is not None:
+                regions = self.image_embedding(sources.regions)
+                embedded = torch.cat([embedded, regions])[sources.order]
         else:
             embedded = self.image_embedding(sources.values)
         return Vectors(self.encoder(embedded, sources.layout), sources.layout)
@@ -126,13 +143,13 @@ class JointModel(Model):
     def start(self, encoded: Vectors, steps: int) -> DecodingState:
         return self.decoder.start(encoded, steps)
 
-    def operations(self, sources: Sentences | Vectors, target_tokens: float) -> float:
+    def operations(self, sources: Sentences | Vectors | Bridged, target_tokens: float) -> float:
         image, source, target = self._weights_met
-        if isinstance(sources, Sentences):
-            return 6 * (len(sources.tokens) * source + target_tokens * target)
-        return 6 * (len(sources.values) * source + target_tokens * target) + (
-            4 * len(sources.values) * image  # Features need no gradient.
-        )
+        layout = sources.layout
+        items = layout.rows * layout.width if layout.real is None else int(layout.real.sum())
+        regions = 0 if isinstance(sources, Sentences) else items  # Or the bridge's tokens.
+        # Features need no gradient, which spares one of three products.
+        return 6 * (items * source + target_tokens * target) + 4 * regions * image
 
     @cached_property
     def _weights_met(self) -> tuple[int, int, int]:
@@ -145,7 +162,10 @@ class JointModel(Model):
         )
 
     def attention(self, encoded: Vectors, targets: Targets) -> Tensor:
-        return self.decoder.attention(encoded, targets)
+        weights = self.decoder.attention(encoded, targets)
+        if self.spec.bridge:  # Its tokens lie nowhere in the picture.
+            return nn.functional.normalize(weights[..., self.spec.bridge.tokens :], p=1, dim=-1)
+        return weights
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
         return {name: list(part.parameters()) for name, part in self.named_children()}
@@ -174,7 +194,9 @@ class JointModel(Model):
     def inherit(
         self, weights: Mapping[str, Tensor], parts: Collection[str], same_features: bool
     ) -> None:
-        parts = [part for part in parts if same_features or part != "image_embedding"]
+        parts = [
+            part for part in parts if same_features or part not in ("image_embedding", "bridge")
+        ]
         for name, new in each_whole(self.weights_of(parts)):
             if name in weights:
                 old = weights[name]

@@ -1,10 +1,10 @@
-"""The `model` section of a recipe: the sizes of the papers' model."""
+"""The sections of a recipe that describe the papers' model."""
 
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from paracap.trainer.settings import Count, Fraction, Section
+from paracap.trainer.settings import Count, Fraction, Positive, Section
 
 
 class ModelSettings(Section):
@@ -43,3 +43,26 @@ class ModelSettings(Section):
         if self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads ({self.heads})")
         return self
+
+
+class BridgeSettings(Section):
+    """How sentences stand in for pictures, in a recipe that has the `bridge` task."""
+
+    extractor: str | None = Field(
+        default=None,
+        description="The SigLIP to use, by hub name or folder. By default, that of the shards or "
+        "of `--from`, or else the default extractor.",
+    )
+    vectors: Count = Field(
+        default=2, description="So many sentences of each set in a `--text` file get a vector."
+    )
+    tokens: Count = Field(default=4, description="A vector becomes so many inputs of the encoder.")
+    stored_sentences: int = Field(
+        default=8192,
+        ge=0,
+        description="The model keeps at most so many sentences' vectors, and reads a picture as a "
+        "mean of the nearest.",
+    )
+    sharpness: Positive = Field(
+        default=100.0, description="That mean's weights are a softmax of this times the cosines."
+    )

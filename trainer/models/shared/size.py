@@ -4,15 +4,22 @@ from typing import Any
 
 import torch
 
+from paracap.trainer.models.shared.bridge import BridgeSpec
 from paracap.trainer.models.shared.joint import JointSpec
 from paracap.trainer.models.shared.settings import ModelSettings
 from paracap.trainer.models.sizes import Blocks, ModelSize
 
 
-def joint_size(config: ModelSettings, words: int, feature_size: int, regions: int) -> ModelSize:
+def joint_size(
+    config: ModelSettings,
+    words: int,
+    feature_size: int,
+    regions: int,
+    bridge: BridgeSpec | None = None,
+) -> ModelSize:
     """Any decoder's activations are taken to be those of a transformer of the same width."""
     vocabulary: Any = range(words)  # Building asks the tokenizer for nothing but its length.
-    spec = JointSpec(config, vocabulary, feature_size)
+    spec = JointSpec(config, vocabulary, feature_size, bridge)
     with torch.device("meta"):
         model = spec.build()
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.load.dataset import Blend, Dataset, Split
 from paracap.data_shards.load.order import allot
-from paracap.trainer.recipes.schema import DataSettings
+from paracap.trainer.recipes.schema import DataSettings, Recipe
 from paracap.trainer.tasks.settings import TaskSettings, TextSettings
 from paracap.trainer.training.data.leaks import Leaks
 from paracap.trainer.training.data.mixture import Mixture
@@ -26,12 +26,14 @@ class Corpus:
         settings: DataSettings,
         corpora: Sequence[Dataset] = (),
         leaks: Leaks | None = None,
+        trains_on_data: bool = True,
     ) -> None:
         """Of `corpora`, only the sentences are used. The samples of `leaks` are left out."""
+        self.trains_on_data = trains_on_data
         leaks = leaks or Leaks({}, [[] for _ in corpora])
         self._trained_pictures = leaks.pictures
         self.data, self.settings, self.corpora = data, settings, corpora
-        divided = [_divide(dataset, settings) for dataset in data.datasets]
+        divided = [_divide(dataset, settings) for dataset in data.datasets if trains_on_data]
         self.pictured = [pictured for pictured, _ in divided]  # One for each data set.
         self.for_text_tasks = [rest for _, rest in divided]
         self.extra = [
@@ -39,12 +41,15 @@ class Corpus:
             for corpus, positions in zip(corpora, leaks.sets, strict=True)
         ]
         # What each data set counts for in a mean of scores, by its name.
-        self.shares = dict(zip(data.names, self._counts(self.pictured), strict=True))
+        if trains_on_data:
+            self.shares = dict(zip(data.names, self._counts(self.pictured), strict=True))
+        else:
+            self.shares = {name: len(split) for name, split in self.held_out("val").items()}
 
     def announce(self) -> None:
         """Log what each of several data sets gives to an epoch."""
         total = sum(self.shares.values())
-        for (name, count), split in zip(self.shares.items(), self.pictured, strict=True):
+        for (name, count), split in zip(self.shares.items(), self.pictured, strict=False):
             if len(self.shares) > 1:
                 log.info(
                     f"Data set {name} has {len(split):,} training pictures, and gives {count:,} "
@@ -79,21 +84,24 @@ class Corpus:
         splits = {
             label: dataset.split(name).without(self._trained_pictures.get((label, name), ()))
             for label, dataset in zip(self.data.names, self.data.datasets, strict=True)
+            if self.trains_on_data or dataset.has_captions(name)
         }
         return {label: one if most is None else one.first(most) for label, one in splits.items()}
 
     def validation_splits(
-        self, task: TaskSettings, most: int | None
+        self, task: TaskSettings, most: int | None, prefers_pairs: bool = False
     ) -> tuple[Split, dict[str, Split]]:
         """Return all that a task validates on, and each data set's part if there are several.
 
         Each source gives at most `most` samples. The captions stand in for a missing split.
         """
         own, corpus = self.held_out("val", most), getattr(task, "corpus", "captions")
-        corpora = [] if corpus == "captions" else self.corpora
+        corpora = [] if corpus == "captions" or (prefers_pairs and own) else self.corpora
         extra = [c.split("val", stop=most) for c in corpora if "val" in c.manifest.splits]
         if corpus == "text" and extra:
             return Split.joined(extra), {}
+        if not own:
+            raise UserError("--text has no val split to validate on. Give it more sentences.")
         by_data = {name: Split.joined([split, *extra]) for name, split in own.items()}
         return Split.joined([*own.values(), *extra]), by_data if len(own) > 1 else {}
 
@@ -137,3 +145,12 @@ def _sentences(splits: Iterable[Split]) -> Iterator[str]:
 
 def unpacking(packed: bytes) -> Callable[[], Iterable[Sequence[str]]]:
     return lambda: map(json.loads, packed.splitlines())
+
+
+def paired_splits(datasets: Sequence[Dataset], recipe: Recipe) -> list[Split]:
+    """Return the pictures whose captions the bridge must not read, since they are set apart."""
+    divides = recipe.data.paired_images or recipe.data.paired_share
+    if not (divides and recipe.has_bridge and recipe.trains_on_data):
+        return []
+    whole = recipe.data.model_copy(update={"captions_per_image": None})
+    return [_divide(dataset, whole)[0] for dataset in datasets]

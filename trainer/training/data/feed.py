@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.load.dataset import Split
@@ -26,6 +27,11 @@ class Stream:
     val_by_data: Mapping[str, Split] = field(default_factory=dict)
     augmentation: Augmentation = field(default_factory=Augmentation)
 
+    @cached_property
+    def can_score(self) -> bool:
+        """Whether its validation gives the task's scores. The bridge's need pictures."""
+        return not (self.task.reads_vectors and next(self.val.texts(1)).is_text)
+
     @property
     def epoch_steps(self) -> int:
         return steps_per_epoch(len(self.split), self.batch)
@@ -33,7 +39,7 @@ class Stream:
     def batches(self, step: int, rank: int, ranks: int, passes: int) -> list[Batch]:
         epoch, positions = step_positions(step, len(self.split), self.batch)
         ours = rank_positions(positions, rank, ranks)
-        samples = self.split.shuffled(self.seed, epoch, ours, self.task.reads_pictures)
+        samples = self.split.shuffled(self.seed, epoch, ours, self.task.reads_features)
         seed = derive_seed(self.seed, step)
         samples = decode_pictures(samples, self.augmentation, seed)
         return [self.task.prepare(share(samples, part, passes), seed) for part in range(passes)]

@@ -1,16 +1,18 @@
 """What a training starts from: its data, its text corpora, and perhaps a trained model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from paracap.data_shards.format.manifest import MANIFEST
+from paracap.data_shards.format.records import Identity
 from paracap.data_shards.load.dataset import Dataset, updated_error
 from paracap.data_shards.load.storage import Place
 from paracap.data_shards.readers.options import NO_OPTIONS, ReadOptions
 from paracap.trainer.artifacts.locations import find_model
 from paracap.trainer.artifacts.weights import StoredWeights
+from paracap.trainer.recipes.schema import Recipe
 from paracap.trainer.training.data.mixture import Mixture, check_weights, short_names
 
 
@@ -24,6 +26,26 @@ class Inputs:
     more_data: Sequence[Place] = ()  # What a repeated --data names after the first.
     weights: Sequence[float] = ()  # One for each data set, or none.
     reading: ReadOptions = NO_OPTIONS  # How to read the caption files.
+    trains_on_data: bool = True  # Otherwise `data` is optional, and so are its splits.
+
+    def for_recipe(self, recipe: Recipe) -> "Inputs":
+        """Without pairs to train on, a folder of pictures alone is a data set too."""
+        if recipe.trains_on_data:
+            return self
+        return replace(self, data=self.data or self.images, trains_on_data=False)
+
+    @property
+    def has_bare_pictures(self) -> bool:
+        return not self.trains_on_data and self.images is not None and self.data is self.images
+
+    @property
+    def text_files(self) -> dict[int, Path]:
+        """The corpora that are not shards yet, by their positions."""
+        return {
+            number: place
+            for number, place in enumerate(self.text)
+            if isinstance(place, Path) and place.exists() and not (place / MANIFEST).exists()
+        }
 
     @property
     def all_data(self) -> list[Place]:
@@ -45,9 +67,9 @@ class Inputs:
         places = [one for n, one in enumerate(self.all_data) if n not in self.caption_files]
         return Mixture(places) if places else None
 
-    def mixture(self, shards: Sequence[Place]) -> Mixture:
+    def mixture(self, shards: Sequence[Place], extractor: Identity | None = None) -> Mixture:
         """Open the shards of all data sets, under the names that the user knows them by."""
-        return Mixture(shards, self.weights, short_names(self.all_data))
+        return Mixture(shards, self.weights, short_names(self.all_data), extractor)
 
     def check(self, report_split: str) -> dict[str, Any]:
         """Find faults before any work. Returns each input's name and fingerprint, by its flag."""
@@ -61,7 +83,11 @@ class Inputs:
             for dataset in datasets:
                 wanted = ["train", "val", report_split]
                 known = [name for name in wanted[:2] if name in dataset.manifest.splits]
-                dataset.check_files(wanted if flag == "data" else ["train", *known])
+                if flag == "text":
+                    wanted = ["train", *known]
+                elif not self.trains_on_data:
+                    wanted = [name for name in wanted if name in dataset.manifest.splits]
+                dataset.check_files(wanted)
                 found[flag].append([dataset.full_name, dataset.manifest.fingerprint])
         if self.more_data:
             spelt = " ".join(f"{weight:.15g}" for weight in self.weights)
@@ -72,7 +98,9 @@ class Inputs:
         return found
 
     def corpora(self) -> list[Dataset]:
-        return [Dataset(place) for place in self.text]
+        """Open the corpora that are shards already."""
+        files = self.text_files
+        return [Dataset(place) for number, place in enumerate(self.text) if number not in files]
 
     def first_model(self) -> Path | None:
         """Find the folder of the model to start from."""

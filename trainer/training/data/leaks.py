@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from paracap.data_shards.common.normalization import Normalizer
 from paracap.data_shards.common.progress import Progress
-from paracap.data_shards.load.dataset import Dataset
+from paracap.data_shards.load.dataset import Dataset, Split
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,10 @@ def _hashes(sentences: Iterable[str]) -> set[int]:
     return {hash(plain) for plain in map(_PLAIN, sentences) if plain}
 
 
-def leaking_sets(datasets: Sequence[Dataset], corpora: Sequence[Dataset]) -> list[list[int]]:
-    """Find each corpus's sets that hold the caption of a held-out picture.
+def leaking_sets(
+    datasets: Sequence[Dataset], corpora: Sequence[Dataset], paired: Sequence[Split] = ()
+) -> list[list[int]]:
+    """Find each corpus's sets that hold the caption of a held-out picture, or of one in `paired`.
 
     The whole set goes, since its other sentences describe that picture too.
     """
@@ -35,7 +37,7 @@ def leaking_sets(datasets: Sequence[Dataset], corpora: Sequence[Dataset]) -> lis
         return []
     splits = [
         one.split(name) for one in datasets for name in one.manifest.splits if name != "train"
-    ]
+    ] + list(paired)
     held_out = _hashes(text for split in splits for one in split.texts() for text in one.captions)
     found: list[list[int]] = []
     for corpus in corpora:
@@ -49,11 +51,14 @@ def leaking_sets(datasets: Sequence[Dataset], corpora: Sequence[Dataset]) -> lis
     return found
 
 
-def report_leaking_sets(corpora: Sequence[Dataset], sets: Sequence[Sequence[int]]) -> None:
+def report_leaking_sets(
+    corpora: Sequence[Dataset], sets: Sequence[Sequence[int]], paired: bool
+) -> None:
+    whose = "held-out or a paired" if paired else "held-out"
     for corpus, positions in zip(corpora, sets, strict=True):
         if positions:
             log.warning(
                 f"{len(positions):,} of the {len(corpus.split('train')):,} training sets in "
-                f"{corpus.name} hold the caption of a held-out picture. They are left out of "
+                f"{corpus.name} hold the caption of a {whose} picture. They are left out of "
                 "training and of the vocabulary."
             )

@@ -8,20 +8,27 @@ from statistics import fmean
 
 from paracap.data_shards.common.errors import UserError, hide_url_secrets
 from paracap.data_shards.extractors.base import describe, differences
+from paracap.data_shards.format.records import Identity
 from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
 
 
 class Mixture:
     def __init__(
-        self, places: Sequence[Place], weights: Sequence[float] = (), names: Sequence[str] = ()
+        self,
+        places: Sequence[Place],
+        weights: Sequence[float] = (),
+        names: Sequence[str] = (),
+        extractor: Identity | None = None,
     ) -> None:
-        """Open some shards. Without `weights`, each data set weighs as much as it has pictures."""
-        self.datasets = [Dataset(place) for place in places]
-        self.first, self.weights = self.datasets[0], weights
+        """Open some shards. Without `weights`, each data set weighs as much as it has pictures.
+
+        A training on text alone may have no shards, and then names its `extractor`.
+        """
+        self.datasets, self.weights = [Dataset(place) for place in places], weights
         self.names = names or short_names(places)
         self.name = " + ".join(dataset.name for dataset in self.datasets)
-        self.extractor = self.first.extractor
+        self.extractor = extractor or self.first.extractor
         seen: dict[str, Dataset] = {}
         for dataset in self.datasets:
             if different := differences(self.extractor, dataset.extractor):
@@ -35,6 +42,10 @@ class Mixture:
                     f"{same.name} and {dataset.name} hold the same data. Give it once, and use "
                     "--data-weights to train on it more often."
                 )
+
+    @property
+    def first(self) -> Dataset:
+        return self.datasets[0]
 
 
 def check_weights(weights: Sequence[float], places: int) -> None:

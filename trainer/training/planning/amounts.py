@@ -33,7 +33,10 @@ class Amounts:
             return cls()
         datasets = shards.datasets if shards else []
         new = [image.captions for image in images if image.split == "train"]
-        train, val = (Split.joined(d.split(name) for d in datasets) for name in ("train", "val"))
+        train, val = (
+            Split.joined(d.split(name) for d in datasets if name in d.manifest.splits)
+            for name in ("train", "val")
+        )
         sampled = [*new[:_SAMPLED], *(sample.captions for sample in train.texts(_SAMPLED))]
         new_val = sum(image.split == "val" for image in images)
         counts = len(new) + len(train), new_val + len(val)

@@ -13,10 +13,16 @@ from paracap.trainer.models.protocols import Model
 from paracap.trainer.models.shared.size import joint_size
 from paracap.trainer.recipes.schema import Recipe, Stage
 from paracap.trainer.tasks import TASKS
-from paracap.trainer.training.data.corpus import Corpus, unpacking
+from paracap.trainer.training.data.bridging import check_bridge_inputs
+from paracap.trainer.training.data.corpus import Corpus, paired_splits, unpacking
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.data.leaks import Leaks, leaking_sets, report_leaking_sets
-from paracap.trainer.training.data.own_shards import read_own_captions, shard_for_dry_run
+from paracap.trainer.training.data.own_shards import (
+    extractor_without_data,
+    read_own_captions,
+    shard_for_dry_run,
+)
+from paracap.trainer.training.data.own_text import read_own_text, shard_text_for_dry_run
 from paracap.trainer.training.data.scene_shards import scene_shards
 from paracap.trainer.training.data.text_stats import TrainingText, measure_text
 from paracap.trainer.training.data.vocabulary import choose_tokenizer
@@ -53,6 +59,7 @@ def dry_run(
     else:
         hardware = Hardware.here(choose_device(None), ranks)
     start = StartConfig.read(inputs.start) if inputs.start else None
+    inputs = inputs.for_recipe(recipe)
     if start and start.base:
         job, epochs = _from_config(recipe, inputs, start, ranks, hardware.memory)
     else:
@@ -85,6 +92,9 @@ def _from_config(
     amounts = Amounts.of(captions.values(), inputs.given_shards())
     job = Job(recipe, model_size(recipe, start, amounts), amounts, bool(inputs.text), ranks, memory)
     sets, epochs = sum(len(corpus.split("train")) for corpus in inputs.corpora()), {}
+    sets += sum(
+        one.split == "train" for own in read_own_text(inputs).values() for one in own.images
+    )
     for stage in job.stages:
         name, task = next(iter(job.tasks_of(stage).items()))
         corpus = "captions" if TASKS.load(name).reads_pictures else task.corpus
@@ -98,22 +108,31 @@ def _from_data(recipe: Recipe, inputs: Inputs, ranks: int, memory: float) -> tup
     captions = read_own_captions(inputs)
     inputs.check(recipe.running.report_split)
     recipe, first = fit_to_start(recipe, inputs, inputs.first_model())
+    if recipe.has_bridge:
+        check_bridge_inputs(recipe, inputs, first)
     with TemporaryDirectory() as scratch:
         places = shard_for_dry_run(captions, inputs, recipe, first, Path(scratch))
-        data, corpora = inputs.mixture(places or [scene_shards(Path(scratch))]), inputs.corpora()
-        check_features(first, recipe, data.first)
-        leaks = Leaks({}, leaking_sets(data.datasets, corpora))
-        report_leaking_sets(corpora, leaks.sets)
-        corpus = Corpus(data, recipe.data, corpora, leaks)
+        inputs = shard_text_for_dry_run(inputs, recipe, first, Path(scratch))
+        if places or inputs.trains_on_data:
+            data = inputs.mixture(places or [scene_shards(Path(scratch))])
+            check_features(first, recipe, data.first)
+        else:
+            data = inputs.mixture([], extractor_without_data(inputs, recipe, first))
+        corpora, paired = inputs.corpora(), paired_splits(data.datasets, recipe)
+        leaks = Leaks({}, leaking_sets(data.datasets, corpora, paired))
+        report_leaking_sets(corpora, leaks.sets, bool(paired))
+        corpus = Corpus(data, recipe.data, corpora, leaks, inputs.trains_on_data)
         corpus.announce()
         tokenizer = choose_tokenizer(first, recipe, corpus)
         text = TrainingText(corpus, tokenizer, measure_text(corpus, tokenizer))
         text.stats.report(tokenizer)
-        spec = model_spec(recipe, first, tokenizer, data.extractor)
+        spec = model_spec(recipe, first, text)
         # Steps do not depend on the frequency tables, so one made-up image will do for them.
         plans = plan_stages(recipe, spec, text, Path(scratch), unpacking(b'["a"]'), _no_network)
         amounts = Amounts.of([], data)
-    size = joint_size(recipe.model, len(tokenizer), data.extractor["feature_size"], amounts.regions)
+    bridge = getattr(plans[-1].model.spec, "bridge", None)
+    shape = len(tokenizer), data.extractor["feature_size"], amounts.regions
+    size = joint_size(recipe.model, *shape, bridge and replace(bridge, statistics=None))
     stages = [plan.stage.with_tasks([task.name for task in plan.tasks]) for plan in plans]
     job = Job(recipe.model_copy(update={"stages": stages}), size, amounts, True, ranks, memory)
     return job, {plan.stage.name: plan.epoch_steps for plan in plans}

@@ -67,7 +67,7 @@ class Memory:
 
 def stage_memory(job: Job, stage: Stage, settings: DeepSpeedSettings, recompute: bool) -> Memory:
     size, ranks, tasks = job.size, job.ranks, job.tasks_of(stage)
-    kinds = {TASKS.load(name).reads_pictures for name in tasks}
+    kinds = {task.reads_pictures or task.reads_vectors for task in map(TASKS.load, tasks)}
     trained = size.trained_by_pictures if True in kinds else size.trained_by_text
     trained = size.trained_by_both if len(kinds) > 1 else trained
     zero, precision = settings.zero_stage, settings.precision
@@ -110,6 +110,8 @@ def _pass_bytes(job: Job, name: str, samples: int, task: Any, value: int, recomp
     if kind.reads_pictures:
         sources, read = min(samples, job.amounts.train), size.picture_tokens
         targets = sources * getattr(task, "samples", sentences)
+    elif kind.reads_vectors:
+        sources, read, targets = samples, job.recipe.bridge.tokens, samples * sentences
     else:
         members = min(max(sentences, 1 + kind.needs_pairs), getattr(task, "largest_set", math.inf))
         sources, read = samples * members, length

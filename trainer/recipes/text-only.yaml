@@ -1,0 +1,14 @@
+# Learns to caption from --text alone. Pairs in --data serve only to validate.
+version: 1
+tokenizer: {kind: word, min_count: 2, lowercase: true, strip_punctuation: true}
+model: {width: 128, heads: 4, feed_forward: 512, encoder_layers: 2, decoder_layers: 2, dropout: 0.1}
+decoding: {beam: 3, length_penalty: 1.0}
+stages:
+  - name: bridge
+    tasks:
+      bridge: {batch: 32, label_smoothing: 0.0}
+    epochs: 10
+    min_steps: 500
+    optimizer: {name: adamw, learning_rate: 2e-3, beta2: 0.98, weight_decay: 0.1}
+    schedule: {name: cosine, warmup_steps: 100}
+    validation: {monitor: CIDEr, min_images: 100, images: 500, every_steps: 300, beam: 3}
