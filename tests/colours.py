@@ -2,12 +2,17 @@
 
 import csv
 import json
+from functools import partial
 
 import numpy as np
 import torch
 import transformers
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
+
+from paracap.data_shards.build.writer import ShardOptions, write_shards
+from paracap.data_shards.extractors import ExtractorOptions, build_extractor
+from paracap.data_shards.readers import read_captions
 
 COLOURS = {
     "red": (220, 30, 30),
@@ -72,3 +77,13 @@ def save_siglip(folder, steps=100):
     size, half = {"height": _SIDE, "width": _SIDE}, [0.5] * 3
     settings = {"size": size, "image_mean": half, "image_std": half}
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+
+
+def make_folder(folder):
+    save_siglip(folder / "siglip")
+    lines = [text for colour in COLOURS for text in sentences_about(colour)[1:]]
+    (folder / "lines.txt").write_text("\n".join(lines))
+    captions = read_captions([write_pictures(folder / "photos")])
+    extractor = partial(build_extractor, ExtractorOptions(str(folder / "siglip")))
+    write_shards(captions, folder / "photos", extractor, folder / "data", ShardOptions())
+    return folder

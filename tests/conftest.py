@@ -42,6 +42,14 @@ def small_data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """A folder with a SigLIP, photos with captions and their shards, and other sentences."""
+    from tests.colours import make_folder
+
+    return make_folder(tmp_path_factory.mktemp("colours"))
+
+
+@pytest.fixture(scope="session")
 def vision_language_model(tmp_path_factory):
     """A function from a family's name to the folder of a tiny random model."""
     from tests.pretrained_models import FAMILIES

@@ -56,6 +56,11 @@ EVERY_TASK = """stages=[
     {name: caption, max_steps: 3, optimizer: *plain, tasks: {caption: {batch: 21, constraint: {}}}},
     {name: reward, max_steps: 3, optimizer: *plain, validation: {monitor: CIDEr},
      tasks: {self_critical: {batch: 21, samples: 2, baseline: greedy}}}]"""
+# The second stage's one sentence a step leaves a rank idle.
+BRIDGE = """stages=[
+    {name: text, max_steps: 2, optimizer: &plain {name: radam, learning_rate: 0.05},
+     tasks: {bridge: {batch: 5}}},
+    {name: both, max_steps: 2, optimizer: *plain, tasks: {caption: {batch: 5}, bridge: {batch: 1}}}]"""
 LAYOUTS = [
     (name, passes)
     for name in ("zero0", "zero1", "zero2", "zero3", "zero3_offload")
@@ -95,15 +100,18 @@ def write_config(folder, name, base, **changes):
     return str(folder / f"{name}.json")
 
 
-def launch(folder, ranks, data, plugin):
+def launch(folder, ranks, data, plugin, colours):
     cases = {}
 
-    def add(name, base, settings, data=data, stops=(None,), poison=(), previews=0, **changes):
+    def add(
+        name, base, settings, data=data, stops=(None,), poison=(), previews=0, text=(), **changes
+    ):
         config = write_config(folder, name, base, **changes)
         cases[name] = {
             "recipe": TINY_RECIPE,
             "settings": settings,
             "data": str(data),
+            "text": list(map(str, text)),
             "config": config,
             "stops": stops,
             "poison": poison,
@@ -121,6 +129,13 @@ def launch(folder, ranks, data, plugin):
             drawn = int(ranks == 2 and base == "zero3")
             passes = {"gradient_accumulation_steps": 3 - ranks}
             add(f"{decoder}-{base}", base, settings, previews=drawn, **passes)
+    add(
+        "bridge",
+        "zero3" if ranks == 2 else "zero0",
+        [BRIDGE],
+        colours / "data",
+        text=[colours / "lines.txt"],
+    )
     if ranks == 1:
         add("scant", "zero2", [MIXED_STAGE, *SCANT])
     else:
@@ -165,17 +180,17 @@ def damaged_copy(data, folder):
 
 
 @pytest.fixture(scope="module")
-def one_rank(tmp_path_factory, small_data, installed_plugin):
-    return launch(tmp_path_factory.mktemp("one"), 1, small_data, installed_plugin)
+def one_rank(tmp_path_factory, small_data, installed_plugin, colours):
+    return launch(tmp_path_factory.mktemp("one"), 1, small_data, installed_plugin, colours)
 
 
 @pytest.fixture(scope="module")
-def two_ranks(tmp_path_factory, small_data, group, installed_plugin):
+def two_ranks(tmp_path_factory, small_data, group, installed_plugin, colours):
     folder = tmp_path_factory.mktemp("two")
     for number, (base, _, _) in enumerate(MOVES):
         with pytest.raises(StoppedError):
             train_here(folder / f"moved-{number}", base, small_data, group, StopAfter(3))
-    return launch(folder, 2, small_data, installed_plugin)
+    return launch(folder, 2, small_data, installed_plugin, colours)
 
 
 def train_here(out, base, data, group, stop=None):
@@ -295,6 +310,13 @@ def test_every_task_and_decoder_works_under_every_zero_stage(one_rank, two_ranks
     for path in first.glob("samples/*.txt"):
         assert (others[-1] / "samples" / path.name).read_text() == path.read_text()
     assert len(list(others[-1].glob("samples/*.jpg"))) == 3
+
+
+def test_the_bridge_is_the_same_on_one_rank_and_under_zero_3(one_rank, two_ranks):
+    alone, shared = one_rank / "bridge", two_ranks / "bridge"
+    assert "bridge.sentences" in weights(alone)
+    assert distance(weights(alone), weights(shared)) < 1e-5
+    assert validations(shared) == pytest.approx(validations(alone), rel=1e-4)
 
 
 def validations(run):

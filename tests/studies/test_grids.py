@@ -196,9 +196,10 @@ def test_a_faulty_study_is_refused_with_its_place(study_file, old, new, words):
 def test_every_cell_of_a_shipped_study_trains_something_else(name):
     trials = load_study(name).trials
     assert len({trial.key() for trial in trials}) == len(trials)
-    assert len(load_study(name).groups()) < len(trials) or name.startswith("reconstruction")
-    full, small = (load_study(name.removesuffix("-small") + size) for size in ("", "-small"))
-    assert {cell.name for cell in full.cells} <= {cell.name for cell in small.cells}
+    if (paper := name.removesuffix("-small")) + "-small" in shipped_studies():
+        assert len(load_study(name).groups()) < len(trials) or paper == "reconstruction"
+        full, small = (load_study(paper + size) for size in ("", "-small"))
+        assert {cell.name for cell in full.cells} <= {cell.name for cell in small.cells}
 
 
 def test_a_study_can_set_the_seeds_of_all_its_cells(study_file):

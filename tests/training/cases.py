@@ -18,7 +18,8 @@ from tests.training.mishaps import StopAfter, collecting_unevenly, poisoned
 
 def run_case(name, case, group):
     previews.DRAWN = case["previews"]  # In every case, they would take a third of the time.
-    recipe, inputs = load_recipe(case["recipe"], case["settings"]), Inputs(Path(case["data"]))
+    recipe = load_recipe(case["recipe"], case["settings"])
+    inputs = Inputs(Path(case["data"]), list(map(Path, case["text"])))
     with (
         poisoned(case["poison"]) if case["poison"] and group.rank == 1 else nullcontext(),
         collecting_unevenly(group.rank) if case["previews"] else nullcontext(),

@@ -1,4 +1,4 @@
-"""Learning to caption from text, with a tiny SigLIP that has learned the scenes."""
+"""Learning to caption from text, with a tiny SigLIP that has learned four colours."""
 
 import json
 import shutil
@@ -14,7 +14,6 @@ from paracap.data_shards.format.records import Regions, Sample
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.artifacts.locations import read_config
 from paracap.trainer.artifacts.weights import StoredWeights
-from paracap.trainer.commands import main
 from paracap.trainer.distributed.signals import StoppedError
 from paracap.trainer.models.shared.bridge import BridgeSpec, BridgeStatistics
 from paracap.trainer.models.shared.joint import JointSpec
@@ -25,7 +24,7 @@ from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.train import train
 from tests.backbones import save_backbone
-from tests.colours import COLOURS, save_siglip, sentences_about, write_pictures
+from tests.colours import COLOURS, save_siglip, sentences_about
 from tests.support import CONFIG, FEATURE_SIZE, TOKENIZER, contents, stored_samples, without_times
 from tests.training.mishaps import StopAfter
 
@@ -35,88 +34,77 @@ SMALL += ["stages.0.optimizer.learning_rate=1e-2", "stages.0.tasks.bridge.noise=
 BRIEF = [*SMALL, "stages.0.max_steps=4"]
 
 
-@pytest.fixture(scope="module")
-def home(tmp_path_factory, group):
-    """It has a SigLIP, photos with captions and their shards, and other sentences."""
-    home = tmp_path_factory.mktemp("bridge")
-    save_siglip(home / "siglip")
-    captions = write_pictures(home / "photos")
-    lines = [text for colour in COLOURS for text in sentences_about(colour)[1:]]
-    (home / "lines.txt").write_text("\n".join(lines))
-    words = [captions, "--images", home / "photos", "--extractor", home / "siglip"]
-    assert main(["shards", *map(str, words), "--out", str(home / "data")]) == 0
-    return home
-
-
 @pytest.fixture
-def learn(home, group, tmp_path):
+def learn(colours, group, tmp_path):
     def start(*settings, recipe="text-only", out="run", stop=None, config=None, **inputs):
-        recipe = load_recipe(recipe, [f"bridge.extractor={home / 'siglip'}", *settings])
-        inputs = Inputs(**{"text": [home / "lines.txt"], **inputs})
+        recipe = load_recipe(recipe, [f"bridge.extractor={colours / 'siglip'}", *settings])
+        inputs = Inputs(**{"text": [colours / "lines.txt"], **inputs})
         start.report = train(recipe, inputs, tmp_path / out, config, group, stop)
         return RunFolder(tmp_path / out)
 
     return start
 
 
-def named_colours(model, home):
+def named_colours(model, colours):
     """Return the share of the test photos whose caption names their colour."""
-    photos = sorted((home / "photos").glob("test-*.png"))
-    captions = Captioner.load(model, extractor=str(home / "siglip")).caption(photos)
+    photos = sorted((colours / "photos").glob("test-*.png"))
+    captions = Captioner.load(model, extractor=str(colours / "siglip")).caption(photos)
     return np.mean(
         [p.stem.split("-")[1] in c.split() for p, c in zip(photos, captions, strict=True)]
     )
 
 
 @pytest.mark.slow
-def test_a_model_that_has_seen_no_picture_captions_photos(learn, home, tmp_path, paracap, caplog):
+def test_a_model_that_has_seen_no_picture_captions_photos(
+    learn, colours, tmp_path, paracap, caplog
+):
     run = learn(*SMALL, "bridge.stored_sentences=50")
     assert "A model needs about 5,000" in caplog.text
     model = shutil.copytree(run.model, tmp_path / "shared")
-    assert named_colours(model, home) > 0.9
+    assert named_colours(model, colours) > 0.9
     assert StoredWeights(model).shapes["bridge.sentences"] == [50, 16]
     assert "holds the vectors of 50 training sentences" in (model / "README.md").read_text()
     assert "Give --data" in paracap("evaluate", run.path).err
-    scores = paracap("evaluate", run.path, "--data", home / "data", "--no-meteor", "--json").json
+    scores = paracap("evaluate", run.path, "--data", colours / "data", "--no-meteor", "--json").json
     assert scores["CIDEr"] > 1
-    photo = min((home / "photos").glob("*.png"))
+    photo = min((colours / "photos").glob("*.png"))
     assert "text alone" in paracap("explain", run.path, photo, "--out", tmp_path / "x.png").err
 
 
 @pytest.mark.slow
-def test_pictures_without_captions_give_the_offset(learn, home):
+def test_pictures_without_captions_give_the_offset(learn, colours):
     with pytest.raises(UserError, match="Give --images"):
         learn(*SMALL, "bridge.stored_sentences=0")
-    run = learn(*SMALL, "bridge.stored_sentences=0", images=home / "photos")
-    assert named_colours(run.path, home) > 0.9
+    run = learn(*SMALL, "bridge.stored_sentences=0", images=colours / "photos")
+    assert named_colours(run.path, colours) > 0.9
     assert "bridge.sentences" not in StoredWeights(run.model)
     assert "holds the vectors" not in (run.model / "README.md").read_text()
 
 
 @pytest.mark.slow
-def test_text_only_validates_on_pairs_and_never_learns_from_them(learn, home, tmp_path, paracap):
-    run = learn(*BRIEF, data=home / "data")
+def test_text_only_validates_on_pairs_and_never_learns_from_them(learn, colours, tmp_path, paracap):
+    run = learn(*BRIEF, data=colours / "data")
     assert "val/CIDEr" in run.metric_lines()[-1] and learn.report["images"] == 12
     assert not (run.path / "trained_pictures.bin").read_bytes()
     other = tmp_path / "other.csv"
-    rows = (home / "photos/captions.csv").read_text().splitlines()
+    rows = (colours / "photos/captions.csv").read_text().splitlines()
     other.write_text("\n".join(r.replace("thing", "zebra") if "train" in r else r for r in rows))
-    made = ["--images", home / "photos", "--reuse", home / "data", "--out", tmp_path / "data"]
+    made = ["--images", colours / "photos", "--reuse", colours / "data", "--out", tmp_path / "data"]
     assert paracap("shards", other, *made).status == 0
     again = learn(*BRIEF, data=tmp_path / "data", out="again")
     assert contents(again.model) == contents(run.model)
 
 
 @pytest.mark.slow
-def test_text_first_adds_regions_and_resumes_exactly(learn, home, tmp_path, paracap):
+def test_text_first_adds_regions_and_resumes_exactly(learn, colours, tmp_path, paracap):
     settings = [*SMALL, "stages.1.max_steps=6", "stages.0.validation.every_steps=999"]
-    first = partial(learn, *settings, recipe="text-first", data=home / "data")
+    first = partial(learn, *settings, recipe="text-first", data=colours / "data")
     run = first()
     assert {"loss/caption", "loss/bridge"} <= run.metric_lines()[-1].keys()
     stages = [read_config(folder) for folder in sorted(run.path.glob("stages/*"))]
     assert [one["architecture"]["bridge"]["reads_regions"] for one in stages] == [False, True]
-    assert named_colours(run.path, home) > 0.9
-    photo = min((home / "photos").glob("*.png"))
+    assert named_colours(run.path, colours) > 0.9
+    photo = min((colours / "photos").glob("*.png"))
     words = paracap("explain", run.path, photo, "--out", tmp_path / "x.png", "--json").json["words"]
     assert len(words[0]["weights"]) == len(words[0]["boxes"])
     with pytest.raises(StoppedError):
@@ -127,15 +115,15 @@ def test_text_first_adds_regions_and_resumes_exactly(learn, home, tmp_path, para
 
     short = "stages.0.max_steps=1"
     tuned = learn(
-        short, recipe="finetune", out="tuned", data=home / "data", text=[], start=run.path
+        short, recipe="finetune", out="tuned", data=colours / "data", text=[], start=run.path
     )
     assert tuned.start_scores("self_critical")["CIDEr"] > 1
-    assert named_colours(tuned.path, home) > 0.9
+    assert named_colours(tuned.path, colours) > 0.9
 
 
 @pytest.mark.slow
-def test_empty_and_repeated_lines_change_nothing(learn, home, tmp_path):
-    lines = (home / "lines.txt").read_text().splitlines()
+def test_empty_and_repeated_lines_change_nothing(learn, colours, tmp_path):
+    lines = (colours / "lines.txt").read_text().splitlines()
     (messy := tmp_path / "messy.txt").write_text("\r\n\r\n".join([*lines, " ", *lines[:30]]))
     clean = learn(*BRIEF)
     assert contents(learn(*BRIEF, text=[messy], out="messy").model) == contents(clean.model)
@@ -145,11 +133,11 @@ def test_empty_and_repeated_lines_change_nothing(learn, home, tmp_path):
 
 
 @pytest.mark.slow
-def test_vectors_are_the_towers_own_and_their_work_divides_and_resumes(home, tmp_path, paracap):
+def test_vectors_are_the_towers_own_and_their_work_divides_and_resumes(colours, tmp_path, paracap):
     sets = [sentences_about(colour)[n : n + 3] for colour in COLOURS for n in (0, 3)]
     sets[0][0] = " ".join(["Red thing"] * 20)
     (file := tmp_path / "sets.jsonl").write_text("\n".join(map(json.dumps, sets)))
-    words = ["shards", file, "--text", "--vectors", 2, "--extractor", home / "siglip"]
+    words = ["shards", file, "--text", "--vectors", 2, "--extractor", colours / "siglip"]
     words += ["--shard-size", 3, "--out"]
     whole = paracap(*words, tmp_path / "whole")
     assert "1 sentence(s) are longer than the text tower's 12 tokens" in whole.err
@@ -159,8 +147,8 @@ def test_vectors_are_the_towers_own_and_their_work_divides_and_resumes(home, tmp
     assert "0 picture(s) are new" in paracap(*words, tmp_path / "parts").err
     assert paracap("inspect", tmp_path / "whole", "--html", tmp_path / "x.html").status == 0
 
-    siglip = transformers.SiglipModel.from_pretrained(home / "siglip")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(home / "siglip")
+    siglip = transformers.SiglipModel.from_pretrained(colours / "siglip")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(colours / "siglip")
     split = Dataset(tmp_path / "whole").split("train")
     for sample in split.stored(range(len(split)), True):
         assert sample.captions in sets
@@ -172,11 +160,11 @@ def test_vectors_are_the_towers_own_and_their_work_divides_and_resumes(home, tmp
 
 @pytest.mark.slow
 def test_inputs_that_do_not_fit_the_bridge_are_refused_before_any_work(
-    learn, home, small_data, tmp_path, paracap
+    learn, colours, small_data, tmp_path, paracap
 ):
     save_backbone("vit", tmp_path / "vit")
     save_siglip(tmp_path / "other", steps=0)
-    text = ["shards", home / "lines.txt", "--text", "--out"]
+    text = ["shards", colours / "lines.txt", "--text", "--out"]
     assert paracap(*text, tmp_path / "plain").status == 0
     assert (
         paracap(*text, tmp_path / "alien", "--vectors", 1, "--extractor", tmp_path / "other").status
@@ -189,7 +177,7 @@ def test_inputs_that_do_not_fit_the_bridge_are_refused_before_any_work(
         (["bridge.extractor=null"], {"data": small_data}, "scenes has no text tower"),
         ([], {"data": small_data}, "scenes has no text tower"),
         ([], {"text": [tmp_path / "plain"]}, "holds no vectors.*--vectors 2"),
-        ([], {"text": [tmp_path / "alien"], "data": home / "data"}, "with one SigLIP"),
+        ([], {"text": [tmp_path / "alien"], "data": colours / "data"}, "with one SigLIP"),
         ([], {"data": tmp_path / "alien"}, "holds text alone"),
     ]:
         with pytest.raises(UserError, match=words):
@@ -198,9 +186,9 @@ def test_inputs_that_do_not_fit_the_bridge_are_refused_before_any_work(
 
 
 @pytest.mark.slow
-def test_a_dry_run_counts_the_steps_of_a_text_file(home, paracap):
-    named = ["--set", f"bridge.extractor={home / 'siglip'}", "--set", "stages.0.min_steps=0"]
-    words = ["train", "--recipe", "text-only", "--text", home / "lines.txt", *named]
+def test_a_dry_run_counts_the_steps_of_a_text_file(colours, paracap):
+    named = ["--set", f"bridge.extractor={colours / 'siglip'}", "--set", "stages.0.min_steps=0"]
+    words = ["train", "--recipe", "text-only", "--text", colours / "lines.txt", *named]
     (stage,) = paracap(*words, "--dry-run", "--json").json["stages"]
     assert (stage["steps_per_epoch"], stage["steps"]) == (3, 30)
 
@@ -233,3 +221,25 @@ def test_the_source_is_a_noisy_sentence_and_the_targets_are_its_paraphrases():
     centred = unit / np.linalg.norm(unit) - statistics.text_mean
     expected = centred / np.linalg.norm(centred) + batch.source.noise[0].numpy()
     np.testing.assert_allclose(seen[0][0] / FEATURE_SIZE**0.5, expected, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_study_gives_the_bridge_no_caption_of_a_paired_picture(colours, tmp_path, paracap):
+    rows = [["image", "caption", "split"]]
+    for number, photo in enumerate(sorted((colours / "photos").glob("*.png"))):
+        split, colour, _ = photo.stem.split("-")
+        rows += [[photo.name, f"{text} {number}", split] for text in sentences_about(colour)[:2]]
+    (file := tmp_path / "captions.csv").write_text("\n".join(map(",".join, rows)))
+    pictures = ["--images", colours / "photos", "--reuse", colours / "data"]
+    vectors = ["--text", "--vectors", 1, "--extractor", colours / "siglip"]
+    for name, flags in (("data", pictures), ("text", vectors)):
+        assert paracap("shards", file, *flags, "--out", tmp_path / name).status == 0
+    settings = [*BRIEF, "stages.1.max_steps=1", "data.paired_images=5"]
+    setup = {"name": "a", "recipe": "text-first", "text": "sets", "set": settings}
+    (study := tmp_path / "study.yaml").write_text(
+        json.dumps({"setups": [setup], "cells": [{"name": "a"}]})
+    )
+    words = ["study", study, "--seeds", 0, "--no-meteor", "--data", tmp_path / "data"]
+    outcome = paracap(*words, "--data", f"sets={tmp_path / 'text'}", "--out", tmp_path / "out")
+    assert outcome.status == 0 and "5 of the 24 training sets" in outcome.err
+    assert RunFolder(tmp_path / "out/runs/a.0").left_out_sets() == [[0, 1, 2, 3, 4]]

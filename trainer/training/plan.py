@@ -140,9 +140,8 @@ def _spec_for(stage: Stage, earlier: ModelSpec) -> ModelSpec:
 
 
 def _tasks_on_tokens() -> dict[str, type[Task]]:
-    return {
-        name: t for name, t in TASKS.usable.items() if not (t.reads_pictures or t.reads_vectors)
-    }
+    tasks = TASKS.usable.items()
+    return {name: task for name, task in tasks if not (task.reads_pictures or task.reads_vectors)}
 
 
 def _streams(

@@ -9,13 +9,7 @@ from typing import Any
 import torch
 
 from paracap.data_shards.common.allocator import returning_freed_memory
-from paracap.data_shards.common.out_folder import claim_folder
-from paracap.data_shards.format.records import CaptionSet
-from paracap.data_shards.load.dataset import Dataset
-from paracap.data_shards.load.storage import Place
-from paracap.trainer.artifacts.locations import RUN_RECORD
 from paracap.trainer.artifacts.trained_model import ModelInfo
-from paracap.trainer.distributed.lease import LEASE, lease
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.signals import SIGNALS, StopRequest
 from paracap.trainer.distributed.watchdog import watching
@@ -27,27 +21,17 @@ from paracap.trainer.engine.engine import prepare_deepspeed
 from paracap.trainer.engine.partitioning import ModelBuilder
 from paracap.trainer.engine.torch_flags import repeatable_kernels
 from paracap.trainer.recipes.schema import Recipe
-from paracap.trainer.text import load_tokenizer
 from paracap.trainer.training.context import RunContext
-from paracap.trainer.training.data.bridging import check_bridge_inputs
-from paracap.trainer.training.data.corpus import Corpus, unpacking
+from paracap.trainer.training.data.corpus import unpacking
 from paracap.trainer.training.data.inputs import Inputs, require_unchanged
-from paracap.trainer.training.data.mixture import Mixture
 from paracap.trainer.training.data.own_shards import (
-    extractor_without_data,
     read_own_captions,
-    shard_into_run,
 )
-from paracap.trainer.training.data.own_text import read_own_text, shard_text_into_run
-from paracap.trainer.training.data.preparation import settle_data
-from paracap.trainer.training.data.scene_shards import scene_shards
+from paracap.trainer.training.data.own_text import read_own_text
 from paracap.trainer.training.data.text_stats import TrainingText
 from paracap.trainer.training.export import export, exported_stage
 from paracap.trainer.training.lengthening import lengthen, with_lengths
 from paracap.trainer.training.plan import StagePlan, plan_stages
-from paracap.trainer.training.planning.amounts import count_new
-from paracap.trainer.training.planning.duration import announce_duration
-from paracap.trainer.training.planning.memory import Job
 from paracap.trainer.training.planning.setup import settle_setup
 from paracap.trainer.training.records.console_log import recording_console
 from paracap.trainer.training.records.labels import Labels
@@ -55,8 +39,14 @@ from paracap.trainer.training.records.launches import describe_launch
 from paracap.trainer.training.records.run_folder import RunFolder
 from paracap.trainer.training.report import final_report, note_scores, validation_progress
 from paracap.trainer.training.stages import run_stages, validate_start
+from paracap.trainer.training.start_up import (
+    check_and_claim,
+    open_data,
+    prepare_text,
+    shard_own_files,
+)
 from paracap.trainer.training.tracked import tracked
-from paracap.trainer.training.warm_start import check_features, fit_to_start, model_spec
+from paracap.trainer.training.warm_start import fit_to_start, model_spec
 
 log = logging.getLogger(__name__)
 
@@ -95,22 +85,15 @@ def train(
         recipe, first = group.locally(lambda: fit_to_start(recipe, inputs, start))
         job = replace(job, recipe=recipe)
         found = group.on_main(
-            lambda: _check_and_claim(run, job, inputs, captions, first, settings, group, held)
+            lambda: check_and_claim(run, job, inputs, captions, first, settings, group, held)
         )
-        places = shard_into_run(captions, inputs, recipe, first, run, group)
-        inputs = shard_text_into_run(texts, inputs, recipe, first, run, group)
-        if captions or texts:
-            sharded = replace(
-                inputs, data=next(iter(places), None), more_data=places[1:], start=None
-            )
-            checked = group.on_main(lambda: sharded.check(running.report_split))
-            found |= {flag: checked[flag] for flag in ("data", "text")}
+        inputs, places, own = shard_own_files(captions, texts, inputs, recipe, first, run, group)
         # A study averages its trials, so all must have had the same schedule.
-        recipe = group.on_main(lambda: run.begin(recipe, found, may_lengthen=not study))
+        recipe = group.on_main(lambda: run.begin(recipe, found | own, may_lengthen=not study))
         console.open(run.console)
-        data = _open_data(recipe, inputs, places, first, run, group)
-        text = _prepare_text(recipe, data, inputs, first, run, group)
-        group.locally(lambda: require_unchanged(found, data, text.corpus.corpora))
+        data = open_data(recipe, inputs, places, first, run, group)
+        text = prepare_text(recipe, data, inputs, first, run, group)
+        group.locally(lambda: require_unchanged(found | own, data, text.corpus.corpora))
         builder = ModelBuilder(settings, group, running.frozen_weights)
         plans = _plan(recipe, first, text, run, builder)
         plans = with_lengths(plans, group.on_main(lambda: lengthen(run, recipe, plans)))
@@ -140,78 +123,6 @@ def _announce(settings: DeepSpeedSettings, group: ProcessGroup) -> None:
         f"DeepSpeed: ZeRO {settings.zero_stage} on {group.size} {group.device.type} rank(s) of "
         f"{torch.get_num_threads()} thread(s), from {settings.source}."
     )
-
-
-def _check_and_claim(
-    run: RunFolder,
-    job: Job,
-    inputs: Inputs,
-    captions: dict[int, CaptionSet],
-    first: ModelInfo | None,
-    settings: DeepSpeedSettings,
-    group: ProcessGroup,
-    held: ExitStack,
-) -> dict[str, Any]:
-    """Claim the run's folder, and return what the inputs' check found. For rank 0."""
-    recipe = job.recipe
-    found = inputs.check(recipe.running.report_split)
-    if recipe.has_bridge:
-        check_bridge_inputs(recipe, inputs, first)
-    if shards := inputs.given_shards():
-        check_features(first, recipe, shards.first)
-    held.enter_context(claim_folder(run.path, RUN_RECORD, LEASE))
-    held.enter_context(lease(run.path))
-    if first and recipe.pretrained and not run.has_progress():
-        announce_duration(
-            job, count_new(captions.values(), inputs.reuse), settings.precision, group
-        )
-    if captions or inputs.text_files:
-        run.reserve()
-    return found
-
-
-def _open_data(
-    recipe: Recipe,
-    inputs: Inputs,
-    places: list[Place],
-    first: ModelInfo | None,
-    run: RunFolder,
-    group: ProcessGroup,
-) -> Mixture:
-    """Open the shards of --data. Without any, a recipe that needs some gets the scenes."""
-    if places:
-        return group.locally(lambda: inputs.mixture(places))
-    if not inputs.trains_on_data:
-        extractor = group.on_main(lambda: extractor_without_data(inputs, recipe, first))
-        return inputs.mixture([], extractor)
-
-    def make_scenes() -> Path:
-        scenes = Dataset(place := scene_shards(run.scenes))
-        scenes.check_files(["train", "val", recipe.running.report_split])
-        check_features(first, recipe, scenes)
-        return place
-
-    place = group.on_main(make_scenes)
-    return group.locally(lambda: inputs.mixture([place]))
-
-
-def _prepare_text(
-    recipe: Recipe,
-    data: Mixture,
-    inputs: Inputs,
-    first: ModelInfo | None,
-    run: RunFolder,
-    group: ProcessGroup,
-) -> TrainingText:
-    leaks, stats = group.on_main(lambda: settle_data(run, recipe, data, inputs, first))
-    corpus = group.locally(
-        lambda: Corpus(data, recipe.data, inputs.corpora(), leaks, inputs.trains_on_data)
-    )
-    corpus.announce()
-    own = first.tokenizer if first and recipe.pretrained else None
-    tokenizer = own or group.locally(lambda: load_tokenizer(run.tokenizer))
-    stats.report(tokenizer)
-    return TrainingText(corpus, tokenizer, stats)
 
 
 def _plan(

@@ -1,0 +1,37 @@
+# What text is worth beside few pairs or none. docs/text.md says how to make its three corpora.
+version: 1
+setups:
+  - {name: sets, recipe: text-only, text: sets}
+  - {name: lone, recipe: text-only, text: lone}
+  - {name: other-domain, recipe: text-only, text: other}
+  - {name: bridge, recipe: text-first, text: sets, set: [data.captions_per_image=1]}
+  - name: pairs
+    recipe: flickr8k
+    set:
+      - model.width=128
+      - model.feed_forward=512
+      - tokenizer.min_count=1
+      - data.captions_per_image=1
+      - stages.caption.validation.images=500
+cells:
+  - {name: no-pairs, setup: sets, seeds: [0]}
+  - {name: no-pairs-lone, setup: lone, seeds: [0], against: no-pairs}
+  - {name: no-pairs-other-domain, setup: other-domain, seeds: [0], against: no-pairs}
+  - {name: "200", setup: pairs, until: caption, set: [data.paired_images=200]}
+  - name: 200+paraphrase
+    setup: pairs
+    until: caption
+    set:
+      - data.paired_images=200
+      - tokenizer.min_count=2
+      - &paraphrase "stages.paraphrase.tasks.paraphrase={batch: 8, label_smoothing: 0.0, corpus: captions}"
+    against: "200"
+  - {name: 200+bridge, setup: bridge, set: [data.paired_images=200], against: "200"}
+  - {name: "2000", setup: pairs, until: caption, set: [data.paired_images=2000], seeds: [0]}
+  - name: 2000+paraphrase
+    setup: pairs
+    until: caption
+    set: [data.paired_images=2000, tokenizer.min_count=2, *paraphrase]
+    seeds: [0]
+    against: "2000"
+  - {name: 2000+bridge, setup: bridge, set: [data.paired_images=2000], seeds: [0], against: "2000"}
