@@ -60,7 +60,8 @@ EVERY_TASK = """stages=[
 BRIDGE = """stages=[
     {name: text, max_steps: 2, optimizer: &plain {name: radam, learning_rate: 0.05},
      tasks: {bridge: {batch: 5}}},
-    {name: both, max_steps: 2, optimizer: *plain, tasks: {caption: {batch: 5}, bridge: {batch: 1}}}]"""
+    {name: both, max_steps: 2, optimizer: *plain,
+     tasks: {caption: {batch: 5}, bridge: {batch: 1}}}]"""
 LAYOUTS = [
     (name, passes)
     for name in ("zero0", "zero1", "zero2", "zero3", "zero3_offload")

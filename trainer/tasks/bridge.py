@@ -15,7 +15,9 @@ from paracap.trainer.tasks.settings import TextSettings
 
 
 class BridgeTaskSettings(TextSettings):
-    corpus: Literal["text"] = Field(default="text", description="Only `--text` has vectors.")
+    corpus: Literal["text"] = Field(
+        default="text", description="The bridge reads only `--text`, which alone has vectors."
+    )
     noise: NotNegative = Field(
         default=1.0, description="The expected length of the noise on a vector of length 1."
     )

@@ -122,8 +122,8 @@ def plan_stages(
     tasks = [task for stage in recipe.stages for task in stage.tasks.chosen().values()]
     if text.corpus.extra and all(getattr(t, "corpus", "captions") == "captions" for t in tasks):
         raise UserError(
-            f"No task of the recipe reads --text. Add a {' or a '.join(_tasks_on_tokens())} task, as "
-            "recipe joint has, or leave --text out."
+            f"No task of the recipe reads --text. Add a {' or a '.join(_tasks_on_tokens())} task, "
+            "as recipe joint has, or leave --text out."
         )
     _comment_on_validation(plans, text.corpus.data.name)
     return plans
