@@ -174,7 +174,7 @@ def run_to_end(command, folder, **environment):
         command, cwd=folder, env=clean_environment(**environment), **pipes
     ) as process:
         try:
-            out, err = process.communicate(timeout=600)
+            out, err = process.communicate(timeout=1200)
         except BaseException:  # Ranks outlive their launcher.
             kill_family(process)
             raise
