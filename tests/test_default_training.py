@@ -89,8 +89,9 @@ def test_it_says_what_it_does_and_its_next_steps_work(home, paracap, monkeypatch
     assert "CIDEr" in scores and scores in printed
 
 
-def test_mlflow_has_one_run_with_everything(home):
-    client = MlflowClient(f"sqlite:///{home}/mlflow.db")
+def test_mlflow_has_one_run_with_everything(home, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
+    client = MlflowClient()
     (run,) = client.search_runs(
         [experiment.experiment_id for experiment in client.search_experiments()]
     )

@@ -1,6 +1,7 @@
 # For --from a pretrained model that has learned your captions: self-critical training on CIDEr-D.
 version: 1
 pretrained: {train: layers}
+decoding: {length_penalty: 1.0} # This training shortens the captions.
 stages:
   - name: self_critical
     tasks:
