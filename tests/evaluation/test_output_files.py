@@ -79,7 +79,10 @@ def test_results_go_into_the_run_or_the_working_folder(model, folder, paracap):
     Path(RUN, "results-val.json").unlink()
     before = snapshot(Path())
     assert paracap("evaluate", model, "--data", "data", "--split", "val", "--no-meteor").status == 0
-    assert snapshot(Path()).keys() - before.keys() == {Path(folder, "results-val.json")}
+    new = snapshot(Path()).keys() - before.keys()
+    assert {path for path in new if path.parent != Path(RUN, "scores")} == {
+        Path(folder, "results-val.json")
+    }
 
 
 def test_results_stay_out_of_a_model_that_is_the_working_folder(refuses, monkeypatch):

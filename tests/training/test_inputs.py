@@ -128,7 +128,7 @@ def test_tables_come_from_a_bounded_sample(small_data, monkeypatch):
 @pytest.mark.parametrize(("ranks", "batch"), [(1, 7), (2, 43), (5, 3), (7, 20), (64, 50)])
 def test_each_sample_counts_once_an_epoch_on_any_number_of_ranks(small_data, ranks, batch):
     class Listing:
-        reads_pictures = False
+        reads_features = False
 
         def prepare(self, samples, seed):
             return [sample.id for sample in samples]
@@ -165,7 +165,8 @@ def test_a_training_starts_from_a_model_and_evaluate_knows_a_runs_data(
 
     scores = paracap("evaluate", second, "--no-meteor", "--json").json
     assert scores == paracap("evaluate", first, "--data", small_data, "--no-meteor", "--json").json
-    assert "Give --data" in paracap("evaluate", second / "model").err
+    shared = shutil.copytree(second / "model", tmp_path / "shared")
+    assert "Give --data" in paracap("evaluate", shared).err
 
     config = json.loads((first / "model/config.json").read_text())
     config["extractor"]["name"] = "another"

@@ -44,7 +44,7 @@ def mine(photos):
 
 
 class Listing:
-    reads_pictures = False
+    reads_features = False
 
     def prepare(self, samples, seed):
         return [sample.file for sample in samples]

@@ -114,6 +114,6 @@ def test_an_export_holds_no_path_of_a_local_extractor_but_its_run_does(run, smal
     (data / "manifest.json").write_text(json.dumps(manifest))
     folder = run("stages.0.max_steps=1", "stages.1.max_steps=1", data=data)
     files = [path for path in folder.model.rglob("*") if path.is_file()]
-    assert [path for path in files if b"secret" in path.read_bytes()] == []
+    assert [path for path in files if b"someone" in path.read_bytes()] == []
     assert read_config(folder.model)["extractor"]["name"] == "tower"
     assert folder.record()["extractor"]["name"] == private

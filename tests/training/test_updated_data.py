@@ -7,9 +7,9 @@ import pytest
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors.blobs import BlobExtractor
 from paracap.data_shards.load import dataset
-from paracap.trainer.training import train as training
 from paracap.trainer.training.data import own_shards
 from paracap.trainer.training.data.feed import Feed
+from paracap.trainer.training.records.run_folder import RunFolder
 from tests.commands.photos import Photos
 from tests.support import contents
 
@@ -26,11 +26,11 @@ def photos(tmp_path):
 @pytest.mark.parametrize("moment", ["set-up", "step"])
 def test_a_run_stops_when_its_shards_are_updated(photos, paracap, run, monkeypatch, moment):
     paracap(*photos.words)
-    owner, name = (training, "_begin_run") if moment == "set-up" else (Feed, "get")
+    owner, name = (RunFolder, "begin") if moment == "set-up" else (Feed, "get")
     original = getattr(owner, name)
 
-    def updating(*arguments):
-        result = original(*arguments)
+    def updating(*arguments, **options):
+        result = original(*arguments, **options)
         photos.caption(photos.one_in("train"), "Mended")
         assert paracap(*photos.words).status == 0
         return result

@@ -40,7 +40,11 @@ def _photo(megabytes: float) -> str:
 
 @contextmanager
 def serving_memory(sizes: Mapping[str, int], small: int, group: ProcessGroup) -> Iterator[Figures]:
-    """Measure a server's peak after `small` photos, then with a large one, then under load."""
+    """Measure a server's peak after `small` photos, then with a large one, then under load.
+
+    The large photos have their full sizes at 99 small ones.
+    """
+    scale = small / 99
     with TemporaryDirectory() as folder:
         model = save_captioner(sizes, Path(folder))
         command = [sys.executable, "-m", "paracap", "serve", str(model), "--port", "0"]
@@ -56,11 +60,14 @@ def serving_memory(sizes: Mapping[str, int], small: int, group: ProcessGroup) ->
                         return len(json.load(answer)["predictions"])
 
                 photos, peaks = [_photo(0.02)] * small, {}
-                for name, last in (("small_photos", photos[0]), ("one_of_5.6_mb", _photo(5.6))):
+                for name, last in (
+                    ("small_photos", photos[0]),
+                    ("one_of_5.6_mb", _photo(5.6 * scale)),
+                ):
                     ask([*photos, last])
                     peaks[name] = peak_gb(process=server.pid)
                 with ThreadPoolExecutor(CLIENTS) as clients:
-                    answered = sum(clients.map(ask, [[_photo(25)]] * CLIENTS))
+                    answered = sum(clients.map(ask, [[_photo(25 * scale)]] * CLIENTS))
                 peaks["clients_with_25_mb"] = peak_gb(process=server.pid)
             finally:
                 server.terminate()

@@ -19,7 +19,7 @@ class ScoreRecord:
     decoding: str
     about: str  # Which model, on which pictures.
     of_export: bool = True  # Otherwise they are a checkpoint's or a stage's.
-    time: float = field(default_factory=time.time)
+    time: float = field(default_factory=time.time, compare=False)
 
 
 def metric_name(text: str) -> str:
@@ -31,7 +31,8 @@ def write_scores(run: RunFolder, record: ScoreRecord) -> None:
     """Store scores in place of earlier ones of that name. Several processes may do so at once."""
     path = run.scores / f"{record.name.replace('/', '-')}.json"
     document = {"format": FORMAT, "version": VERSION, **asdict(record)}
-    write_json(path, document, writer=f".{uuid.uuid4().hex}")
+    if record not in read_scores(run):
+        write_json(path, document, writer=f".{uuid.uuid4().hex}")
 
 
 def read_scores(run: RunFolder) -> list[ScoreRecord]:
