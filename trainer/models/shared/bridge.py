@@ -70,12 +70,12 @@ class Bridged:
 class Bridge(nn.Module):
     def __init__(self, config: ModelSettings, spec: BridgeSpec, feature_size: int) -> None:
         super().__init__()
-        self.spec, known = spec, spec.statistics
-        self.text_mean = _frozen(known and known.text_mean, feature_size)
+        self.spec, known = spec, vars(spec.statistics) if spec.statistics else {}
+        self.text_mean = _frozen(known.get("text_mean"), feature_size)
         if spec.has_picture_mean:
-            self.picture_mean = _frozen(known and known.picture_mean, feature_size)
+            self.picture_mean = _frozen(known.get("picture_mean"), feature_size)
         if spec.stored_sentences:
-            self.sentences = _frozen(known and known.sentences, spec.stored_sentences, feature_size)
+            self.sentences = _frozen(known.get("sentences"), spec.stored_sentences, feature_size)
         self.projection = Linear(feature_size, spec.tokens * config.width)
         self.dropout = Dropout(config.dropout)
 

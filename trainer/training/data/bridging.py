@@ -28,8 +28,8 @@ def tower_name(recipe: Recipe, inputs: Inputs, first: ModelInfo | None) -> str:
     if recipe.bridge.extractor:
         return recipe.bridge.extractor
     shards = inputs.given_shards()
-    known = [shards and shards.extractor, *(one.text_tower for one in inputs.corpora())]
-    for identity in filter(None, [*known, first and first.extractor]):
+    known = [shards.extractor if shards else None, *(one.text_tower for one in inputs.corpora())]
+    for identity in filter(None, [*known, first.extractor if first else None]):
         if identity.get("local"):
             raise UserError(
                 f"The extractor is a local folder, {identity['name']}. Say where it is now, with "

@@ -29,7 +29,8 @@ from paracap.trainer.training.records.run_folder import RunFolder
 def read_own_text(inputs: Inputs) -> dict[int, CaptionSet]:
     """Read the files of --text, by their positions. The reading flags are first --data's."""
     is_for_data = inputs.caption_files and not inputs.has_bare_pictures
-    options, found = NO_OPTIONS if is_for_data else inputs.reading, {}
+    options = NO_OPTIONS if is_for_data else inputs.reading
+    found: dict[int, CaptionSet] = {}
     for number, path in inputs.text_files.items():
         found[number] = text = read_captions([path], options)
         # A test split that the file names stays apart. One of our own making would only be lost.
