@@ -27,9 +27,9 @@ class TextTower:
         with pretrained.model_folder(name, *_TOKENIZER_FILES) as folder:
             if not any(folder.glob(_TOKENIZER_FILES[0])):
                 raise UserError(f"Extractor {name} has no tokenizer. Add its files to the folder.")
-            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             self._network = pretrained.load_transformers("SiglipTextModel", folder)
             vision = pretrained.load_transformers("SiglipVisionModel", folder)
+            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self.length: int = self._network.config.max_position_embeddings
         self.identity: Identity = {
             "kind": SENTENCE_VECTORS,
