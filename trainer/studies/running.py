@@ -33,6 +33,9 @@ from paracap.trainer.training.validation import caption_on_all_ranks
 
 log = logging.getLogger(__name__)
 
+# Of a run's record. The last two are there if its user has trained that run longer.
+_NOT_INHERITED = {"recipe", "labels", "earlier_lengths", "continuation"}
+
 
 def _trained_data(run: RunFolder, place: Place) -> Dataset:
     require_unchanged(run.record()["inputs"], data := Mixture([place]), [])
@@ -99,7 +102,7 @@ class Runner:
         ]
         write_text(draft.metrics, "".join(lines))
         finished = {name: steps for name, steps in record["stages"].items() if name in names}
-        kept = {key: record[key] for key in record.keys() - {"recipe", "labels"}}
+        kept = {key: record[key] for key in record.keys() - _NOT_INHERITED}
         draft.store_recipe(trial.recipe, **{**kept, "stages": finished})
         draft.path.rename(run.path)
         log.info(f"It takes {' and '.join(names)} from {sibling.name}.")
