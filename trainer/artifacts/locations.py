@@ -103,8 +103,9 @@ def data_of_run(path: Path) -> Place:
         if (run := run_of(path)) is None:
             raise UserError(f"{path} is in no run, and so names no data. Give --data.")
         path = run
-    if not (given := read_run(path)["inputs"]["data"]):
-        if read_run(path)["inputs"]["text"] and not (path / SCENES).exists():
+    inputs = read_run(path)["inputs"]
+    if not (given := inputs["data"]):
+        if inputs["text"] and not (path / SCENES).exists():
             raise UserError(f"{path} was trained on text alone. Give --data shards to score on.")
         return path / SCENES / "shards"
     if len(given) > 1:

@@ -18,6 +18,7 @@ from paracap.trainer.artifacts.trained_pictures import held_out_split
 from paracap.trainer.commands.common import (
     Report,
     add_decoding,
+    add_models,
     add_scoring,
     decoding_options,
     scores_report,
@@ -35,13 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "models",
-        metavar="MODEL",
-        type=Path,
-        nargs="+",
-        help="a model folder or a run; several form an ensemble",
-    )
+    add_models(parser)
     add_decoding(parser, n_best=False)
     parser.add_argument(
         "--data", type=parse_place, help="the shards (default: those that the run was trained on)"

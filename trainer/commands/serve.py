@@ -1,9 +1,8 @@
 """Caption photos over HTTP, with the requests of `mlflow models serve`."""
 
 import argparse
-from pathlib import Path
 
-from paracap.trainer.commands.common import add_device, count
+from paracap.trainer.commands.common import add_device, add_models, count
 from paracap.trainer.commands.extractor_flags import add_extractor_copy
 
 _LIMITS = {
@@ -16,13 +15,7 @@ _LIMITS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "models",
-        metavar="MODEL",
-        type=Path,
-        nargs="+",
-        help="a model folder or a run; several form an ensemble",
-    )
+    add_models(parser)
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=_port, default=5000, help="0 takes a free one (default: %(default)s)")
     add_device(parser)

@@ -1,5 +1,7 @@
 """The ranks of a training, and what they say to each other."""
 
+import os
+import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -86,6 +88,11 @@ class ProcessGroup:
         if self.size > 1:
             dist.broadcast_object_list(outcomes, 0, group=self.host_group)
         return _results(outcomes)[0]
+
+
+def node_name() -> str:
+    """Name this machine as its scheduler does."""
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
 def _attempt(work: Callable[[], T]) -> tuple[T | None, str | None]:

@@ -1,8 +1,6 @@
 """Showing each warning once, whichever of the ranks give it."""
 
 import logging
-import os
-import socket
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from paracap.data_shards.common.files import fingerprint
-from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.distributed.process_group import ProcessGroup, node_name
 
 _STORE_TIMEOUT = timedelta(seconds=5)
 _BELOW_EVERY_HANDLER = logging.NOTSET - 1
@@ -29,7 +27,7 @@ def warning_once(group: ProcessGroup) -> Iterator[None]:
         return
     store, make_record = group.store.clone(), logging.getLogRecordFactory()
     store.set_timeout(_STORE_TIMEOUT)
-    host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    host = node_name()
     repeats: Counter[str] = Counter()
 
     def is_first(message: str) -> bool:

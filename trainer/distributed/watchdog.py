@@ -8,7 +8,6 @@ culprit is a rank that has fallen silent, or else the one that the others are wa
 import json
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -21,7 +20,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from paracap.trainer.distributed.process_group import TIMEOUT, ProcessGroup
+from paracap.trainer.distributed.process_group import TIMEOUT, ProcessGroup, node_name
 from paracap.trainer.distributed.signals import StopRequest, tell_status
 
 SECONDS_A_TICK = 1.0
@@ -49,7 +48,7 @@ class Watchdog:
         self._stillness = self._silence = TIMEOUT.total_seconds()
         self._group, self._main = group, threading.get_ident()
         self._store = dist.PrefixStore(f"watchdog{next(_numbers)}", group.store.clone())  # type: ignore[attr-defined]
-        host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+        host = node_name()
         self._store.set(str(group.rank), json.dumps(asdict(Pulse(host))))
         self._pulses = dict(enumerate(group.gather(lambda: Pulse(host))))
         self._heard = dict.fromkeys(self._pulses, 0)  # The tick of each rank's last new pulse.

@@ -44,7 +44,7 @@ class Checkpoints:
         step: int,
         write: Callable[[Path], ParameterSlices],
         state: Any,
-        describe: Callable[[Path, dict[str, ParameterSlices]], None] | None = None,
+        describe: Callable[[Path, dict[str, ParameterSlices]], None],
     ) -> None:
         """All ranks `write`. Then rank 0 adds the record, renames, and only then prunes.
 
@@ -61,9 +61,8 @@ class Checkpoints:
         try:
             self._group.on_main(lambda: self._make_room(temporary))
             files = dict(self._group.gather(write_ours))
-            if describe:
-                slices = {name: facts["runs"] for name, facts in files.items()}
-                self._group.on_main(lambda: describe(temporary, slices))
+            slices = {name: facts["runs"] for name, facts in files.items()}
+            self._group.on_main(lambda: describe(temporary, slices))
             self._group.on_main(lambda: self._publish(temporary, final, files, state))
         except UserError:
             if self._group.is_main:  # On a full disk, even the logs need that room.

@@ -3,24 +3,22 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from paracap.data_shards.common.allocator import keep_freed_memory
-from paracap.data_shards.common.environment import temporary_environment
 from paracap.data_shards.common.matmul import linear
 from paracap.data_shards.common.peak_memory import peak_gb
 from paracap.trainer.bench.footprint import spawned
 from paracap.trainer.bench.results import Figures, Measured
 from paracap.trainer.bench.rows.steps import bare_step, engine_step, plain_step, usual_task
+from paracap.trainer.bench.scratch import scratch_folder
 from paracap.trainer.bench.workloads import changed, random_data
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.distributed.rendezvous import join_process_group
@@ -104,12 +102,8 @@ def machinery(name: str, spec: JointSpec, images: int, group: ProcessGroup) -> I
 
 @contextmanager
 def _tracked_run(figures: Figures) -> Iterator[RunFolder]:
-    with (
-        TemporaryDirectory() as folder,
-        temporary_environment({"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}),
-        chdir(folder),
-    ):
-        run = RunFolder(Path(folder))
+    with scratch_folder() as folder:
+        run = RunFolder(folder)
         run.recipe.touch()
         description = RunDescription(stages=[_STAGE])
         Tracker(run, description).close("KILLED")  # Making the store is no cost of a step.

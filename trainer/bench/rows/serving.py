@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.request import ProxyHandler, Request, build_opener
@@ -15,10 +15,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 import numpy as np
 from PIL import Image
 
-from paracap.data_shards.common.environment import temporary_environment
 from paracap.data_shards.common.peak_memory import peak_gb
 from paracap.trainer.bench.results import Figures, Measured
 from paracap.trainer.bench.rows.inference import save_captioner
+from paracap.trainer.bench.scratch import scratch_folder
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.inference.captioner import Captioner
 from paracap.trainer.recipes import load_recipe
@@ -77,11 +77,7 @@ def serving_memory(sizes: Mapping[str, int], small: int, group: ProcessGroup) ->
 @contextmanager
 def far_limit(scenes: int, group: ProcessGroup) -> Iterator[Measured]:
     """Caption with the greatest max_length, beside the default. Only a trained model ends."""
-    with (
-        TemporaryDirectory() as folder,
-        chdir(folder),
-        temporary_environment({"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}),
-    ):
+    with scratch_folder():
         data = scene_shards(Path(), {"train": scenes, "val": 2, "test": 1 + scenes // 20})
         recipe = load_recipe("scenes", ["stages.caption.validation.every_steps=10000"])
         train(recipe, Inputs(data), Path("run"), None, group)

@@ -2,16 +2,15 @@
 
 import csv
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
 
-from paracap.data_shards.common.environment import temporary_environment
 from paracap.trainer.bench.random_models import TINY, save_idefics3
 from paracap.trainer.bench.results import Figures
+from paracap.trainer.bench.scratch import scratch_folder
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.recipes import load_recipe
 from paracap.trainer.training.data.inputs import Inputs
@@ -47,11 +46,7 @@ def _write_scans(folder: Path, count: int) -> list[str]:
 @contextmanager
 def vision_side(pictures: int, group: ProcessGroup) -> Iterator[Figures]:
     """Train a tiny model twice. A guess has a loss of ln 4 on one of a caption's two tokens."""
-    with (
-        TemporaryDirectory() as folder,
-        chdir(folder),
-        temporary_environment({"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}),
-    ):
+    with scratch_folder():
         Path("scans").mkdir()
         base = save_idefics3(TINY, _write_scans(Path("scans"), pictures), Path("base"))
         inputs, losses = Inputs(Path("scans/captions.csv"), (), base, Path("scans")), {}

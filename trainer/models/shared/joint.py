@@ -145,8 +145,8 @@ class JointModel(Model):
 
     def operations(self, sources: Sentences | Vectors | Bridged, target_tokens: float) -> float:
         image, source, target = self._weights_met
-        layout = sources.layout
-        items = layout.rows * layout.width if layout.real is None else int(layout.real.sum())
+        layout, cells = sources.layout, sources.layout.cell_of_item
+        items = layout.rows * layout.width if cells is None else len(cells)
         regions = 0 if isinstance(sources, Sentences) else items  # Or the bridge's tokens.
         # Features need no gradient, which spares one of three products.
         return 6 * (items * source + target_tokens * target) + 4 * regions * image

@@ -46,19 +46,20 @@ def check_bridge_inputs(recipe: Recipe, inputs: Inputs, first: ModelInfo | None)
     if recipe.trains_on_data and inputs.data is None:
         raise UserError("The recipe also learns from pairs. Give --data, or take recipe text-only.")
     shards, name = inputs.given_shards(), tower_name(recipe, inputs, first)
+    corpora = inputs.corpora()
     if shards and shards.extractor["kind"] != "grid":
         check_text_tower(shards.extractor["name"])
     # With its vectors made, the SigLIP itself need not be at hand.
-    if inputs.text_files or not all(one.text_tower for one in inputs.corpora()):
+    if inputs.text_files or not all(one.text_tower for one in corpora):
         check_text_tower(name)
-    for corpus in inputs.corpora():
+    for corpus in corpora:
         if not corpus.text_tower:
             raise UserError(
                 f"{corpus.name} holds no vectors of its sentences. Give --text their file, or make "
                 f"the shards again in a new folder, with: --text --vectors 2 --extractor {name}"
             )
     if shards:
-        require_one_tower(shards.extractor, inputs.corpora())
+        require_one_tower(shards.extractor, corpora)
 
 
 def require_one_tower(extractor: Identity, corpora: Sequence[Dataset]) -> None:

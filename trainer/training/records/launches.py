@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import socket
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ import torch
 from paracap.data_shards.common.devices import total_memory
 from paracap.data_shards.common.files import write_text
 from paracap.data_shards.load.dataset import Dataset
-from paracap.trainer.distributed.process_group import ProcessGroup
+from paracap.trainer.distributed.process_group import ProcessGroup, node_name
 from paracap.trainer.engine.config import DeepSpeedSettings
 from paracap.trainer.training.plan import StagePlan
 from paracap.trainer.training.records.run_folder import RunFolder
@@ -72,7 +71,7 @@ def _versions() -> dict[str, str]:
 def _hardware(device: torch.device) -> tuple[tuple[str, Any], ...]:
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     facts = {
-        "host": os.environ.get("SLURMD_NODENAME") or socket.gethostname(),
+        "host": node_name(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else processor,
         "memory_gb": round(total_memory(device) / 1e9, 1),
         "threads": torch.get_num_threads(),

@@ -26,6 +26,10 @@ def points_of(line: Mapping[str, Any], stages: Sequence[str]) -> list[Any]:
     return [metric(key, value, time, line["step"]) for key, value in values.items()]
 
 
+def last_step(client: Any, run_id: str) -> int:
+    return max((point.step for point in client.get_metric_history(run_id, "epoch")), default=0)
+
+
 def send_tags(client: Any, run_id: str, tags: Mapping[str, Any]) -> None:
     tag = import_mlflow().entities.RunTag
     client.log_batch(run_id, tags=[tag(key, str(value)) for key, value in tags.items()])
@@ -69,8 +73,7 @@ def _datasets(launch: Mapping[str, Any]) -> Iterator[Any]:
 def send_scores(client: Any, run_id: str, records: Sequence[ScoreRecord]) -> None:
     """Send the scores that the run lacks, at its last step. Tags say how they came about."""
     run, metric = client.get_run(run_id), import_mlflow().entities.Metric
-    history = client.get_metric_history(run_id, "epoch")
-    step, model = max((point.step for point in history), default=0), _model_of(run)
+    step, model = last_step(client, run_id), _model_of(run)
     for record in records:
         values = {f"{record.name}/{key}": value for key, value in record.scores.items()}
         time, owner = int(record.time * 1000), model if record.of_export else None

@@ -101,8 +101,7 @@ class Tracker:
         sent.files = sent.files if run_id == sent.run_id else []
         sent.run_id, sent.store = run_id, str(path) if path else None
         sent.save()
-        steps = [point.step for point in client.get_metric_history(run_id, "epoch")]
-        self._step = max(steps, default=0)
+        self._step = entries.last_step(client, run_id)
         if self._send_samples is None:
             places = self._uri, client.get_run(run_id).info.artifact_uri
             self._send_samples = all(urlsplit(uri).scheme in _LOCAL_SCHEMES for uri in places)
