@@ -7,11 +7,12 @@ to the folders at the top, so a module of the user's own with either name hides 
 from typing import TYPE_CHECKING, Any
 
 from paracap.data_shards.common.errors import UserError
+from paracap.functions import evaluate, shards, train
 
 if TYPE_CHECKING:
     from paracap.trainer.inference.captioner import Candidate, Captioner
 
-__all__ = ["Candidate", "Captioner", "UserError"]
+__all__ = ["Candidate", "Captioner", "UserError", "evaluate", "shards", "train"]
 
 
 def __getattr__(name: str) -> Any:

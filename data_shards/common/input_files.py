@@ -5,7 +5,7 @@ import io
 import logging
 import os
 import stat
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO
@@ -27,17 +27,20 @@ _FILES_NAMED = 10
 
 def list_files(folder: Path, suffixes: Container[str] | None = None) -> list[Path]:
     """Return all files below `folder`, without hidden files and macOS's resource forks."""
+    return [p for p in each_file(folder) if suffixes is None or p.suffix.lower() in suffixes]
+
+
+def each_file(folder: Path) -> Iterable[Path]:
+    """Yield the same files, and hold no more than one folder's names at a time."""
     zipped = _zip_around(folder)
-    files = _zipped_files(folder, *zipped) if zipped else _files_on_disk(folder)
-    return [path for path in files if suffixes is None or path.suffix.lower() in suffixes]
+    return _zipped_files(folder, *zipped) if zipped else _files_on_disk(folder)
 
 
 def _is_hidden(name: str) -> bool:
     return name == "__MACOSX" or name[0] == "."
 
 
-def _files_on_disk(folder: Path) -> list[Path]:
-    found = []
+def _files_on_disk(folder: Path) -> Iterator[Path]:
     visited = set()
 
     def warn(error: OSError) -> None:
@@ -49,8 +52,7 @@ def _files_on_disk(folder: Path) -> list[Path]:
             continue
         visited.add(os.path.realpath(parent))
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        found += [Path(parent, name) for name in sorted(names) if not _is_hidden(name)]
-    return found
+        yield from (Path(parent, name) for name in sorted(names) if not _is_hidden(name))
 
 
 def _zipped_files(folder: Path, archive: Zip, inner: str) -> list[Path]:

@@ -13,17 +13,33 @@ _PUNCTUATION = regex.compile(
 )
 _USUAL = re.compile(r"[a-zA-Z ,.]*")  # Most captions, which need none of that.
 _CONTROL = regex.compile(r"\p{Cc}")
+# French puts a space before ! ? : and ;, and Dutch has "'s avonds", so those are no signs.
+_TOKENISED = re.compile(r" (?:[.,]|n't|'s(?! (?:avond|ochtend|morgen|middag|nacht)s))(?: |$)")
+_QUOTATION = re.compile(r"""(?<!\S)(?:" ([^"]+?) "|`` (.+?) '')(?!\S)""")
+_LOOSE_SPACE = re.compile(
+    r" (?=[.,;:!?%)\]]+(?: |$)|(?:'(?:s|m|d|re|ve|ll)|n't)(?: |$))|(?:(?<= [(\[$#])|(?<=^[(\[$#])) "
+)
+_FIRST_WORD = regex.compile(r"(?:^|(?<= [.!?] ))(?:[\"`(]+ )?\K\p{Ll}+\b")
+
+
+def detokenize(text: str) -> str:
+    """Turn "a dog 's ball ." into "A dog's ball.", and leave text that people wrote as it is."""
+    if not _TOKENISED.search(text):
+        return text
+    text = _FIRST_WORD.sub(lambda word: word[0].capitalize(), text)
+    return _LOOSE_SPACE.sub("", _QUOTATION.sub(r'"\1\2"', text))
 
 
 @dataclass(frozen=True)
 class Normalizer:
     """Composes accents (NFC), and turns white space and control codes into single spaces.
 
-    On request it also lowercases and strips punctuation, as the papers do.
+    On request it also lowercases and strips punctuation, as the papers do, or detokenizes.
     """
 
     lowercase: bool = False
     strip_punctuation: bool = False
+    detokenize: bool = False
 
     def usual_words(self, text: str) -> list[str] | None:
         """Return the normalised words of plain English by a fast path, or None for other text."""
@@ -41,7 +57,10 @@ class Normalizer:
             text = _CONTROL.sub(" ", text)
         if self.strip_punctuation:
             text = _PUNCTUATION.sub(" ", text)
-        return " ".join(unicodedata.normalize("NFC", text).split())
+        text = " ".join(unicodedata.normalize("NFC", text).split())
+        if self.detokenize:
+            return detokenize(text).lower() if self.lowercase else detokenize(text)
+        return text
 
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"

@@ -54,7 +54,7 @@ class TextTower:
             return_tensors="pt",
         )["input_ids"]
         vectors = self._network(tokens.to(self._device)).pooler_output
-        return as_half(vectors.cpu().numpy(), self.identity["name"])
+        return as_half(vectors.float().cpu().numpy(), self.identity["name"])
 
     def count_cut(self, sentences: Iterable[str]) -> int:
         """Count the sentences whose ends their vectors leave out."""

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -19,6 +19,7 @@ from PIL import Image, ImageFile, ImageOps, JpegImagePlugin, PngImagePlugin, Uni
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.input_files import (
+    each_file,
     file_size,
     is_file,
     is_folder,
@@ -161,12 +162,15 @@ def picture_size(place: Location) -> tuple[int, int] | None:
     return None
 
 
-def list_pictures(folder: Path) -> list[Path]:
-    """Return a folder's pictures, also those that will prove unreadable. Warn of other files."""
-    files = list_files(folder)
-    pictures = [path for path in files if path.suffix.lower() in EXTENSIONS | UNREADABLE]
-    warn_of_other_files(folder, files, pictures)
-    return pictures
+def list_pictures(folder: Path) -> Iterator[Path]:
+    """Yield a folder's pictures, also those that will prove unreadable. Warn of other files."""
+    others, known = [], EXTENSIONS | UNREADABLE
+    for path in each_file(folder):
+        if (suffix := path.suffix.lower()) in known:
+            yield path
+        elif suffix not in _COMPANIONS:
+            others.append(path)
+    warn_of_other_files(folder, others, ())
 
 
 def warn_of_other_files(folder: Path, files: Iterable[Path], used: Iterable[Path]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from PIL import Image
 
 from paracap.data_shards.common.errors import UserError
@@ -44,8 +44,12 @@ def require_free(path: Path, command: str) -> None:
                 )
 
 
+def load_template(path: Path) -> Template:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return environment.from_string(path.read_text(encoding="utf-8"))
+
+
 def fill_page(template: Path, path: Path, values: Mapping[str, Any]) -> None:
     """Write a template with every value escaped. Its own policy forbids scripts and requests."""
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    page = environment.from_string(template.read_text(encoding="utf-8")).render(values)
+    page = load_template(template).render(values)
     write_text(path, "\n".join(map(printable, page.split("\n"))))

@@ -37,7 +37,13 @@ def test_every_row_runs_at_a_tiny_size(group):
     rows = {row["name"]: row for row in rows}
     packed = {"read-parquet-growth", "read-zip-growth"}
     untimed = {"step-memory", "cold-start", "grow-shards", *packed}
-    untimed |= {"pretrained-memory-lora", "pretrained-vision", "serving-memory"}
+    untimed |= {
+        "pretrained-memory-lora",
+        "pretrained-vision",
+        "serving-memory",
+        "caption-out-growth",
+    }
+    assert rows["caption-out-growth"]["ten_times"]["photos"] == 200
     assert rows["serving-memory"]["clients_answered"] == 8
     assert rows.keys() - {row["name"] for row in timed} == untimed
     assert [rows["grow-shards"][kind]["extracted"] for kind in ("mend", "add")] == [0, 1]

@@ -1,12 +1,10 @@
 """An exported model in the places where users take it: a report, mlflow, the hub, new data."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
 import torch
-from playwright.sync_api import sync_playwright
 from safetensors.torch import load_file
 
 from paracap import Captioner, UserError
@@ -17,22 +15,13 @@ from paracap.trainer.text import load_tokenizer
 from paracap.trainer.text.tokenizer import UNK
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.train import train
+from tests.browser import MARKUP, browser_page, needs_browser
 from tests.hub_server import serving_hub
 
 pytestmark = pytest.mark.slow
-MARKUP = '</td><script>document.title="run"</script><img src="http://127.0.0.1:9/x"> & {{ 7*7 }}'
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+@needs_browser
 def test_the_report_sorts_and_keeps_text_as_text_in_a_browser(run, small_data, tmp_path, paracap):
     samples = list(Dataset(small_data).split("val").texts())
     other = [{"image_id": sample.id, "caption": sample.captions[0]} for sample in samples]
@@ -42,9 +31,8 @@ def test_the_report_sorts_and_keeps_text_as_text_in_a_browser(run, small_data, t
     pictures = ["--images", small_data.parent / "pictures"]
     scores = paracap(*words, *pictures, "--beside", tmp_path / "other.json", "--json").json
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page, asked = browser.new_page(), []
+    with browser_page() as page:
+        asked = []
         page.on("request", lambda request: asked.append(request.url))
         page.goto((tmp_path / "page.html").as_uri())
 
@@ -63,7 +51,7 @@ def test_the_report_sorts_and_keeps_text_as_text_in_a_browser(run, small_data, t
             gaps = list(map(float, column(6)))
             assert gaps == sorted(gaps, reverse=descending) and len(set(gaps)) == 5
         assert set(zip(*map(column, range(1, 8)), strict=True)) == rows
-        assert [url for url in asked if not url.startswith(("file:", "data:"))] == []
+        assert [url for url in asked if not url.startswith("data:")] == [page.url]
 
     (tmp_path / "other.json").write_text(json.dumps(other[1:]))
     assert "has no caption for image" in paracap(*words, "--beside", tmp_path / "other.json").err

@@ -79,6 +79,10 @@ def test_mlflow_loads_and_serves_the_logged_model(run, photos, tmp_path):
         assert ask(inputs=encoded) == {"predictions": expected}
         records = [{"photo": text} for text in encoded]
         assert ask(dataframe_records=records, params={"max_length": 2}) == {"predictions": short}
+        controls = {"prefix": "the", "ban": ["red", "blue"], "min_length": 9, "no_repeat": 2}
+        controlled = captioner.caption(photos, **controls)
+        assert ask(inputs=encoded, params=controls) == {"predictions": controlled}
+        assert all(text.startswith("the ") for text in controlled)
         assert "predictions" not in ask(inputs=[str(photos[0])])
         assert "predictions" not in ask(inputs=encoded, params={"beam": 5})
     finally:
@@ -124,6 +128,9 @@ def test_a_refusal_gives_its_reason_and_no_photo_and_the_server_goes_on(encoded,
         (with_params(beam=photo), "beam must be a whole number"),
         (with_params(beam=0), "beam is 0. It must be from 1"),
         (with_params(beam=5), "limit is 4"),
+        (with_params(ban=["a", 1]), "ban must be text"),
+        (with_params(min_length=200), "may need 800 tokens"),
+        (with_params(prefix="a red", ban=["RED"]), "which is banned"),
         (with_params(max_length=10_000), "limit is 256"),
         ({"inputs": [photo], "beam": 2}, "no other but params"),
         ({"dataframe_records": [{"a": photo, "b": photo}]}, "column named 'photo'"),

@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
+from paracap import UserError
 from paracap.data_shards.common.normalization import Normalizer
 from paracap.trainer.metrics.reward import hashed_words, reward, training_frequencies
 from paracap.trainer.text import train_tokenizer
 from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK
+from tests.decoding.test_search import slow_scorer, total
 from tests.reference import pair_scorer
 from tests.support import DECODERS, build_task, gradients, random_model, random_samples
 
@@ -41,7 +43,8 @@ def test_the_loss_is_the_policy_gradient_of_the_samples(decoder, baseline):
     torch.manual_seed(0)
     fast = task.losses(model, batch)
     torch.manual_seed(0)
-    drafts = task.draft(model, model.encode(batch.source))
+    found = task.draft(model, model.encode(batch.source))
+    drafts = [[one.tokens for one in image] for image in found]
     rewards, score, slow = task.rewards(drafts, batch.references), pair_scorer(model), 0
     assert {LIMIT} < {len(ids) for some in drafts for ids in some[:3]}
     for sample, some, earned in zip(SAMPLES, drafts, rewards.tolist(), strict=True):
@@ -64,7 +67,8 @@ def test_the_loss_is_the_policy_gradient_of_the_samples(decoder, baseline):
 def test_samples_come_from_the_distribution_that_is_differentiated():
     model, task = random_model(), make_task(settings={"samples": 4000})
     torch.manual_seed(0)
-    (drafts,) = task.draft(model, model.encode(task.prepare(SAMPLES[:1], 0).source))
+    (found,) = task.draft(model, model.encode(task.prepare(SAMPLES[:1], 0).source))
+    drafts = [one.tokens for one in found]
     features = torch.tensor(SAMPLES[0].regions.features).float()
     for ids, count in Counter(map(tuple, drafts)).most_common(3):
         chance = log_probability(pair_scorer(model), features, list(ids)).exp().item()
@@ -129,3 +133,37 @@ def test_a_released_task_has_forgotten_its_table():
     assert table() is task.frequencies
     task.release()
     assert table() is None
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_the_kl_term_is_the_log_ratio_to_the_start_and_lowers_the_reward(decoder):
+    model, start = (random_model(seed, decoder=decoder) for seed in (0, 1))
+    plain = make_task()
+    context = replace(plain.context, starting_model=lambda: start)
+    task = type(plain)(plain.settings.model_copy(update={"kl_weight": 0.5}), context)
+    batch = task.prepare(SAMPLES, 0)
+    torch.manual_seed(0)
+    sums = task.losses(model, batch)
+    torch.manual_seed(0)
+    encoded = model.encode(batch.source)
+    drafts = [[one.tokens for one in image] for image in task.draft(model, encoded)]
+    ratios = torch.tensor(
+        [
+            [
+                total(slow_scorer(model, one.regions), ids)
+                - total(slow_scorer(start, one.regions), ids)
+                for ids in some
+            ]
+            for one, some in zip(SAMPLES, drafts, strict=True)
+        ]
+    )
+    assert sums["kl"].item() == pytest.approx(ratios.sum().item(), abs=1e-3)
+    advantages = task.advantages(task.rewards(drafts, batch.references) - 0.5 * ratios)
+    expected = task.policy_loss(model, batch.source, encoded, drafts, advantages)
+    torch.testing.assert_close(sums["self_critical"], expected, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("key", ["kl_weight", "image_text_weight"])
+def test_a_reward_that_lacks_its_model_is_refused(key):
+    with pytest.raises(UserError, match=key):
+        make_task(settings={key: 1.0})

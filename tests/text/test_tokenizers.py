@@ -71,9 +71,29 @@ def test_rare_words_become_unknown():
     assert tokenizer.decode(tokenizer.encode("a cat dog")) == "a <unk> dog"
 
 
-def test_too_few_pieces_are_refused_with_the_number_needed():
-    with pytest.raises(UserError, match=r"alone need \d+\. Raise tokenizer.size"):
-        trained("bpe", size=100)
+def test_a_script_with_more_characters_than_pieces_gets_more():
+    sentences = ["".join(map(chr, range(start, start + 20))) for start in range(0x4E00, 0x5000, 20)]
+    tokenizer = trained("bpe", sentences, size=600)
+    assert all(len(tokenizer.encode(text)) <= 21 for text in sentences)  # None is spelt in bytes.
+
+
+@pytest.mark.parametrize(
+    ("tokenised", "written"),
+    [
+        ("a dog runs .", "A dog runs."),
+        (
+            "the man 's dog , Rex , does n't run . he sits !",
+            "The man's dog, Rex, doesn't run. He sits!",
+        ),
+        ('" stop " , says a sign ( in red ) .', '"Stop", says a sign (in red).'),
+        ("a `` sale '' sign : 50 % off $ 3.50 .", 'A "sale" sign: 50% off $3.50.'),
+        ("iPhone on a desk .", "iPhone on a desk."),
+        ("éléphant dans l'eau .", "Éléphant dans l'eau."),
+        *((text, text) for text in ("a dog", "Quel chien !", "om 8 uur 's avonds", "a .png file")),
+    ],
+)
+def test_tokenised_text_is_joined_and_other_text_is_left(tokenised, written):
+    assert Normalizer(detokenize=True)(tokenised) == written
 
 
 def test_a_changed_vocabulary_is_refused(tmp_path):

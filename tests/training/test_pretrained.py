@@ -270,9 +270,9 @@ def test_a_dry_run_takes_a_caption_file_and_writes_nothing(folder, paracap):
 
 
 def test_a_large_model_gets_lora(folder, monkeypatch):
-    assert default_recipe.default_recipe(folder / "base", True) == "pretrained"
+    assert default_recipe.default_recipe(Inputs(start=folder / "base")) == "pretrained"
     monkeypatch.setattr(default_recipe, "LARGEST_WITHOUT_LORA", 1000)
-    assert default_recipe.default_recipe(folder / "base", True) == "pretrained-lora"
+    assert default_recipe.default_recipe(Inputs(start=folder / "base")) == "pretrained-lora"
 
 
 def test_a_tokenizer_that_alters_text_gets_a_warning(folder, paracap):

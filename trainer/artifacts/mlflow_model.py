@@ -17,6 +17,7 @@ from paracap.trainer.decoding.options import Decoding
 log = logging.getLogger(__name__)
 
 PARAMS = {"beam": "long", "length_penalty": "double", "max_length": "long"}
+PARAMS |= {"min_length": "long", "no_repeat": "long", "prefix": "string", "ban": "string"}
 # mlflow drops a key of `model_config` that the model does not name.
 _CONFIG_KEYS = ("device", "extractor", "weights", "max_beam", "max_length", "max_photos")
 _ENVIRONMENTS = {"conda": "conda.yaml", "virtualenv": "python_env.yaml"}
@@ -28,8 +29,9 @@ _SOURCE_SUFFIXES = (".py", ".yaml", ".html", ".typed")
 def write_description(folder: Path, decoding: Decoding) -> None:
     """Write the MLmodel file, which names the environment if the folder has one."""
     params = [
-        {"name": name, "type": kind, "default": getattr(decoding, name), "shape": None}
+        {"name": name, "type": kind, "default": default, "shape": [-1] if default == () else None}
         for name, kind in PARAMS.items()
+        for default in [getattr(decoding, name)]
     ]
     flavor = {
         "loader_module": "paracap.pyfunc",

@@ -99,6 +99,7 @@ def save_info(info: ModelInfo, folder: Path, name: str = CONFIG, **entries: Any)
         "abilities": info.abilities,
         "constraint": info.constraint,
         "training": info.training,
+        **({"rewarded_by": info.rewarded_by} if info.rewarded_by else {}),
     }
     write_json(folder / name, config | entries)
 
@@ -115,6 +116,7 @@ def load_info(folder: Path) -> ModelInfo:
             tuple(config["abilities"]),
             config["constraint"],
             config["training"],
+            rewarded_by=tuple(config.get("rewarded_by", ())),
         )
     except (KeyError, TypeError, ValueError) as error:
         cause = error.errors()[0]["loc"] if isinstance(error, ValidationError) else error
@@ -165,10 +167,7 @@ def load_captioners(paths: Sequence[Path], device: str | None) -> list[TrainedMo
     models = [load_model(find_model(path, "caption"), device) for path in paths]
     first = models[0].tokenizer
     for path, model in zip(paths, models, strict=True):
-        if (model.tokenizer.to_bytes(), model.tokenizer.normalize) != (
-            first.to_bytes(),
-            first.normalize,
-        ):
+        if model.tokenizer.to_bytes() != first.to_bytes():
             raise UserError(
                 f"{path} and {paths[0]} have different tokenizers, and so form no ensemble. "
                 "Train its members on the same data, with the same tokenizer and data keys."

@@ -1,6 +1,6 @@
 """A trained model: what is known about it, and that together with its network."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -22,13 +22,15 @@ class ModelInfo:
     abilities: tuple[str, ...]  # What it can do, such as "caption".
     constraint: dict[str, Any] | None  # The stage of its text encoder, and the scale.
     training: dict[str, Any]  # For people: the stage, step and validation scores.
+    # The weights' hashes of the judges whose image-text scores have rewarded it.
+    rewarded_by: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def tokenizer(self) -> Tokenizer:
         return self.spec.collator.tokenizer
 
     def with_network(self, network: Model) -> "TrainedModel":
-        known = {field.name: getattr(self, field.name) for field in fields(ModelInfo)}
+        known = {one.name: getattr(self, one.name) for one in fields(ModelInfo)}
         return TrainedModel(**known, network=network)
 
 

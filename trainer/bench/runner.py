@@ -20,6 +20,7 @@ from paracap.trainer.bench.rows.growth import shard_growth
 from paracap.trainer.bench.rows.inference import beam_search, cold_start, scoring
 from paracap.trainer.bench.rows.large import large_memory
 from paracap.trainer.bench.rows.loading import loader, picture_loader
+from paracap.trainer.bench.rows.many_photos import output_growth
 from paracap.trainer.bench.rows.overheads import TWO_CORES, constraint, reward
 from paracap.trainer.bench.rows.packed_files import packed_growth
 from paracap.trainer.bench.rows.pretrained import pretrained_epochs, pretrained_step, shared_prefix
@@ -56,6 +57,7 @@ CASES: dict[str, Case] = {
     "scoring": partial(scoring, 5000),
     "cold-start": partial(cold_start, SIGLIP_BASE, 3),
     "serving-memory": partial(serving_memory, SIGLIP_BASE, 99),
+    "caption-out-growth": partial(output_growth, 10_000),
     "far-limit": partial(far_limit, 400),
     "reward": partial(reward, "pycocoevalcap", TWO_CORES, 32),
     "reward-in-step": partial(reward, "step", TWO_CORES, 32),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paracap.data_shards.build.plan import Part
+from paracap.trainer.decoding.options import CONTROLS
 
 if TYPE_CHECKING:
     from paracap.trainer.inference.generation import Candidate
@@ -72,10 +73,28 @@ def add_decoding(parser: argparse.ArgumentParser, n_best: bool = True) -> None:
     group.add_argument("--sample", action="store_true", help="sample instead of searching")
     group.add_argument("--temperature", type=float, help="the sampling temperature (default: 1)")
     group.add_argument("--seed", type=int, help="the random seed for sampling")
+    add = parser.add_argument_group("controls").add_argument
+    add("--min-length", metavar="N", type=count, help="write at least N words")
+    add("--no-repeat", metavar="N", type=count, help="write no run of N words twice")
+    add("--prefix", metavar="TEXT", help="begin with these words")
+    add(
+        "--ban",
+        metavar="TEXT",
+        action="append",
+        help="never write this word or phrase; may be repeated",
+    )
 
 
 def decoding_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name, None) for name in _DECODING}
+    return {name: getattr(arguments, name, None) for name in (*_DECODING, *CONTROLS)}
+
+
+def add_judge(parser: argparse.ArgumentParser, purpose: str, default: str) -> None:
+    parser.add_argument(
+        "--judge",
+        metavar="NAME",
+        help=f"the SigLIP for {purpose}, by hub name or folder, or none (default: {default})",
+    )
 
 
 def add_set(parser: argparse.ArgumentParser) -> None:
@@ -136,18 +155,22 @@ def candidates_report(
     rows, lines = [], []
     for source, found in zip(inputs, outputs, strict=True):
         row: dict[str, Any] = {keys[0]: source, keys[1]: found[0].text}
+        shown = [f"{one.text}\t{one.log_probability:.3f}" if n_best else one.text for one in found]
+        if (confidence := found[0].confidence) is not None:
+            row["confidence"] = confidence
+            shown[0] += f"\t{confidence:.3f}"
         if n_best:
-            row["candidates"] = [vars(candidate) for candidate in found]
-            lines += [f"{source}\t{c.text}\t{c.log_probability:.3f}" for c in found]
-        else:
-            lines.append(f"{source}\t{found[0].text}")
+            row["candidates"] = [
+                {"text": c.text, "log_probability": c.log_probability} for c in found
+            ]
+        lines += [f"{source}\t{text}" for text in shown]
         rows.append(row)
     return Report(rows, "\n".join(lines))
 
 
 def scores_text(values: Mapping[str, float]) -> str:
     return "\n".join(
-        f"{name:<11} {value:{'d' if isinstance(value, int) else '.4f'}}"
+        f"{name:<{max(11, *map(len, values))}} {value:{'d' if isinstance(value, int) else '.4f'}}"
         for name, value in values.items()
     )
 

@@ -13,11 +13,13 @@ from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.data_shards.load.storage import parse_place
 from paracap.data_shards.readers.formats.results import read_results
 from paracap.data_shards.readers.reading import id_key
+from paracap.data_shards.readers.splits import UNCAPTIONED
 from paracap.trainer.artifacts.locations import CONFIG, data_of_run, find_model, run_of
 from paracap.trainer.artifacts.trained_pictures import held_out_split
 from paracap.trainer.commands.common import (
     Report,
     add_decoding,
+    add_judge,
     add_models,
     add_scoring,
     decoding_options,
@@ -41,9 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", type=parse_place, help="the shards (default: those that the run was trained on)"
     )
-    parser.add_argument(
-        "--split", default="test", help="the split to caption (default: %(default)s)"
-    )
+    parser.add_argument("--split", help="the split to caption (default: test, or else uncaptioned)")
     parser.add_argument(
         "--out",
         metavar="RESULTS",
@@ -53,12 +53,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--compile", action="store_true", help="decode through torch.compile")
     add_scoring(parser)
+    add_judge(parser, "scores without references", "the extractor, if it is one")
+    parser.add_argument(
+        "--images", metavar="DIR", type=Path, help="the pictures, for --judge or --html"
+    )
     group = parser.add_argument_group("an HTML report")
     group.add_argument(
         "--html", metavar="PAGE", type=Path, help="write a page with every image, caption and score"
-    )
-    group.add_argument(
-        "--images", metavar="DIR", type=Path, help="the folder with the page's pictures"
     )
     group.add_argument(
         "--beside",
@@ -71,6 +72,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Report:
     first = arguments.models[0]
     dataset, home = Dataset(arguments.data or data_of_run(first)), _results_folder(first)
+    has_only_new = dataset.manifest.splits.keys() & {"test", UNCAPTIONED} == {UNCAPTIONED}
+    arguments.split = arguments.split or (UNCAPTIONED if has_only_new else "test")
     from paracap.trainer.artifacts.model_folder import load_captioners, load_info
 
     folders = [find_model(path, "caption") for path in arguments.models]
@@ -83,13 +86,16 @@ def run(arguments: argparse.Namespace) -> Report:
     split = held_out_split(dataset, arguments.split, [*arguments.models, *beside])
     other = _other_captions(arguments, dataset, split) if arguments.beside else None
 
+    from paracap.trainer.evaluation.judging import choose_judge, judge_captions, judged_pictures
     from paracap.trainer.evaluation.report import System, write_report
     from paracap.trainer.evaluation.split_scores import (
+        Captioned,
         caption_split,
         free_results_path,
         score_captioned,
         write_results,
     )
+    from paracap.trainer.metrics.scoring import Scores
     from paracap.trainer.metrics.segmentation import warn_of_segmentation
     from paracap.trainer.models.compiler import require_compiler
 
@@ -100,6 +106,15 @@ def run(arguments: argparse.Namespace) -> Report:
             model.network.compile_parts()
     options = scoring_options(arguments)
     decoding = models[0].decoding.changed(**decoding_options(arguments))
+    judge = choose_judge(arguments.judge, models, dataset.extractor, bool(pictures))
+    if judge:
+        vectors = judged_pictures(judge, split, dataset.extractor, pictures)
+
+    def score(images: list[Captioned]) -> Scores:
+        found = score_captioned(images, dataset, **options)
+        judged = judge_captions(judge, [one.caption for one in images], vectors) if judge else {}
+        return replace(found, values=found.values | judged)
+
     images = list(caption_split(models, split, range(len(split)), decoding))
     out = arguments.out or free_results_path(images, home, arguments.split)
     write_results(images, out)
@@ -110,13 +125,12 @@ def run(arguments: argparse.Namespace) -> Report:
     log.info(f"Decoding: {decoding.describe()}.")
     made, true = [image.caption for image in images], [image.references for image in images]
     warn_of_segmentation(made, true, arguments.by_character)
-    scores = score_captioned(images, dataset, **options)
+    scores = score(images)
     if arguments.html:
         systems = [System(" + ".join(map(str, arguments.models)), images, scores.values)]
         if other:
             theirs = [replace(image, caption=other[id_key(image.id)]) for image in images]
-            found = score_captioned(theirs, dataset, **options)
-            systems.append(System(str(arguments.beside), theirs, found.values))
+            systems.append(System(str(arguments.beside), theirs, score(theirs).values))
         title = f"{dataset.name}, {len(images):,} {arguments.split} images"
         write_report(arguments.html, title, systems, dataset, pictures, arguments.by_character)
         log.info(f"Wrote {arguments.html}.")
@@ -158,8 +172,8 @@ def _check_outputs(arguments: argparse.Namespace, home: Path) -> None:
         require_free(arguments.html, "evaluate")
         if arguments.out and arguments.out.resolve() == arguments.html.resolve():
             raise UserError(f"--out and --html both name {arguments.out}. Change one.")
-    elif arguments.images or arguments.beside:
-        raise UserError("--images and --beside are for the page of --html. Give that too.")
+    elif arguments.beside or (arguments.images and not arguments.judge):
+        raise UserError("--beside is for the page of --html, and --images for that or --judge.")
 
 
 def _other_captions(

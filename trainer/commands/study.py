@@ -3,7 +3,9 @@
 import argparse
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,11 +69,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report | None:
-    from paracap.trainer.studies.definition import load_study
     from paracap.trainer.studies.scores import ScoreFolder
 
-    study, out = load_study(arguments.study, arguments.set, arguments.seeds), arguments.out
-    scores = ScoreFolder(arguments.scores or out / "scores")
+    out = arguments.out
+    study = _load(arguments, scores := ScoreFolder(arguments.scores or out / "scores"))
     texts = [trial.text for trial in study.trials if trial.text]
     data = _named_data(arguments.data, [*(trial.data for trial in study.trials), *texts])
     if not data and not scores.path.is_dir():
@@ -96,6 +97,21 @@ def run(arguments: argparse.Namespace) -> Report | None:
     if data:
         log_study(out, [out / name for name in FILES], score_records(rows))
     return Report(list(map(asdict, rows)), f"\n{table}\n\nThe tables and a plot are in {out}.")
+
+
+def _load(arguments: argparse.Namespace, scores: Any) -> Any:
+    """Load the study. One that began in format version 1 keeps the shipped recipes of then."""
+    from paracap.trainer.studies.definition import load_study
+    from paracap.trainer.training.records.run_folder import RunFolder
+
+    load = partial(load_study, arguments.study, arguments.set, arguments.seeds)
+    study = load()
+    with suppress(UserError):  # It may set what those recipes do not have.
+        for now, then in zip(study.trials, (earlier := load(1)).trials, strict=True):
+            run = RunFolder(arguments.out / "runs" / now.name)
+            if now.key() != then.key() and (run.first_version() == 1 or scores.read(then)):
+                return earlier
+    return study
 
 
 def _train(

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--recipe",
         metavar="NAME|FILE",
-        help="a shipped recipe or a YAML file (default: pretrained or finetune with --from, "
+        help="a shipped recipe or a YAML file (default: pretrained, adapt or finetune with --from, "
         "flickr8k with --data, else scenes)",
     )
     add(
@@ -115,6 +115,7 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     from paracap.trainer.recipes import load_recipe
     from paracap.trainer.training.planning.default_recipe import default_recipe
     from paracap.trainer.training.records.labels import Labels
+    from paracap.trainer.training.records.run_folder import RunFolder
 
     configs = {arguments.deepspeed, arguments.deepspeed_config} - {None}
     if len(configs) > 1:
@@ -122,9 +123,10 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     arguments.deepspeed_config = next(iter(configs), None)
     labels = Labels.parse(arguments.name, arguments.tag)
 
-    def named_recipe() -> tuple[str, Any]:
-        name = arguments.recipe or default_recipe(arguments.start, bool(arguments.data))
-        return name, load_recipe(name, arguments.set)
+    def named_recipe() -> tuple[Path, Any]:
+        name = arguments.recipe or default_recipe(_inputs(arguments))
+        out = arguments.out or Path("runs", Path(name).stem)
+        return out, load_recipe(name, arguments.set, RunFolder(out).first_version())
 
     if arguments.dry_run:
         return _dry_run(arguments, named_recipe()[1])
@@ -141,10 +143,9 @@ def _run(arguments: argparse.Namespace, stop: StopRequest) -> Report | None:
     from paracap.trainer.distributed.rendezvous import join_process_group
 
     with telling_status(), join_process_group() as group:
-        name, recipe = group.on_main(named_recipe)
+        out, recipe = group.on_main(named_recipe)
         from paracap.trainer.training.train import train
 
-        out = arguments.out or Path("runs", Path(name).stem)
         config = arguments.deepspeed_config
         report = train(recipe, _inputs(arguments), out, config, group, stop, labels=labels)
     return (

@@ -35,10 +35,18 @@ def beam_search(
     for length in range(rules.max_length + 1):
         log_p = rules.apply(state.step(written[:, -1]), length)
         beams, words = sums.shape[1], log_p.shape[1]
+        if rules.controls:
+            rows = torch.arange(len(log_p), device=device)
+            rules.controls.veto(log_p, written[:, 1:], rows, torch.full_like(rows, rules.end_id))
         endings = sums + log_p[:, rules.end_id].view(-1, beams)
         log_p[:, rules.end_id] = -torch.inf
-        sums, chosen = _top(log_p.add_(sums.view(-1, 1)).view(len(active), -1), width)
-
+        log_p += sums.view(-1, 1)
+        first_rows = beams * torch.arange(len(active), device=device)[:, None]
+        while True:
+            sums, chosen = _top(log_p.view(len(active), -1), width)
+            parents, tokens = chosen // words + first_rows, chosen % words
+            if not (rules.controls and rules.controls.veto(log_p, written[:, 1:], parents, tokens)):
+                break
         contenders = torch.cat([sums, endings], 1)
         bar = contenders.topk(min(width, contenders.shape[1])).values[:, -1:]
         ended = ((endings >= bar) & endings.isfinite()).flatten().nonzero()[:, 0]
@@ -63,14 +71,13 @@ def beam_search(
                 going.append(slot)
         if not going:
             break
-        parents = chosen // words + beams * torch.arange(len(active), device=device)[:, None]
         sources = None
         if len(going) < len(active):
             sources = torch.tensor(going, device=device)
-            parents, chosen, sums = parents[sources], chosen[sources], sums[sources]
+            parents, tokens, sums = parents[sources], tokens[sources], sums[sources]
             active = [active[slot] for slot in going]
         state.select(parents.flatten(), sources)
-        written = torch.cat([written[parents.flatten()], (chosen % words).view(-1, 1)], 1)
+        written = torch.cat([written[parents.flatten()], tokens.view(-1, 1)], 1)
     return finished
 
 

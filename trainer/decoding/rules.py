@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from paracap.trainer.decoding.controls import Controls
 from paracap.trainer.text.tokenizer import Tokenizer
 
 
@@ -26,6 +27,7 @@ class Rules:
     start_id: int
     end_id: int
     banned: tuple[int, ...]
+    controls: Controls | None = None
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, max_length: int, allow_unknown: bool = False) -> "Rules":
@@ -36,9 +38,11 @@ class Rules:
 
     def apply(self, log_p: Tensor, length: int) -> Tensor:
         """Rule tokens out in `log_p`, [rows, words], in place. `length` tokens are written."""
-        if length == self.max_length:
-            ending = log_p[:, self.end_id].clone()
-            log_p.fill_(-torch.inf)[:, self.end_id] = ending
+        prefix = self.controls.prefix if self.controls else []
+        if length == self.max_length or length < len(prefix):
+            forced = prefix[length] if length < len(prefix) else self.end_id
+            kept = log_p[:, forced].clone()
+            log_p.fill_(-torch.inf)[:, forced] = kept
         else:
             for first, end in self._banned_runs:
                 log_p[:, first:end] = -torch.inf

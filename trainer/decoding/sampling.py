@@ -1,9 +1,11 @@
 """Searches that commit to one token a step: greedy decoding and sampling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain, pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from paracap.trainer.decoding.rules import Hypothesis, Rules
 from paracap.trainer.models.batches import to_device
@@ -49,7 +51,13 @@ def _roll_out(
     for length in range(rules.max_length + 1):
         ended = tokens == rules.end_id
         log_p = rules.apply(state.step(tokens, ended), length)
-        tokens = choose(log_p).masked_fill(ended, rules.end_id)
+        tokens = choose(log_p)
+        while rules.controls:  # A sample that is drawn again still follows the remaining shares.
+            open_rows = (~ended).nonzero()[:, 0]
+            if not rules.controls.veto(log_p, written[rows, :length], open_rows, tokens[open_rows]):
+                break
+            tokens = tokens.where(log_p.gather(1, tokens[:, None])[:, 0].isfinite(), choose(log_p))
+        tokens = tokens.masked_fill(ended, rules.end_id)
         written[rows, length] = tokens
         sums[rows] += log_p.gather(1, tokens[:, None])[:, 0].masked_fill(ended, 0)
         # This is the step's only wait for the device.
@@ -68,3 +76,17 @@ def _roll_out(
         for ids, log_probability in zip(written.tolist(), sums.tolist(), strict=True)
     ]
     return [found[start : start + count] for start in range(0, total, count)]
+
+
+def log_probabilities(
+    state: DecodingState, rules: Rules, sentences: Sequence[Sequence[list[int]]]
+) -> Tensor:
+    """Return [sources, count]: what `sample` would report for each source's `count` sentences."""
+    rows = [torch.tensor([rules.start_id, *ids, rules.end_id]) for ids in chain(*sentences)]
+    tokens = to_device(pad_sequence(rows, True, rules.end_id), state.device)
+    state.select(torch.arange(len(rows), device=state.device) // len(sentences[0]))
+    sums = torch.zeros(len(rows), device=state.device)
+    for last, following in pairwise(tokens.T.contiguous()):
+        ended = last == rules.end_id
+        sums += state.step(last, ended).gather(1, following[:, None])[:, 0].masked_fill(ended, 0)
+    return sums.view(len(sentences), -1)

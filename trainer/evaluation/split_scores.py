@@ -57,7 +57,9 @@ def score_captioned(
 ) -> Scores:
     """Score captions with the `options` of `score_captions`, and their novelty in `dataset`."""
     if not all(image.references for image in images):
-        return Scores({}, {"Every score": "the split has no captions to score against."})
+        return Scores(
+            {}, {"Every score with references": "the split has no captions to score against."}
+        )
     captions = [image.caption for image in images]
     scores = score_captions(captions, [image.references for image in images], **options)
     values = scores.values | style_of(captions)

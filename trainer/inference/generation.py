@@ -1,7 +1,8 @@
 """From regions or sentences to text, a batch at a time, by one model or an ensemble."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
@@ -12,6 +13,7 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import Regions
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.decoding.beam import beam_search
+from paracap.trainer.decoding.controls import Controls
 from paracap.trainer.decoding.ensemble import EnsembleState
 from paracap.trainer.decoding.lockstep import map_in_step, search_in_step
 from paracap.trainer.decoding.options import Decoding
@@ -32,6 +34,7 @@ MOST_USUAL_LENGTH = 128  # A model's own limit counts as its usual length only u
 class Candidate:
     text: str
     log_probability: float
+    confidence: float | None = None  # From 0 to 1, if it was asked for.
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -64,8 +67,10 @@ def search(
     usual_length: int | None = None,
 ) -> Found:
     """Decode one batch. `sources` holds the same inputs as each network reads them."""
-    rules = Rules.of(networks[0].spec.collator.tokenizer, decoding.max_length, allow_unknown)
-    any_rank = networks[0].any_rank
+    tokenizer, any_rank = networks[0].spec.collator.tokenizer, networks[0].any_rank
+    rules = Rules.of(tokenizer, decoding.max_length, allow_unknown)
+    if decoding.has_controls:
+        rules = replace(rules, controls=Controls(decoding, tokenizer))
 
     def run(method: Callable[[DecodingState], Found]) -> Found:
         pairs = zip(networks, encoded, strict=True)
@@ -144,6 +149,13 @@ def _generate(
     most = max(ROWS_IN_A_BATCH // rows, 1)
     batches = _bounded_batches(inputs, most, size_of, networks[0].most_decoded_inputs)
     for found in chain.from_iterable(map_in_step(decode, batches, networks[0].any_rank)):
+        if decoding.has_controls:
+            found = [one for one in found if one.log_probability > -math.inf]
+            if not found:
+                raise UserError(
+                    "The model finds no sentence that meets the controls within "
+                    f"{decoding.max_length:,} tokens. Loosen them, or raise max_length."
+                )
         if not found:
             raise UserError(
                 "The model's probabilities are not finite: its training has diverged. Train "

@@ -15,7 +15,11 @@ from paracap.data_shards.format.pictures import decode_picture
 from paracap.trainer.artifacts.mlflow_model import PARAMS
 from paracap.trainer.inference.captioner import Captioner, Photo
 
-_KINDS = {"long": ("a whole number", (int,)), "double": ("a number", (int, float))}
+_KINDS: dict[str, tuple[str, Any]] = {
+    "long": ("a whole number", int),
+    "double": ("a number", int | float),
+    "string": ("text", str),
+}
 _LONGEST_NAME_SHOWN = 30
 
 
@@ -62,12 +66,18 @@ class ServedCaptioner:
                 shown = name[:_LONGEST_NAME_SHOWN]
                 raise UserError(f"Unknown parameter '{shown}'. {suggest(shown, PARAMS)}")
             kind, types = _KINDS[PARAMS[name]]
-            if isinstance(value, bool) or not isinstance(value, types):
+            values = value if name == "ban" and isinstance(value, list) else [value]
+            if any(isinstance(one, bool) or not isinstance(one, types) for one in values):
                 raise UserError(f"The parameter {name} must be {kind}.")
             most = {"beam": limits.max_beam, "max_length": limits.max_length}.get(name)
             if most and value > max(most, getattr(defaults, name)):
                 raise UserError(f"{name} is {value}, and this server's limit is {most:,}.")
-        defaults.changed(**params)
+        needed = defaults.changed(**params).max_length
+        if limits.max_length and needed > max(limits.max_length, defaults.max_length):
+            raise UserError(
+                f"prefix and min_length may need {needed:,} tokens, and this server's limit is "
+                f"{limits.max_length:,}. Shorten them, or give a max_length."
+            )
 
 
 def _listed(photos: Any) -> list[Any]:

@@ -22,9 +22,15 @@ def shipped_recipes() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
-    """Load a shipped recipe or a file, with the KEY=VALUE `settings` of --set applied."""
-    path = _FOLDER / f"{name}.yaml" if name in shipped_recipes() else Path(name)
+def load_recipe(name: str, settings: Sequence[str] = (), run_version: int | None = None) -> Recipe:
+    """Load a shipped recipe or a file, with the KEY=VALUE `settings` of --set applied.
+
+    With the format version in which a run began, a shipped recipe is as it was then.
+    """
+    path = Path(name)
+    if name in shipped_recipes():
+        earlier = _FOLDER / f"version{run_version}" / f"{name}.yaml"
+        path = earlier if earlier.is_file() else _FOLDER / earlier.name
     if not path.is_file():
         raise UserError(f"'{name}' is no file and no recipe. {suggest(name, shipped_recipes())}")
     text = read_text(path)

@@ -1,6 +1,5 @@
 # For --from: teach a trained model other captions, new words or another extractor's features.
 version: 1
-tokenizer: {min_count: 3}
 stages:
   - name: caption
     tasks:
@@ -9,4 +8,4 @@ stages:
     min_steps: 100 # For some tens or hundreds of photos.
     optimizer: {name: adamw, learning_rate: 5e-4, beta2: 0.98, weight_decay: 0.1}
     schedule: {name: cosine, warmup_steps: 20, warmup_share: 0.2}
-    validation: {monitor: CIDEr, beam: 3, patience: 3}
+    validation: {monitor: CIDEr, min_images: 100, beam: 3, patience: 3}

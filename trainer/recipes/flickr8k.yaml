@@ -3,7 +3,7 @@
 # Label smoothing is off, since its stray words would fill the samples of the last stage: with a
 # smoothing of 0.1, self-critical training lowered a small model's score from 0.649 to 0.629.
 version: 1
-tokenizer: {kind: word, min_count: 3, lowercase: true, strip_punctuation: true}
+tokenizer: {kind: bpe}
 model:
   width: 256
   heads: 4

@@ -38,7 +38,8 @@ class TokenizerSettings(Section):
     )
     size: Count = Field(
         default=4000,
-        description="With `unigram` and `bpe`, the most pieces, including 256 for bytes.",
+        description="With `unigram` and `bpe`, the most pieces, including 256 for bytes. It is "
+        "raised if the characters alone need more.",
     )
     lowercase: bool = Field(default=False, description="Lower-case all text.")
     strip_punctuation: bool = Field(default=False, description="Drop punctuation outside words.")
@@ -73,8 +74,8 @@ class DataSettings(Section):
         description="An image with a picture keeps only this many captions, its first.",
     )
     max_tokens: Count | None = Field(
-        default=128,
-        description="Longer sentences are cut for training, with a warning, but never for scoring.",
+        default=None,
+        description="If set, longer sentences are cut for training, but never for scoring.",
     )
     augment: AugmentationSettings | None = None
 

@@ -1,6 +1,6 @@
 # Learns from --text as text-only does, and then from the pairs of --data with the text mixed in.
 version: 1
-tokenizer: {kind: word, min_count: 2, lowercase: true, strip_punctuation: true}
+tokenizer: {kind: bpe}
 model: {width: 128, heads: 4, feed_forward: 512, encoder_layers: 2, decoder_layers: 2, dropout: 0.1}
 decoding: {beam: 3, length_penalty: 1.0}
 stages:

@@ -74,6 +74,12 @@ class Trial:
         """Return a fingerprint that is equal for trials whose first `stages` train alike."""
         # Without the defaults, a key that a later Paracap adds changes nothing.
         settings = self.recipe.model_dump(exclude={"running", "version"}, exclude_defaults=True)
+        data = settings.pop("data", {})
+        if "max_tokens" in self.recipe.data.model_fields_set:
+            data["max_tokens"] = self.recipe.data.max_tokens
+        if data.get("max_tokens") == 128:  # Stored fingerprints take that for its default.
+            del data["max_tokens"]
+        settings |= {"data": data} if data else {}
         first = {**settings, "stages": settings["stages"][:stages]}
         return fingerprint([self.data, first, *[self.text] * bool(self.text)])
 
@@ -96,7 +102,12 @@ def shipped_studies() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None = None) -> Study:
+def load_study(
+    name: str,
+    settings: Sequence[str] = (),
+    seeds: list[int] | None = None,
+    run_version: int | None = None,
+) -> Study:
     """Load a study. The `settings` of --set and the `seeds` override those in its file."""
     path, study = _read(name, Path())
     listed = (_read(study.cells_of, path.parent)[1].cells if study.cells_of else []) + study.cells
@@ -114,7 +125,7 @@ def load_study(name: str, settings: Sequence[str] = (), seeds: list[int] | None 
         setup = setups[cell.setup] if cell.setup else study.setups[0]
         source = setup.recipe if setup.recipe in shipped_recipes() else path.parent / setup.recipe
         try:
-            recipe = _recipe_of(cell, str(source), setup, settings)
+            recipe = _recipe_of(cell, str(source), setup, settings, run_version)
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
         for seed in cell.seeds:
@@ -130,12 +141,14 @@ def _swept(cell: Cell, seeds: list[int]) -> Iterator[SweptCell]:
         yield SweptCell.model_validate({**dict(cell), **own, "seeds": seeds})
 
 
-def _recipe_of(cell: SweptCell, source: str, setup: Setup, settings: Sequence[str]) -> Recipe:
+def _recipe_of(
+    cell: SweptCell, source: str, setup: Setup, settings: Sequence[str], run_version: int | None
+) -> Recipe:
     def loaded(*swept: str) -> Recipe:
         changes = [*setup.set, *cell.set, *settings, *swept]
         if "seed" in map(_key_of, changes):
             raise UserError("a study sets the seed itself. Give --seeds, or key seeds.")
-        recipe = load_recipe(source, [*changes, "running.report_split=val"])
+        recipe = load_recipe(source, [*changes, "running.report_split=val"], run_version)
         stages = [stage.name for stage in recipe.stages]
         _require_known(cell.until, stages, "there is no stage")
         kept = recipe.stages[: stages.index(cell.until) + 1] if cell.until else recipe.stages

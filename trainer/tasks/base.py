@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor
 
-from paracap.data_shards.format.records import Sample
+from paracap.data_shards.format.records import Identity, Sample
 from paracap.trainer.models.protocols import Model, ModelSpec, Sources
 from paracap.trainer.tasks.settings import TaskSettings
 
@@ -31,6 +31,8 @@ class TaskContext:
     max_length: int  # Of a generated one.
     captions: Callable[[], Iterable[Sequence[str]]]  # Of each training image.
     text_encoder: Callable[[], Model] | None = None  # To be called once its stage has ended.
+    starting_model: Callable[[], Model] | None = None  # A frozen copy of the stage's first weights.
+    extractor: Identity | None = None
 
 
 class Example(NamedTuple):
@@ -107,6 +109,10 @@ class Task(ABC):
 
     def alignment_scale(self) -> float | None:
         """Return the scale by which the task aligns regions with a text encoder, if it does."""
+        return None
+
+    def judge_weights(self) -> str | None:
+        """Return the hash of the SigLIP whose score rewards the model, if one does."""
         return None
 
     def release(self) -> None:

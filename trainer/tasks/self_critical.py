@@ -11,10 +11,18 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.extractors.judge import (
+    Judge,
+    Vectors,
+    image_text_score,
+    own_judge,
+    picture_vectors,
+)
 from paracap.data_shards.format.records import Sample
 from paracap.trainer.decoding.lockstep import search_in_step
-from paracap.trainer.decoding.rules import Rules
-from paracap.trainer.decoding.sampling import greedy, sample
+from paracap.trainer.decoding.rules import Hypothesis, Rules
+from paracap.trainer.decoding.sampling import greedy, log_probabilities, sample
 from paracap.trainer.metrics.cider import DocumentFrequencies
 from paracap.trainer.metrics.reward import hashed_words, reward, training_frequencies
 from paracap.trainer.models.batches import to_device
@@ -37,6 +45,16 @@ class SelfCriticalSettings(TaskSettings):
     bleu_weight: NotNegative = Field(
         default=0.0, description="The reward is CIDEr-D plus this times BLEU-4."
     )
+    image_text_weight: NotNegative = Field(
+        default=0.0,
+        description="The reward gains this times the image-text score of the extractor, which must "
+        "be a SigLIP. Its text tower reads every sample, which is slow.",
+    )
+    kl_weight: NotNegative = Field(
+        default=0.0,
+        description="The reward loses this times the log-ratio of a sample's probability to that "
+        "under the stage's first weights, which holds the model near them.",
+    )
 
     @model_validator(mode="after")
     def _has_others(self) -> Self:
@@ -55,6 +73,7 @@ class SelfCriticalSettings(TaskSettings):
 class SelfCriticalBatch(Batch):
     source: Sources
     references: list[list[str]]
+    pictures: Vectors | None  # The judge's, if it gives a reward.
 
 
 class SelfCriticalTask(Task):
@@ -71,6 +90,37 @@ class SelfCriticalTask(Task):
         self.terms += ("reward", "sample_length")
         self.rules = Rules.of(self.tokenizer, context.max_length)
         self._mean_length = context.max_length / 2  # Of the latest samples.
+        self._judges: dict[str, Judge] = {}  # By device.
+        self.terms += ("image_text",) * bool(settings.image_text_weight)
+        self.terms += ("kl",) * bool(settings.kl_weight)
+        if settings.image_text_weight and not (context.extractor and own_judge(context.extractor)):
+            raise UserError(
+                "image_text_weight needs shards whose features come from a SigLIP, as the default "
+                "extractor's do. Set it to 0."
+            )
+        if settings.kl_weight and not context.starting_model:
+            raise UserError(
+                "kl_weight holds a model near its start, and this stage starts from none. Give "
+                "--from or an earlier stage, with transfer: both."
+            )
+
+    def judge_weights(self) -> str | None:
+        extractor = self.context.extractor
+        return extractor["weights"] if extractor and self.settings.image_text_weight else None
+
+    @cached_property
+    def starting_model(self) -> Model:
+        assert self.context.starting_model
+        model = self.context.starting_model()
+        if len(model.spec.collator.tokenizer) != len(self.tokenizer):
+            raise UserError(
+                "kl_weight needs a start that knows all the words. Put a caption stage first."
+            )
+        return model
+
+    def release(self) -> None:
+        super().release()
+        self._judges.clear()
 
     @cached_property
     def frequencies(self) -> DocumentFrequencies:
@@ -79,24 +129,55 @@ class SelfCriticalTask(Task):
     def prepare(self, samples: Sequence[Sample], seed: int) -> SelfCriticalBatch:
         counts = dict.fromkeys(self.terms, float(len(samples) * self.settings.samples))
         references = [image.captions for image in samples]
-        return SelfCriticalBatch(counts, 0, self.pictures_of(samples), references)
+        regions = [one.regions for one in samples if one.regions]
+        vectors = picture_vectors(regions) if regions and self.settings.image_text_weight else None
+        return SelfCriticalBatch(counts, 0, self.pictures_of(samples), references, vectors)
 
     def losses(self, model: Model, batch: Any) -> dict[str, Tensor]:
         # Samples must come from the distribution that is differentiated: one encoding for both
         # passes, no dropout in the decoder, and the same bans.
         encoded = model.encode(batch.source)
         with model.decoding_without_dropout():
-            drafts = self.draft(model, encoded)
+            found, count = self.draft(model, encoded), self.settings.samples
+            drafts = [[one.tokens for one in image] for image in found]
             rewards = self.rewards(drafts, batch.references)
-            samples = [captions[: self.settings.samples] for captions in drafts]
-            loss = self.policy_loss(model, batch.source, encoded, samples, self.advantages(rewards))
+            measures, mixed = {"reward": rewards}, rewards
+            if self.settings.image_text_weight:
+                measures["image_text"] = self.image_text_scores(drafts, batch, model.device)
+                mixed = mixed + self.settings.image_text_weight * measures["image_text"]
+            if self.settings.kl_weight:
+                measures["kl"] = self.log_ratios(found, batch)
+                mixed = mixed - self.settings.kl_weight * measures["kl"]
+            samples = [captions[:count] for captions in drafts]
+            loss = self.policy_loss(model, batch.source, encoded, samples, self.advantages(mixed))
         length = sum(map(len, chain(*samples))) if batch.references else 0
         self._mean_length = length / (batch.counts[self.name] or 1)
-        return {
-            self.name: loss,
-            "reward": loss.new_full((), rewards[:, : self.settings.samples].sum().item()),
-            "sample_length": loss.new_full((), length),
-        }
+        sums = {name: values[:, :count].sum().item() for name, values in measures.items()}
+        sums["sample_length"] = length
+        return {self.name: loss} | {name: loss.new_full((), sums[name]) for name in sums}
+
+    def image_text_scores(self, drafts: Drafts, batch: Any, device: torch.device) -> Tensor:
+        """Return [images, drafts], on the host."""
+        if batch.pictures is None:
+            return torch.zeros(len(drafts), len(drafts[0]))
+        assert self.context.extractor
+        if str(device) not in self._judges:
+            with torch.random.fork_rng(devices=[]):
+                self._judges[str(device)] = Judge(self.context.extractor["name"], str(device))
+        texts = [self.tokenizer.decode(ids) for ids in chain(*drafts)]
+        pictures = batch.pictures.repeat(len(drafts[0]), 0)
+        scores = image_text_score(self._judges[str(device)].cosines(texts, pictures))
+        return torch.from_numpy(scores).view(len(drafts), -1)
+
+    @torch.no_grad()
+    def log_ratios(self, found: list[list[Hypothesis]], batch: Any) -> Tensor:
+        """Return [images, drafts], on the host. Their mean over samples estimates the KL."""
+        start, drafts = self.starting_model, [[one.tokens for one in image] for image in found]
+        state = start.start(start.encode(batch.source), self.rules.max_length + 1)
+        follow = partial(log_probabilities, rules=self.rules, sentences=drafts)
+        then = search_in_step(follow, state, start.any_rank).cpu()
+        now = torch.tensor([[one.log_probability for one in image] for image in found])
+        return (now - then) * bool(batch.references)
 
     def operations(self, model: Model, batch: Any) -> float:
         """Sampling adds a forward pass to training's three products."""
@@ -104,7 +185,7 @@ class SelfCriticalTask(Task):
         return 4 / 3 * model.operations(batch.source, tokens)
 
     @torch.no_grad()
-    def draft(self, model: Model, encoded: Encoded) -> Drafts:
+    def draft(self, model: Model, encoded: Encoded) -> list[list[Hypothesis]]:
         """Sample each image's captions, and add its greedy caption if that is the baseline."""
         rules, count = self.rules, self.settings.samples
         searches = [partial(sample, rules=rules, count=count, temperature=1.0, generator=None)]
@@ -114,7 +195,7 @@ class SelfCriticalTask(Task):
             search_in_step(search, model.start(encoded, rules.max_length + 1), model.any_rank)
             for search in searches
         ]
-        return [[one.tokens for one in chain(*image)] for image in zip(*found, strict=True)]
+        return [list(chain(*image)) for image in zip(*found, strict=True)]
 
     def rewards(self, drafts: Drafts, references: Sequence[Sequence[str]]) -> Tensor:
         """Return [images, drafts], on the host. The reward is on decoded words, not on tokens."""

@@ -1,19 +1,30 @@
 """Subwords from sentencepiece. Unseen characters become bytes, so nothing is ever unknown."""
 
 import io
-import re
+import logging
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import sentencepiece
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.normalization import Normalizer, split_words
-from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK, EncodedWords, OwnSpecialIds
+from paracap.trainer.text.tokenizer import (
+    BOS,
+    EOS,
+    PAD,
+    SPECIAL_IDS,
+    UNK,
+    EncodedWords,
+    OwnSpecialIds,
+)
+
+log = logging.getLogger(__name__)
 
 MOST_TRAINING_SENTENCES = 2_000_000
+_FIXED_PIECES = 256 + len(SPECIAL_IDS)  # The bytes, and the special tokens.
 _SPACE_MARK = "\u2581"  # sentencepiece's stand-in for a space
 
 
@@ -30,11 +41,16 @@ class PieceTokenizer(OwnSpecialIds):
         cls, kind: str, sentences: Iterable[str], normalize: Normalizer, size: int
     ) -> "PieceTokenizer":
         """`size` is an upper limit: a small corpus has fewer pieces to offer."""
-        model = io.BytesIO()
+        model, texts = io.BytesIO(), [" " + normalize(sentence) for sentence in sentences]
+        if size < _FIXED_PIECES + (characters := len(set(chain.from_iterable(texts)))):
+            size = _FIXED_PIECES + 2 * characters
+            log.info(
+                f"The text has {characters:,} different characters, so it gets {size:,} pieces."
+            )
         sentencepiece.set_random_generator_seed(0)
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(" " + normalize(sentence) for sentence in sentences),
+                sentence_iterator=iter(texts),
                 model_writer=model,
                 model_type=kind,
                 vocab_size=size,
@@ -53,10 +69,8 @@ class PieceTokenizer(OwnSpecialIds):
                 unk_id=UNK,
             )
         except (RuntimeError, ValueError) as error:
-            needed = re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))
-            cause = f"bytes and characters alone need {needed[1]}" if needed else str(error)
             raise UserError(
-                f"Cannot train a {kind} tokenizer of {size} pieces: {cause}. Raise tokenizer.size."
+                f"Cannot train a {kind} tokenizer of {size} pieces: {error}. Change tokenizer.size."
             ) from None
         return cls(kind, model.getvalue(), normalize)
 

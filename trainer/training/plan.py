@@ -97,15 +97,19 @@ def plan_stages(
     run: Path,
     captions: Callable[[], Iterable[Sequence[str]]],
     load_network: Callable[[Path], Model],
+    first: Path | None,
 ) -> list[StagePlan]:
     length = recipe.decoding.max_length or text.stats.usual_length or text.stats.usual_text_length
-    common = TaskContext(spec, recipe.data.max_tokens, length, captions)
+    extractor = text.corpus.data.extractor
+    common = TaskContext(spec, recipe.data.max_tokens, length, captions, extractor=extractor)
     plans: list[StagePlan] = []
     for number, stage in enumerate(recipe.stages):
         frozen = _text_encoder(recipe, number, plans) if stage.text_encoder else None
         spec = _spec_for(stage, spec)
         encoder = partial(load_network, frozen) if frozen else None
-        context = replace(common, spec=spec, text_encoder=encoder)
+        earlier = plans[-1].folder if plans else first
+        start = partial(load_network, earlier) if earlier and stage.transfer == "both" else None
+        context = replace(common, spec=spec, text_encoder=encoder, starting_model=start)
         if streams := _streams(recipe, stage, text, context):
             folder = stage_folder(run, number, stage.name)
             model = _planned_model(recipe, [stream.task for stream in streams], text, frozen)
@@ -191,6 +195,7 @@ def _planned_model(
         if text_encoder and scale
         else None,
         training={},
+        rewarded_by=tuple(filter(None, (task.judge_weights() for task in tasks))),
     )
 
 

@@ -89,6 +89,7 @@ def _starting_model(
     # An encoder that was trained against a text encoder of this run can still be explained by it.
     keeps_encoder = set(spec.transferred_parts("encoder")) <= set(parts)
     constraint = before.constraint if keeps_encoder and not from_another_run else None
+    info = replace(info, rewarded_by=tuple(dict.fromkeys(before.rewarded_by + info.rewarded_by)))
     model = replace(info, constraint=info.constraint or constraint).with_network(network)
     main = plan.tasks[0]
     can_read = same_features or not main.reads_features or main.ability in spec.innate_abilities

@@ -95,7 +95,7 @@ def train(
         text = prepare_text(recipe, data, inputs, first, run, group)
         group.locally(lambda: require_unchanged(found | own, data, text.corpus.corpora))
         builder = ModelBuilder(settings, group, running.frozen_weights)
-        plans = _plan(recipe, first, text, run, builder)
+        plans = _plan(recipe, start, first, text, run, builder)
         plans = with_lengths(plans, group.on_main(lambda: lengthen(run, recipe, plans)))
         main = exported_stage(plans)
         checkpoints = Checkpoints(run.checkpoints, running.keep_checkpoints, group)
@@ -127,6 +127,7 @@ def _announce(settings: DeepSpeedSettings, group: ProcessGroup) -> None:
 
 def _plan(
     recipe: Recipe,
+    start: Path | None,
     first: ModelInfo | None,
     text: TrainingText,
     run: RunFolder,
@@ -137,4 +138,6 @@ def _plan(
     counts_words = any(task.counts_words for task in tasks)
     captions = unpacking(group.on_main(text.corpus.packed_captions) if counts_words else b"")
     spec = group.locally(lambda: model_spec(recipe, first, text))
-    return group.locally(lambda: plan_stages(recipe, spec, text, run.path, captions, builder.hold))
+    return group.locally(
+        lambda: plan_stages(recipe, spec, text, run.path, captions, builder.hold, start)
+    )

@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 
+from paracap.data_shards.common.spreadsheets import unescaped
 from paracap.data_shards.format.records import CaptionedImage, ImageId
 from paracap.data_shards.readers.reading import (
     BrokenEntryError,
@@ -118,6 +119,8 @@ def _captions(row: Row, in_table: bool) -> list[object]:
     for cell in cells:
         if isinstance(cell, list):
             captions += cell or [None]
+        elif in_table and cell and cell.startswith("'"):
+            captions.append(unescaped(cell))
         elif in_table and "[" in cell:
             captions += _listed(cell)
         else:

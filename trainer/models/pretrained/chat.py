@@ -19,7 +19,7 @@ class ChatTokenizer:
     """Encodes a sentence as the assistant's answer, which the template starts and ends."""
 
     kind = PRETRAINED
-    normalize = Normalizer()
+    normalize = Normalizer(detokenize=True)
     unknown_id: int | None = None
 
     def __init__(self, checkpoint: Checkpoint) -> None:

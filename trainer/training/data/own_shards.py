@@ -49,7 +49,7 @@ def read_own_captions(inputs: Inputs) -> dict[int, CaptionSet]:
 
 def _bare_pictures(folder: Path) -> CaptionSet:
     """List enough of a folder's pictures to find their mean."""
-    if not folder.is_dir() or not (paths := list_pictures(folder)):
+    if not folder.is_dir() or not (paths := list(list_pictures(folder))):
         raise UserError(f"{folder} holds no pictures. Give --images a folder of some.")
     names = [path.relative_to(folder).as_posix() for path in paths]
     images = in_stored_order(CaptionedImage(name, name, [], "train") for name in names)

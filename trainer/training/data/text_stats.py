@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from paracap.data_shards.load.dataset import Split
+from paracap.trainer.settings import MOST_LENGTH
 from paracap.trainer.text.tokenizer import Tokenizer
 from paracap.trainer.training.data.corpus import COUNTED, Corpus
 
@@ -95,9 +96,9 @@ def measure_text(corpus: Corpus, tokenizer: Tokenizer) -> TextStats:
         tokens=sum(length * count for length, count in lengths.items()),
         unknown_tokens=unknown,
         cut_sentences=sum(count for length, count in lengths.items() if length > limit),
-        usual_length=min(_usual_length(captions), limit),
+        usual_length=min(_usual_length(captions), limit, MOST_LENGTH),
         sampled=max(map(len, corpus.pictured + corpus.for_text_tasks + corpus.extra)) > COUNTED,
-        usual_text_length=min(_usual_length(others), limit),
+        usual_text_length=min(_usual_length(others), limit, MOST_LENGTH),
         changed_sentences=changed,
     )
 

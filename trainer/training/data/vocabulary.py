@@ -29,7 +29,7 @@ def _grown_tokenizer(model: ModelInfo, recipe: Recipe, corpus: Corpus) -> Tokeni
 
 def _new_tokenizer(recipe: Recipe, corpus: Corpus) -> Tokenizer:
     wanted = recipe.tokenizer
-    normalize = Normalizer(wanted.lowercase, wanted.strip_punctuation)
+    normalize = Normalizer(wanted.lowercase, wanted.strip_punctuation, not wanted.strip_punctuation)
     tokenizer = train_tokenizer(
         wanted.kind, corpus.sentences(), normalize, wanted.min_count, wanted.size
     )

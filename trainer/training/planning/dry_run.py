@@ -128,7 +128,9 @@ def _from_data(recipe: Recipe, inputs: Inputs, ranks: int, memory: float) -> tup
         text.stats.report(tokenizer)
         spec = model_spec(recipe, first, text)
         # Steps do not depend on the frequency tables, so one made-up image will do for them.
-        plans = plan_stages(recipe, spec, text, Path(scratch), unpacking(b'["a"]'), _no_network)
+        plans = plan_stages(
+            recipe, spec, text, Path(scratch), unpacking(b'["a"]'), _no_network, inputs.start
+        )
         amounts = Amounts.of([], data)
     bridge = getattr(plans[-1].model.spec, "bridge", None)
     shape = len(tokenizer), data.extractor["feature_size"], amounts.regions

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from paracap.data_shards.common.errors import describe_error
+from paracap.data_shards.common.files import fingerprint
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.artifacts.locations import STAGE_MODELS, run_of
 from paracap.trainer.artifacts.trained_model import ModelInfo
@@ -41,6 +42,7 @@ def note_evaluation(
     if own != [mark := dataset.manifest.fingerprint] and not is_scenes:
         parts += [Path(dataset.name).name, mark[:6]]
     changed = {k: v for k, v in vars(decoding).items() if v != getattr(model.decoding, k)}
+    changed |= {key: fingerprint(changed[key])[:6] for key in ("prefix", "ban") if key in changed}
     parts += [key if value is True else f"{key}{value}" for key, value in changed.items()]
     name = "-".join(map(metric_name, filter(None, [*parts, variant])))
     about = f"{place}, on {images:,} {split} images of {dataset.full_name}."

@@ -11,14 +11,11 @@ LENGTH_KEYS = ("epochs", "min_steps", "max_steps", "validation.patience")
 
 
 def with_own_defaults(wanted: Recipe, stored: Recipe) -> Recipe:
-    """Shipped recipes have gained some keys since version 1, and such a run keeps its own."""
-    stages = list(wanted.stages)
-    for number, (old, new) in enumerate(zip(stored.stages, stages, strict=False)):
-        share = old.schedule.warmup_share and new.schedule.warmup_share
-        schedule = new.schedule.model_copy(update={"warmup_share": share})
-        changes = {"schedule": schedule, "min_steps": old.min_steps and new.min_steps}
-        stages[number] = new.model_copy(update=changes)
-    return wanted.model_copy(update={"stages": stages})
+    """In version 1, `data.max_tokens` had another default. Such a run keeps its own."""
+    if "max_tokens" in wanted.data.model_fields_set:
+        return wanted
+    data = wanted.data.model_copy(update={"max_tokens": stored.data.max_tokens})
+    return wanted.model_copy(update={"data": data})
 
 
 def refused_changes(stored: Recipe, wanted: Recipe, latest: int | None) -> list[str]:

@@ -73,9 +73,7 @@ class RunFolder:
         record = self.record() if (self.path / RUN_RECORD).exists() else {}
         # Until a step has been logged or saved there is nothing to lose, so settings may change.
         if self.has_progress():
-            recipe = self._accepted(
-                recipe, record.get("began_in_version", record["version"]), may_lengthen
-            )
+            recipe = self._accepted(recipe, may_lengthen)
             for flag, earlier in record["inputs"].items():
                 if [mark for _, mark in earlier] != [mark for _, mark in inputs[flag]]:
                     given = " ".join(f"--{flag} {name}" for name, _ in earlier)
@@ -100,6 +98,12 @@ class RunFolder:
         self.store_recipe(recipe)
         return recipe
 
+    def first_version(self) -> int | None:
+        """Return the format version in which the run took its first steps, if it has taken any."""
+        if not ((self.path / RUN_RECORD).exists() and self.has_progress()):
+            return None
+        return (record := self.record()).get("began_in_version", record["version"])
+
     def store_recipe(self, recipe: Recipe, **entries: Any) -> None:
         """Users edit recipe.yaml to train longer, so the record keeps the recipe too."""
         self.note(recipe=recipe.model_dump(), **entries)
@@ -123,10 +127,10 @@ class RunFolder:
             default=0,
         )
 
-    def _accepted(self, recipe: Recipe, version: int, may_lengthen: bool) -> Recipe:
+    def _accepted(self, recipe: Recipe, may_lengthen: bool) -> Recipe:
         """Return the recipe, unless it would have given the run another past."""
         stored = self.stored_recipe()
-        recipe = with_own_defaults(recipe, stored) if version == 1 else recipe
+        recipe = with_own_defaults(recipe, stored) if self.first_version() == 1 else recipe
         latest = self.latest_stage(stored) if may_lengthen else None
         if changes := refused_changes(stored, recipe, latest):
             listing = "\n".join(f"  {change}" for change in changes[:8])

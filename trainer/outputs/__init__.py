@@ -1,0 +1,1 @@
+"""Writing the captions of many photos into tables, side files or a page for review."""
