@@ -1,9 +1,11 @@
 PYTHON ?= python3.11
 VENV := .venv
 DETECTRON2 := .venv-detectron2
+# The environment that is active, or else the checkout's own, or else the system's.
+ACTIVE := $(firstword $(wildcard $(addsuffix /bin/python,$(VIRTUAL_ENV) $(CONDA_PREFIX) $(VENV))) python3)
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: train test test-quick test-slurm test-detectron2 lint install
+.PHONY: check-gpu train test test-quick test-slurm test-detectron2 lint install
 
 train: install
 ifeq (,$(findstring --deepspeed,$(ARGS)))
@@ -15,6 +17,9 @@ endif
 test: install
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile \
 		--no-loadscope-reorder $(ARGS)
+
+check-gpu:
+	$(ACTIVE) -m paracap check $(ARGS)
 
 test-quick: install
 	$(MAKE) --no-print-directory test ARGS='-m "not slow" $(ARGS)'

@@ -52,11 +52,13 @@ shown() { scontrol show "$1" "$2" | tr ' ' '\n' | sed -n "s/^$3=//p" | sed -n 1p
 prepare_ranks() {
     local nodes="$SLURM_JOB_NUM_NODES" gpus="${SLURM_GPUS_ON_NODE:-0}"
     local ranks="${SLURM_NTASKS:-$nodes}" cpus="${SLURM_CPUS_PER_TASK:-1}"
-    LAUNCH=(srun --kill-on-bad-exit=1 --export=ALL)
+    # Rank 0 may outlast the others while it waits for mlflow, whatever the site's WaitTime.
+    LAUNCH=(srun --kill-on-bad-exit=1 --wait=0 --export=ALL)
     if ((gpus > 0)); then
         LAUNCH+=(--gpu-bind=none) # NCCL's fast paths need ranks to see their neighbours' GPUs.
     fi
-    if ((gpus > 0)) && [[ -z "${SLURM_GPUS_PER_TASK:-}" ]]; then
+    # From SLURM 23.11 on, --gpus-per-task is in the second variable.
+    if ((gpus > 0)) && [[ -z "${SLURM_GPUS_PER_TASK:-}" && "${SLURM_TRES_PER_TASK:-}" != *gpu* ]]; then
         ranks=$((gpus * nodes)) cpus=$((SLURM_CPUS_ON_NODE / gpus))
         [[ "${SLURM_GPUS:-$ranks}" =~ ^(.*:)?$ranks$ ]] ||
             fail "The nodes hold unequal numbers of GPUs. Use --gpus-per-node, not --gpus."

@@ -18,6 +18,8 @@ settings.load_profile("quick")
 # The tests' runs must never reach the user's own tracking server.
 for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
     del os.environ[name]
+# Many tests demand equal results. `make check-gpu` is for a GPU.
+os.environ |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", "PARACAP_EXTRACTION": "fp32"}
 
 SLOWEST = ("launched", "default_training", "faults", "constrained_run", "gpu_path", "bench")
 

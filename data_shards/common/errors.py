@@ -7,6 +7,11 @@ from collections.abc import Iterable
 
 # A URL that has been through pathlib has one slash. Punctuation at its end is the sentence's.
 _URL = re.compile(r"(?P<scheme>\b[a-zA-Z][\w+-]*://?)(?P<rest>\S*[^\s.,:;?'\")])")
+_FIXES: dict[int | None, str] = {
+    errno.ENOSPC: "Free some space",
+    errno.EDQUOT: "Free some space",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or use another file system",
+}
 
 
 class UserError(Exception):
@@ -21,8 +26,7 @@ def describe_error(error: UserError | OSError) -> str:
     if isinstance(error, UserError):
         return str(error)
     place = f"{error.filename}: " if error.filename else ""
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    fix = "Free some space" if full else "Check the path and its permissions"
+    fix = _FIXES.get(error.errno, "Check the path and its permissions")
     return f"{place}{error.strerror or error}. {fix}, and run the same command again."
 
 

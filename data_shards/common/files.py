@@ -1,5 +1,6 @@
 """Write files atomically, so that a kill never leaves half of one, and read versioned JSON."""
 
+import errno
 import hashlib
 import json
 import os
@@ -13,11 +14,23 @@ from paracap.data_shards.common.errors import UserError
 PARTIAL = ".partial"
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put the file into the error of a failed write, which unlike a failed open has none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = error.filename or str(path)
+        raise
+
+
 def sync(path: Path) -> None:
     """Flush a file, or a folder's entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with naming(path):
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -31,7 +44,8 @@ def replacing(path: Path, writer: str = "") -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(path.name + writer + PARTIAL)
     try:
-        yield temporary
+        with naming(path):
+            yield temporary
         sync(temporary)
         temporary.replace(path)
         sync(path.parent)

@@ -13,9 +13,13 @@ from torch import Tensor, nn
 _LEAST_ROWS, _LEAST_MULTIPLICATIONS = 8, 1 << 21
 
 
+def cpu_abilities() -> dict[str, Any]:
+    """An older torch, such as detectron2's, cannot tell them."""
+    return dict(getattr(torch.cpu, "get_capabilities", dict)())
+
+
 def _onednn_is_faster() -> bool:
-    # detectron2's older torch cannot tell.
-    abilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    abilities = cpu_abilities()
     is_amd = abilities.get("sse4a") and abilities.get("avx512_f")  # Only AMD has SSE4a.
     return bool(is_amd and torch.backends.mkldnn.is_available())
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from paracap.data_shards.common.devices import choose_device
+from paracap.data_shards.common.devices import choose_device, extracting
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.matmul import freeze
 from paracap.data_shards.extractors.backbones import load_backbone
@@ -78,7 +78,9 @@ class GridExtractor:
         mean = torch.tensor(self._backbone.mean, device=self._device)
         std = torch.tensor(self._backbone.std, device=self._device)
         scaled = (torch.from_numpy(pixels).to(self._device) / 255 - mean) / std
-        return self._backbone.forward(scaled.permute(0, 3, 1, 2))
+        with extracting(self._device):
+            cells, summary = self._backbone.forward(scaled.permute(0, 3, 1, 2))
+        return cells.float(), summary.float()
 
 
 def _unit_boxes(grid: int, side: int) -> NDArray[np.float32]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from paracap.data_shards.common.devices import choose_device
+from paracap.data_shards.common.devices import choose_device, extracting
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.matmul import freeze
 from paracap.data_shards.extractors import pretrained
@@ -53,7 +53,8 @@ class TextTower:
             split_special_tokens=True,
             return_tensors="pt",
         )["input_ids"]
-        vectors = self._network(tokens.to(self._device)).pooler_output
+        with extracting(self._device):
+            vectors = self._network(tokens.to(self._device)).pooler_output
         return as_half(vectors.float().cpu().numpy(), self.identity["name"])
 
     def count_cut(self, sentences: Iterable[str]) -> int:

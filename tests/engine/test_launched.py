@@ -377,7 +377,7 @@ def test_fewer_shards_and_validation_images_than_ranks_change_nothing(one_rank, 
 def test_damage_or_a_full_disk_on_one_rank_is_an_error_on_all(two_ranks):
     for rank in (0, 1):
         assert "train-000001.tar is damaged" in (two_ranks / f"damaged.error{rank}").read_text()
-        assert "Free some space" in (two_ranks / f"disk-full.error{rank}").read_text()
+        assert "ulimit -f" in (two_ranks / f"disk-full.error{rank}").read_text()
     assert len(list(two_ranks.glob("*.error*"))) == 4
 
 

@@ -48,7 +48,6 @@ def test_text_stays_text_and_the_least_confident_come_first(tmp_path):
 
 def test_corrections_from_the_page_teach_a_new_name(colours, group, tmp_path, paracap, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     train(load_recipe("flickr8k", SMALL), Inputs(colours / "data"), tmp_path / "mine", None, group)
     photos = shutil.copytree(
         colours / "photos", tmp_path / "photos", ignore=lambda *_: ["captions.csv"]

@@ -5,6 +5,7 @@ While their stage still trains they are in fragments: one folder with each rank'
 flattened weights that train, and one with those of the others.
 """
 
+import errno
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -155,8 +156,9 @@ def save_tensors(path: Path, tensors: dict[str, "Tensor"]) -> None:
         with usual_permissions(path):
             safetensors.torch.save_file(tensors, path)
     except SafetensorError as error:
+        fix = "Raise `ulimit -f`" if f"os error {errno.EFBIG}" in str(error) else "Free some space"
         raise UserError(
-            f"Cannot write {path} ({error}). Free some space, and run the same command again: it "
+            f"Cannot write {path} ({error}). {fix}, and run the same command again: it "
             "resumes from the last whole checkpoint."
         ) from None
     sync(path)

@@ -27,6 +27,7 @@ from paracap.data_shards.load.storage import parse_place
 from paracap.trainer.commands import (
     bench,
     caption,
+    check,
     compare,
     curves,
     doctor,
@@ -51,6 +52,7 @@ COMMANDS = (
     train,
     slurm,
     doctor,
+    check,
     caption,
     paraphrase,
     serve,

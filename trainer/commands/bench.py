@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from paracap.data_shards.common.errors import UserError, suggest
-from paracap.trainer.commands.common import Report, count
+from paracap.trainer.commands.common import Report, add_cpu_choice, count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,8 +12,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "rows",
         metavar="ROW",
         nargs="*",
-        help="the benchmarks to run, such as beam-20 (default: all but the long pretrained-* rows)",
+        help="the benchmarks to run, such as beam-20 (default: all but the long rows "
+        "pretrained-* and caption-out-growth)",
     )
+    add_cpu_choice(parser)
     parser.add_argument(
         "--repeats",
         type=count,
@@ -44,7 +46,7 @@ def run(arguments: argparse.Namespace) -> Report:
     for name in arguments.rows:
         if name not in CASES:
             raise UserError(f"There is no row '{name}'. {suggest(name, CASES)}")
-    usual = [name for name in CASES if not name.startswith("pretrained-")]
+    usual = [name for name in CASES if not name.startswith(("pretrained-", "caption-out"))]
     with join_process_group() as group:
         cases = {name: CASES[name] for name in arguments.rows or usual}
         rows = run_cases(cases, arguments.repeats, group)

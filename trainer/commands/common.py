@@ -1,6 +1,7 @@
 """Flags and output that several commands share."""
 
 import argparse
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,22 @@ def add_models(parser: argparse.ArgumentParser) -> None:
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", help="where to run, such as cpu or cuda:1 (default: a GPU if there is one)"
+    )
+
+
+class _HideGpus(argparse.Action):
+    """The variable also reaches DeepSpeed, and the ranks that this process starts."""
+
+    def __call__(
+        self, parser: Any, found: argparse.Namespace, value: Any, flag: Any = None
+    ) -> None:
+        found.device = value
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def add_cpu_choice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", choices=["cpu"], action=_HideGpus, help="take the CPU, though there are GPUs"
     )
 
 

@@ -15,6 +15,7 @@ from paracap.data_shards.common.out_folder import require_own_folder
 from paracap.data_shards.load.storage import Place, parse_place
 from paracap.trainer.commands.common import (
     Report,
+    add_cpu_choice,
     add_deepspeed_config,
     add_java_metrics,
     add_part,
@@ -65,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_set(parser)
     add_part(parser, "train the I-th of N parts of the study")
     add_deepspeed_config(parser)
+    add_cpu_choice(parser)
     add_java_metrics(parser)
 
 

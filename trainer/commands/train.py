@@ -12,6 +12,7 @@ from paracap.data_shards.load.storage import parse_place
 from paracap.trainer.artifacts.locations import CONFIG, FINAL_MODEL, read_config
 from paracap.trainer.commands.common import (
     Report,
+    add_cpu_choice,
     add_deepspeed_config,
     add_set,
     count,
@@ -83,6 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_set(parser)
     add_deepspeed_config(parser)
+    add_cpu_choice(parser)
     add(
         "--deepspeed",
         metavar="NAME|FILE",

@@ -22,8 +22,9 @@ def sample(
     count: int,
     temperature: float,
     generator: torch.Generator | None,
+    with_greedy: bool = False,
 ) -> list[list[Hypothesis]]:
-    """Draw `count` independent samples for each source."""
+    """Draw `count` independent samples for each source. Its greedy sentence may follow them."""
 
     def draw(log_p: Tensor) -> Tensor:
         shares = (log_p / temperature).softmax(1)
@@ -35,7 +36,12 @@ def sample(
         chosen = torch.searchsorted(sums, points * sums[:, -1:])[:, 0]
         return chosen.clamp_(max=sums.shape[1] - 1)  # For NaN, which the loss will show.
 
-    return _roll_out(state, rules, count, draw)
+    def draw_and_take_best(log_p: Tensor) -> Tensor:
+        by_source = log_p.unflatten(0, (-1, count + 1))
+        drawn = draw(by_source[:, :count].flatten(0, 1)).view(-1, count)
+        return torch.cat([drawn, by_source[:, count:].max(2).indices], 1).flatten()
+
+    return _roll_out(state, rules, count + with_greedy, draw_and_take_best if with_greedy else draw)
 
 
 def _roll_out(

@@ -20,6 +20,7 @@ from paracap.trainer.distributed.signals import OUR_LAUNCHER, SIGNALS, WARNING, 
 
 log = logging.getLogger(__name__)
 
+TERMINAL = "/dev/tty"
 GRACE_SECONDS = 15  # For the other ranks, once one has failed.
 LESS_MEMORY = (
     "Add --dry-run to see what takes the space. Then run the command again, and it resumes, with "
@@ -33,7 +34,7 @@ def was_launched() -> bool:
     env = os.environ
     if "RANK" in env and "WORLD_SIZE" in env:
         return True
-    if int(env.get("SLURM_STEP_NUM_TASKS", "1")) == 1:
+    if int(env.get("SLURM_STEP_NUM_TASKS", "1")) == 1 or _is_in_srun_shell():
         return False
     if "MASTER_ADDR" not in env:
         env["MASTER_ADDR"] = _first_node_of_step()
@@ -43,6 +44,17 @@ def was_launched() -> bool:
     env["RANK"], env["WORLD_SIZE"] = env["SLURM_PROCID"], env["SLURM_STEP_NUM_TASKS"]
     env["LOCAL_RANK"] = env["SLURM_LOCALID"]
     return True
+
+
+def _is_in_srun_shell() -> bool:
+    """Only the first task of `srun --pty` runs a user's commands.
+
+    The tasks of a further srun inherit its variable, but not its terminal.
+    """
+    with suppress(OSError):
+        os.close(os.open(TERMINAL, os.O_RDONLY))
+        return "SLURM_PTY_PORT" in os.environ
+    return False
 
 
 def _first_node_of_step() -> str:

@@ -1,26 +1,29 @@
 """The rendezvous: each rank picks its device, and all agree on a store and a network."""
 
 import ipaddress
+import json
 import logging
 import os
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psutil
-import torch
 import torch.distributed as dist
 from torch.distributed import HashStore, Store, TCPStore  # type: ignore[attr-defined]
 
-from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.errors import SharedError, UserError
+from paracap.trainer.distributed.devices import RankDevice, compare_devices, select_device
 from paracap.trainer.distributed.process_group import TIMEOUT, ProcessGroup
 from paracap.trainer.distributed.shared_warnings import warning_once
 
+LATE_SECONDS = 120
 _joined: ProcessGroup | None = None
 
 
 @contextmanager
-def join_process_group() -> Iterator[ProcessGroup]:
+def join_process_group(checks_devices: bool = True) -> Iterator[ProcessGroup]:
     """Join the other ranks for the length of the block. A nested call shares the same group.
 
     After an error the group is left open, since closing it could wait for a rank that is gone.
@@ -29,39 +32,65 @@ def join_process_group() -> Iterator[ProcessGroup]:
     if _joined is not None:
         yield _joined
         return
-    _joined = _rendezvous()
+    _joined = _rendezvous(checks_devices)
     with warning_once(_joined):
         yield _joined
     _joined = None
     dist.destroy_process_group()
 
 
-def _rendezvous() -> ProcessGroup:
+def _rendezvous(checks_devices: bool) -> ProcessGroup:
     rank, size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-    device = _select_device(int(os.environ.setdefault("LOCAL_RANK", "0")))
+    device, ours = select_device(int(os.environ.setdefault("LOCAL_RANK", "0")))
     if rank > 0:
         logging.disable(logging.INFO)
     backend = "nccl" if device.type == "cuda" else "gloo"
+    address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
     try:
-        store = _private_store(rank, size)
-        if store is not None:
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        else:
-            store = next(dist.rendezvous("env://", rank, size, timeout=TIMEOUT))[0]  # type: ignore[attr-defined]
-            store = dist.PrefixStore("paracap", store)  # type: ignore[attr-defined]
-            if interface := _find_interface(store, rank == size - 1):
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        with _saying_when_late(f"Rank {rank} of {size} is waiting for the others at {address}."):
+            store = _shared_store(rank, size)
+            store.set(f"device-{rank}", json.dumps(vars(ours)))
+            described = store.multi_get([f"device-{number}" for number in range(size)])
+        if checks_devices:
+            try:
+                compare_devices([RankDevice(**json.loads(one)) for one in described])
+            except SharedError:  # The store ends with rank 0, and the others must have read it.
+                store.set(f"refused-{rank}", "")
+                store.wait([f"refused-{number}" for number in range(size)] if rank == 0 else [])
+                raise
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
         on_host = dist.new_group(backend="gloo", timeout=TIMEOUT) if backend == "nccl" else None
     except RuntimeError as error:
-        address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
         raise UserError(
             f"Rank {rank} cannot meet the others at {address} ({str(error).splitlines()[0]}). "
             "Check that all have started and reach that address, that the port is free, and that "
             "any GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME names an interface of every node."
         ) from None
     return ProcessGroup(rank, size, device, on_host, dist.distributed_c10d._get_default_store())
+
+
+@contextmanager
+def _saying_when_late(waiting: str) -> Iterator[None]:
+    fix = "Start every rank. To train in this process alone, unset SLURM_STEP_NUM_TASKS and RANK."
+    timer = threading.Timer(LATE_SECONDS, logging.getLogger(__name__).warning, [f"{waiting} {fix}"])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _shared_store(rank: int, size: int) -> Store:
+    if (store := _private_store(rank, size)) is not None:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        return store
+    found = next(dist.rendezvous("env://", rank, size, timeout=TIMEOUT))[0]  # type: ignore[attr-defined]
+    shared: Store = dist.PrefixStore("paracap", found)  # type: ignore[attr-defined]
+    if interface := _find_interface(shared, rank == size - 1):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    return shared
 
 
 def _find_interface(store: Store, is_last: bool) -> str | None:
@@ -87,20 +116,6 @@ def _address_towards(host: str) -> str | None:
     except OSError:
         return None
     return None if ipaddress.ip_address(ours).is_loopback else ours
-
-
-def _select_device(local_rank: int) -> torch.device:
-    if "OMP_NUM_THREADS" not in os.environ:
-        neighbours = os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or "1"
-        threads = max(torch.get_num_threads() // int(neighbours), 1)
-        torch.set_num_threads(min(threads, int(os.environ.get("SLURM_CPUS_PER_TASK", threads))))
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    # With one GPU bound to each task, every rank's device is number 0.
-    number = local_rank % torch.cuda.device_count()
-    os.environ["LOCAL_RANK"] = str(number)
-    torch.cuda.set_device(number)
-    return torch.device("cuda", number)
 
 
 def _private_store(rank: int, size: int) -> Store | None:

@@ -9,6 +9,7 @@ import psutil
 import torch
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.gpus import gpu_fault, unusable
 from paracap.trainer.doctor.findings import Finding, first_line
 from paracap.trainer.engine.config import load_settings
 from paracap.trainer.engine.precision import fast_types
@@ -39,22 +40,19 @@ def check_device(device: torch.device, gpus_of_ranks: Sequence[str | None]) -> F
         if free < total / 2:
             return Finding("warning", f"{name} is over half full. See who uses it: nvidia-smi")
         return Finding("ok", name)
-    fix = (
-        f"It needs a driver for CUDA {torch.version.cuda}: compare `nvidia-smi` on the node, "
-        "and install the build of torch that fits."
-        if torch.version.cuda
-        else "This torch is built for CPUs alone. Install one that is built for CUDA."
-    )
+    fault = gpu_fault()
     if given := int(os.environ.get("SLURM_GPUS_ON_NODE") or 0):
-        raise UserError(f"SLURM gave this node {given} GPU(s), but torch can use none. {fix}")
+        cause = fault or "Check CUDA_VISIBLE_DEVICES."
+        raise UserError(f"SLURM gave this node {given} GPU(s), but torch can use none: {cause}")
+    if fault:
+        raise UserError(unusable(fault))
     if any(gpus_of_ranks):
         raise UserError("Other ranks have a GPU and this one has none. Ask for --gpus-per-task=1.")
     _check_matmul(device, "fp32")
     if any(DRIVERS_GPUS.glob("*")):
+        fix = "Check `nvidia-smi`, and CUDA_VISIBLE_DEVICES if it is set."
         if "SLURM_JOB_ID" in os.environ:
             fix = "Set SBATCH_GPUS_PER_TASK in slurm/site.sh."
-        elif "CUDA_VISIBLE_DEVICES" in os.environ:
-            fix = f"Check CUDA_VISIBLE_DEVICES. {fix}"
         return Finding("warning", f"This machine has GPUs, but torch uses none. {fix}")
     threads, cores = torch.get_num_threads(), len(os.sched_getaffinity(0))
     if threads > cores:

@@ -39,7 +39,7 @@ def join_and_measure(
 
     def work() -> None:
         try:
-            group = stack.enter_context(join_process_group())
+            group = stack.enter_context(join_process_group(checks_devices=False))
             outcomes.put((group, _check_collective(group, min_bandwidth)))
         except UserError as error:
             outcomes.put((None, Finding("failed", str(error))))

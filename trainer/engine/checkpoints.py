@@ -80,9 +80,12 @@ class Checkpoints:
 
     def newest(self, stage: int) -> Checkpoint | None:
         """Find the stage's newest whole checkpoint. Damaged ones are set aside."""
-        for folder in reversed(self._group.on_main(lambda: whole_checkpoints(self._folder, stage))):
+        folders = self._group.on_main(lambda: whole_checkpoints(self._folder, stage))
+        for folder in reversed(folders):
             if found := self._verified(folder):
                 return found
+        if folders:
+            log.warning("No whole checkpoint is left, so the stage starts again from step 0.")
         return None
 
     def _path(self, stage: int, step: int) -> Path:

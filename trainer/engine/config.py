@@ -24,7 +24,7 @@ _RECIPE_OWNS = {
     "gradient_clipping": "optimizer.clip",
 }
 _ACCUMULATION, _MICRO_BATCH = "gradient_accumulation_steps", "train_micro_batch_size_per_gpu"
-_SECTIONS = ("bf16", "fp16", "torch_autocast", "zero_optimization")
+_SECTIONS = ("bf16", "fp16", "torch_autocast", "zero_optimization", "timers")
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,17 @@ class DeepSpeedSettings:
         config["torch_autocast"] = {**config.get("torch_autocast", {}), "enabled": autocast}
         if autocast:
             config["torch_autocast"]["dtype"] = "bfloat16" if name == "bf16" else "float16"
-        if self.zero_stage in (1, 2) and clip is None and name == "fp32":
+        if (
+            self.zero_stage in (1, 2)
+            and clip is None
+            and self.precision.dtype != torch.float16
+            and self.precision.weight_type == torch.float32
+        ):
             zero = config["zero_optimization"]
             if not zero.get("offload_optimizer"):
                 config["zero_optimization"] = {"compute_grad_norm": False, **zero}
+        # DeepSpeed's timer would wait for a GPU twice in every pass.
+        config["timers"] = {"throughput": {"enabled": False}, **config.get("timers", {})}
         return {
             **config,
             _ACCUMULATION: micro_batches,

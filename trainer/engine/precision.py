@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import torch
 
+from paracap.data_shards.common.devices import cpu_has_bf16
 from paracap.data_shards.common.errors import UserError
 
 _AUTOCAST_TYPES = {"bfloat16": "bf16", "bf16": "bf16", "float16": "fp16", "fp16": "fp16"}
@@ -60,8 +61,7 @@ def fast_types(device: torch.device | Gpu) -> tuple[tuple[str, ...], str]:
         if major == 7:
             return ("fp16",), f"{name} has tensor cores for fp16, but not for bf16"
         return (), f"{name} has no tensor cores"
-    abilities = torch.cpu.get_capabilities()
-    if abilities.get("amx_bf16") or abilities.get("avx512_bf16"):
+    if cpu_has_bf16():
         return ("bf16",), "this CPU has bf16 instructions"
     return (), "this CPU has no bf16 instructions, so mixed precision would be slower"
 

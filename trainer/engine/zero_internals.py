@@ -12,7 +12,8 @@ from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
 
 def disable_shared_memory_op() -> None:
     """Leave CPU collectives to gloo. DeepSpeed's own op needs a compiler and 90 s to build."""
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Reading the table would probe every op with a compiler. Its only reader takes gaps for False.
+    deepspeed.ops.__compatible_ops__ = {}
 
 
 def mend_loss_scaling(optimizer: Any, fp16: Mapping[str, Any]) -> None:

@@ -22,7 +22,7 @@ from paracap.data_shards.extractors.judge import (
 from paracap.data_shards.format.records import Sample
 from paracap.trainer.decoding.lockstep import search_in_step
 from paracap.trainer.decoding.rules import Hypothesis, Rules
-from paracap.trainer.decoding.sampling import greedy, log_probabilities, sample
+from paracap.trainer.decoding.sampling import log_probabilities, sample
 from paracap.trainer.metrics.cider import DocumentFrequencies
 from paracap.trainer.metrics.reward import hashed_words, reward, training_frequencies
 from paracap.trainer.models.batches import to_device
@@ -188,14 +188,15 @@ class SelfCriticalTask(Task):
     def draft(self, model: Model, encoded: Encoded) -> list[list[Hypothesis]]:
         """Sample each image's captions, and add its greedy caption if that is the baseline."""
         rules, count = self.rules, self.settings.samples
-        searches = [partial(sample, rules=rules, count=count, temperature=1.0, generator=None)]
-        if self.settings.baseline == "greedy":
-            searches.append(partial(greedy, rules=rules))
-        found = [
-            search_in_step(search, model.start(encoded, rules.max_length + 1), model.any_rank)
-            for search in searches
-        ]
-        return [list(chain(*image)) for image in zip(*found, strict=True)]
+        search = partial(
+            sample,
+            rules=rules,
+            count=count,
+            temperature=1.0,
+            generator=None,
+            with_greedy=self.settings.baseline == "greedy",
+        )
+        return search_in_step(search, model.start(encoded, rules.max_length + 1), model.any_rank)
 
     def rewards(self, drafts: Drafts, references: Sequence[Sequence[str]]) -> Tensor:
         """Return [images, drafts], on the host. The reward is on decoded words, not on tokens."""

@@ -212,10 +212,10 @@ class StageLoop:
         if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
             steps = f"{self._skipped_in_a_row} steps in a row, up to step {self._step:,}"
             raise diverged(stage, f"The loss or its gradient is not finite in {steps}")
-        log.warning(
-            f"Step {self._step:,} of stage {stage.name} is skipped: its loss or its gradient is "
-            "not finite."
-        )
+        if self._group.is_main:
+            skipped = f"Step {self._step:,} of stage {stage.name} is skipped"
+            suspect = self._plan.streams[0].suspect(self._step - 1)
+            log.warning(f"{skipped}: its loss or its gradient is not finite.{suspect}")
 
     def _validate_if_due(self) -> None:
         if (line := self._unvalidated) is None:

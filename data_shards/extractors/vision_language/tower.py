@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from paracap.data_shards.common.devices import choose_device
+from paracap.data_shards.common.devices import choose_device, extracting
 from paracap.data_shards.common.matmul import freeze
 from paracap.data_shards.extractors.base import VISION_LANGUAGE, as_half
 from paracap.data_shards.extractors.vision_language.checkpoint import Checkpoint
@@ -116,7 +116,7 @@ class VisionTower:
         network, joined = self._network, join_pictures(prepared, self._checkpoint.family)
         inputs = {key: value.to(self._device) for key, value in joined.items()}
         counts = [one.layout["tokens"].count(self._picture_id) for one in prepared]
-        with torch.inference_mode():
+        with torch.inference_mode(), extracting(self._device):
             found = picture_vectors(network, inputs, counts)
         regions = []
         for one, own in zip(prepared, found, strict=True):

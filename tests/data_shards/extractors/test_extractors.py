@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors import restore_extractor
@@ -182,3 +183,12 @@ def test_a_network_of_two_branches_needs_a_map_from_timm(tmp_path, monkeypatch):
     monkeypatch.delattr(type(model), "forward_intermediates")
     with pytest.raises(UserError, match="no grid of features, as timm's CrossVit"):
         build(tmp_path)
+
+
+def test_features_from_bf16_are_near_those_from_fp32(tmp_path, monkeypatch):
+    save_backbone("siglip", tmp_path)
+    extractor, picture = build(tmp_path), Image.effect_mandelbrot((40, 30), (-2, -1, 1, 1), 50)
+    exact = regions_of(extractor, picture.convert("RGB")).features.astype(float)
+    monkeypatch.setenv("PARACAP_EXTRACTION", "bf16")
+    quick = regions_of(extractor, picture.convert("RGB")).features
+    assert 0 < np.linalg.norm(quick - exact) < 0.03 * np.linalg.norm(exact)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from paracap.data_shards.build.scenes import make_scene
 from paracap.data_shards.extractors.blobs import BlobExtractor
+from paracap.data_shards.format.records import Identity
 from paracap.trainer.artifacts.model_folder import save_model
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.bench.footprint import in_new_process
@@ -40,7 +41,8 @@ def _fill(folder: Path, photos: int) -> Path:
 @contextmanager
 def output_growth(photos: int, group: object) -> Iterator[Figures]:
     """The model and the photos are tiny, so that they hide nothing."""
-    extractor, tasks = BlobExtractor().identity, ("caption",)
+    extractor: Identity = BlobExtractor().identity
+    tasks = ("caption",)
     sizes = {"width": 16, "feed_forward": 16, "encoder_layers": 1, "decoder_layers": 1}
     spec = made_up_spec(50, extractor["feature_size"], **sizes)
     info, network = (

@@ -117,7 +117,7 @@ class Softmax(nn.Linear):
         if targets is None:
             return _log_softmax(linear(hidden, self.weight, self.bias))
         kind, dtype = hidden.device.type, self.weight.dtype
-        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+        if kind != "meta" and torch.is_autocast_enabled(kind):
             dtype = torch.get_autocast_dtype(kind)
         banned = ([*bans.always, bans.sometimes], bans.where) if bans else ([], None)
         others = (dtype, targets, token_weights, smoothing, *banned, torch.is_grad_enabled())

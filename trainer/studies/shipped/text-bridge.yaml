@@ -10,9 +10,9 @@ setups:
     set:
       - model.width=128
       - model.feed_forward=512
-      - tokenizer.min_count=1
       - data.captions_per_image=1
       - stages.caption.validation.images=500
+      - stages.caption.validation.every_steps=63
 cells:
   - {name: no-pairs, setup: sets, seeds: [0]}
   - {name: no-pairs-lone, setup: lone, seeds: [0], against: no-pairs}
@@ -23,7 +23,6 @@ cells:
     until: caption
     set:
       - data.paired_images=200
-      - tokenizer.min_count=2
       - &paraphrase "stages.paraphrase.tasks.paraphrase={batch: 8, label_smoothing: 0.0, corpus: captions}"
     against: "200"
   - {name: 200+bridge, setup: bridge, set: [data.paired_images=200], against: "200"}
@@ -31,7 +30,10 @@ cells:
   - name: 2000+paraphrase
     setup: pairs
     until: caption
-    set: [data.paired_images=2000, tokenizer.min_count=2, *paraphrase]
+    set: [data.paired_images=2000, *paraphrase]
     seeds: [0]
     against: "2000"
   - {name: 2000+bridge, setup: bridge, set: [data.paired_images=2000], seeds: [0], against: "2000"}
+  # As in the first paper, 35% of the pictures are paired.
+  - {name: papers-split, setup: pairs, until: caption, set: [&split data.paired_share=0.3530855], seeds: [0]}
+  - {name: papers-split+bridge, setup: bridge, set: [*split], seeds: [0], against: papers-split}

@@ -54,6 +54,12 @@ cells:
     until: caption
     seeds: [0]
     paper: {Bleu_4: 0.358, METEOR: 0.275, ROUGE_L: 0.566, CIDEr: 1.137, SPICE: 0.207}
+  - name: updown+decoder
+    setup: updown
+    set: [stages.caption.tasks.caption.constraint=null]
+    until: caption
+    seeds: [0]
+    against: updown
   - name: updown+constraint
     setup: updown
     until: caption
@@ -76,6 +82,12 @@ cells:
     until: caption
     seeds: [0]
     paper: {Bleu_4: 0.340, METEOR: 0.265, ROUGE_L: 0.551, CIDEr: 1.086, SPICE: 0.202}
+  - name: att2in+decoder
+    setup: att2in
+    set: [stages.caption.tasks.caption.constraint=null]
+    until: caption
+    seeds: [0]
+    against: att2in
   - name: att2in+constraint
     setup: att2in
     until: caption

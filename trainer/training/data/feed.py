@@ -44,6 +44,20 @@ class Stream:
         samples = decode_pictures(samples, self.augmentation, seed)
         return [self.task.prepare(share(samples, part, passes), seed) for part in range(passes)]
 
+    def suspect(self, step: int) -> str:
+        """Name the picture with the largest feature in a step, since that may have overflowed."""
+        epoch, positions = step_positions(step, len(self.split), self.batch)
+        samples = self.split.shuffled(self.seed, epoch, positions, self.task.reads_pictures)
+        sizes = {
+            one.file or one.id: float(abs(one.regions.features).max())
+            for one in samples
+            if one.regions and one.regions.features.size
+        }
+        if not sizes:
+            return ""
+        name = max(sizes, key=sizes.__getitem__)
+        return f" Its largest feature is {sizes[name]:,.6g}, in picture {name}."
+
 
 class Feed:
     def __init__(self, streams: Sequence[Stream], passes: int, group: ProcessGroup) -> None:

@@ -16,6 +16,7 @@ from paracap.data_shards.extractors.base import Extractor
 from paracap.data_shards.format.manifest import MANIFEST, Manifest, read_manifest
 from paracap.data_shards.format.pictures import list_pictures
 from paracap.data_shards.format.records import CaptionedImage, CaptionSet, Identity, Regions
+from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.load.storage import Place
 from paracap.data_shards.readers import read_captions
 from paracap.data_shards.readers.options import NO_OPTIONS
@@ -182,6 +183,8 @@ def _extractor(
         name = tower_name(recipe, inputs, first)
         if first is None or first.extractor["name"] != name:
             return build_extractor(ExtractorOptions(name), device)
+    if first is None and inputs.reuse:
+        return restore_extractor(Dataset(inputs.reuse[0]).extractor, device)
     if first is None:
         return build_extractor(ExtractorOptions(), device)
     if recipe.pretrained is None:

@@ -1,7 +1,7 @@
 """How much data a training has, found before any picture is extracted."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from paracap.data_shards.extractors.vision_language.geometry import USUAL_PHOTO
@@ -25,6 +25,10 @@ class Amounts:
     extractor: Identity | None = None  # Of the shards that exist already.
     regions: int = 0  # Of a picture in those.
     photo: tuple[int, int] = USUAL_PHOTO
+    largest: Sequence[str] = ()  # The sentences of the sample with the most text, if it is known.
+
+    def with_largest(self, samples: Iterable[Sequence[str]]) -> "Amounts":
+        return replace(self, largest=max(samples, key=lambda s: sum(map(len, s)), default=()))
 
     @classmethod
     def of(cls, captions: Iterable[CaptionSet], shards: Mixture | None) -> "Amounts":
@@ -42,8 +46,10 @@ class Amounts:
         counts = len(new) + len(train), new_val + len(val)
         first = next(train.stored(range(len(train))[:1], True), None)
         if not (shards and first and first.regions):
-            return cls(*counts, sampled)
-        return cls(*counts, sampled, shards.extractor, len(first.regions.features), first.size)
+            return cls(*counts, sampled).with_largest(new)
+        return cls(
+            *counts, sampled, shards.extractor, len(first.regions.features), first.size
+        ).with_largest(new)
 
     def sentences(self, most: int | None) -> float:
         """Return the mean number of a picture's captions, if it keeps at most `most`."""

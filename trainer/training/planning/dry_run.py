@@ -14,7 +14,7 @@ from paracap.trainer.models.shared.size import joint_size
 from paracap.trainer.recipes.schema import Recipe, Stage
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.training.data.bridging import check_bridge_inputs
-from paracap.trainer.training.data.corpus import Corpus, paired_splits, unpacking
+from paracap.trainer.training.data.corpus import COUNTED, Corpus, paired_splits, unpacking
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.data.leaks import Leaks, leaking_sets, report_leaking_sets
 from paracap.trainer.training.data.own_shards import (
@@ -37,6 +37,7 @@ from paracap.trainer.training.planning.choice import (
 )
 from paracap.trainer.training.planning.gpus import parse_gpu
 from paracap.trainer.training.planning.memory import Job, Memory
+from paracap.trainer.training.planning.setup import warn_of_small_batches
 from paracap.trainer.training.planning.sizing import StartConfig, model_size
 from paracap.trainer.training.warm_start import (
     check_features,
@@ -66,6 +67,7 @@ def dry_run(
         job, epochs = _from_data(recipe, inputs, ranks, hardware.memory)
     setup = given_setup(job, config, hardware) if config else choose_setup(job, None, hardware)
     check_compiling(job.recipe.running, setup.settings, hardware.device)
+    warn_of_small_batches(job, hardware.device.type)
     lightest = lightest_setup(job, hardware)
     memories = zip(job.stages, setup.memories(job), strict=True)
     return {
@@ -131,7 +133,8 @@ def _from_data(recipe: Recipe, inputs: Inputs, ranks: int, memory: float) -> tup
         plans = plan_stages(
             recipe, spec, text, Path(scratch), unpacking(b'["a"]'), _no_network, inputs.start
         )
-        amounts = Amounts.of([], data)
+        texts = (one for split in corpus.pictured + corpus.extra for one in split.texts(COUNTED))
+        amounts = Amounts.of([], data).with_largest(sample.captions for sample in texts)
     bridge = getattr(plans[-1].model.spec, "bridge", None)
     shape = len(tokenizer), data.extractor["feature_size"], amounts.regions
     size = joint_size(recipe.model, *shape, bridge and replace(bridge, statistics=None))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from paracap.trainer.engine.config import DeepSpeedSettings
@@ -79,7 +79,9 @@ def stage_memory(job: Job, stage: Stage, settings: DeepSpeedSettings, recompute:
     passes = settings.micro_batches(max(task.batch for task in tasks.values()), ranks)
     value = _AUTOCAST_BYTES if precision.autocast else width
     training = sum(
-        _pass_bytes(job, name, math.ceil(task.batch / (ranks * passes)), task, value, recompute)
+        _largest_pass_bytes(
+            job, name, math.ceil(task.batch / (ranks * passes)), task, value, recompute
+        )
         for name, task in tasks.items()
     )
     # Validation computes in fp32, and so widens one narrow matrix at a time. ZeRO 3's buffers have
@@ -89,16 +91,28 @@ def stage_memory(job: Job, stage: Stage, settings: DeepSpeedSettings, recompute:
         (written.get(f"offload_{key}") or {}).get("device") == "cpu"
         for key in ("optimizer", "param")
     )
+    copies = bool(stage.text_encoder) + any(getattr(t, "kl_weight", 0) for t in tasks.values())
     parts = {
         "weights": weights // (ranks if zero == 3 else 1),
         "gradients": width * trained // (ranks if zero >= 2 else 1),
         "optimizer": (12 if has_masters else 8) * trained // (ranks if zero else 1),
         "activations": max(training, _decoding_bytes(job, stage, widened)),
         "buffers": _buffer_bytes(job, trained, zero, written, precision.autocast),
-        "copies": _FP32 * size.weights * bool(stage.text_encoder) // (ranks if zero == 3 else 1),
+        "copies": _FP32 * size.weights * copies // (ranks if zero == 3 else 1),
     }
     offloaded = ["weights"] * offloads_weights + ["gradients", "optimizer"] * offloads_optimizer
     return Memory({name: round(one) for name, one in parts.items()}, offloaded, trained, passes)
+
+
+def _largest_pass_bytes(job: Job, name: str, samples: int, *others: Any) -> float:
+    """Estimate the pass in which the largest sample takes the place of a usual one."""
+    usual = _pass_bytes(job, name, samples, *others)
+    if not job.amounts.largest:
+        return usual
+    largest = replace(job, amounts=replace(job.amounts, captions=[job.amounts.largest]))
+    return usual + max(
+        _pass_bytes(largest, name, 1, *others) - _pass_bytes(job, name, 1, *others), 0
+    )
 
 
 def _pass_bytes(job: Job, name: str, samples: int, task: Any, value: int, recompute: bool) -> float:

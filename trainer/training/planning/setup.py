@@ -16,6 +16,8 @@ from paracap.trainer.training.planning.sizing import StartConfig, model_size
 
 log = logging.getLogger(__name__)
 
+FEWEST_ON_A_GPU = 4  # Samples in a step of the papers' model.
+
 
 def settle_setup(
     recipe: Recipe,
@@ -39,6 +41,24 @@ def settle_setup(
         changed = setup.at_once or setup.recompute != recipe.running.activation_checkpointing
         if changed or setup.config not in (config, default_config(group.size)):
             log.info(f"To fit the memory, the training takes {setup}.")
+        warn_of_small_batches(job, group.device.type)
         return job, setup
 
     return group.on_main(settle)
+
+
+def warn_of_small_batches(job: Job, device_type: str) -> None:
+    """Batches are global, so the shipped ones leave many GPUs with little or nothing to do."""
+    is_light = device_type == "cuda" and not job.recipe.pretrained
+    wanted = job.ranks * (FEWEST_ON_A_GPU if is_light else 1)
+    keys = [
+        f"stages.{stage.name}.tasks.{name}.batch is {task.batch}"
+        for stage in job.stages
+        for name, task in list(job.tasks_of(stage).items())[:1]
+        if task.batch < wanted
+    ]
+    if keys and job.ranks > 1:
+        log.warning(
+            f"{job.ranks} ranks share each batch, and will mostly wait: {', '.join(keys)}. Raise "
+            f"that to {wanted} or more with --set, or take fewer ranks."
+        )

@@ -14,6 +14,7 @@ import torch
 
 from paracap.data_shards.common.devices import total_memory
 from paracap.data_shards.common.files import write_text
+from paracap.data_shards.common.matmul import cpu_abilities
 from paracap.data_shards.load.dataset import Dataset
 from paracap.trainer.distributed.process_group import ProcessGroup, node_name
 from paracap.trainer.engine.config import DeepSpeedSettings
@@ -69,7 +70,7 @@ def _versions() -> dict[str, str]:
 
 
 def _hardware(device: torch.device) -> tuple[tuple[str, Any], ...]:
-    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    processor = cpu_abilities().get("cpu_name") or platform.machine()
     facts = {
         "host": node_name(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else processor,

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.files import write_json, write_text
+from paracap.data_shards.common.files import naming, write_json, write_text
 from paracap.trainer.artifacts.locations import (
     CHECKPOINTS,
     FINAL_MODEL,
@@ -181,7 +181,7 @@ class RunFolder:
             raise UserError(f"{self.metrics} has a damaged line. Delete that line.") from None
 
     def log_metrics(self, line: dict[str, Any]) -> None:
-        with self.metrics.open("a") as stream:
+        with naming(self.metrics), self.metrics.open("a") as stream:
             stream.write(json.dumps(line) + "\n")
             stream.flush()
             os.fsync(stream.fileno())

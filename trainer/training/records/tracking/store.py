@@ -31,6 +31,9 @@ def import_mlflow() -> Any:
 
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    # These print a traceback for each failed write, which then reaches us as an error anyway.
+    for name in ("sqlalchemy", "mlflow.store"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     if _has_secrets(mlflow.get_tracking_uri()):  # It would print a link to each run that ends.
         os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
     return mlflow

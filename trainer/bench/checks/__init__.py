@@ -1,0 +1,1 @@
+"""Proving a device: each kind of work against the CPU's results, and then its speed."""
