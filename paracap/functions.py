@@ -80,7 +80,7 @@ def _run(command: str, paths: tuple[AnyPath, ...], flags: Mapping[str, Any]) -> 
             raise
         if process.wait() == 0:
             report.seek(0)
-            return json.load(report)
+            return json.loads(report.read() or "{}")  # Only a launcher's first rank reports.
     output = "\n" + "".join(said)
     for mark in (f"\nparacap {command}: error: ", "\nparacap: error: ", "\nparacap: "):
         if mark in output:

@@ -1,9 +1,11 @@
 """Finding a GPU that is there but that torch cannot use, so that nothing takes the CPU unasked."""
 
+import multiprocessing
 import os
 import shlex
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -63,5 +65,11 @@ def unusable(fault: str, place: str = "This machine") -> str:
 
 
 def require_usable_gpu() -> None:
-    if fault := gpu_fault():
+    """With several GPUs, workers will take them, so this process must not hold on to one."""
+    if torch.cuda.device_count() > 1:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            fault = pool.submit(gpu_fault).result()
+    else:
+        fault = gpu_fault()
+    if fault:
         raise UserError(unusable(fault))

@@ -39,7 +39,7 @@ def test_a_wrong_result_fails_and_what_cannot_run_is_named(paracap, monkeypatch)
     monkeypatch.setattr(runner, "find_spec", lambda name: None)
     monkeypatch.setattr(runner, "_DECODERS", ["att2in"])
     done = paracap("check", "--device", "cpu")
-    assert done.status == 1 and "2 of 16 checks failed" in done.out
+    assert done.status == 1 and "3 of 18 checks failed" in done.out
     assert "| bf16, att2in | failed |" in done.out and "ZeroDivisionError" in done.out
     assert "| a whole training | left out | it needs deepspeed and mlflow |" in done.out
 

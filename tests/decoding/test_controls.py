@@ -11,7 +11,7 @@ from paracap.data_shards.common.normalization import Normalizer
 from paracap.trainer.artifacts.model_folder import load_model
 from paracap.trainer.artifacts.trained_model import ModelInfo
 from paracap.trainer.decoding.options import Decoding
-from paracap.trainer.inference.generation import from_regions, from_sentences
+from paracap.trainer.inference.generation import from_regions, from_sentences, require_sentences
 from paracap.trainer.text import train_tokenizer
 from tests.decoding.test_search import IMAGES, THREE_WORDS, lively_model, slow_scorer, total
 
@@ -24,7 +24,7 @@ def trained(network):
 
 def written(model, images=IMAGES, **options):
     found = from_regions([model], ([one] for one in images), model.decoding.changed(**options))
-    return [one.text for some in found for one in some]
+    return [one.text for some in found for one in require_sentences(some, "it")]
 
 
 def test_a_wide_beam_finds_the_best_sentences_that_are_allowed():
@@ -81,13 +81,16 @@ def test_a_pretrained_model_obeys_them(search, vision_language_model):
     ("controls", "message"),
     [
         ({"min_length": 9, "max_length": 8}, "min_length is 9 words"),
-        ({"min_length": 4, "no_repeat": 1}, "finds no sentence"),
-        ({"ban": ["w0", "w1", "w2"]}, "finds no sentence"),
+        ({"min_length": 4, "no_repeat": 1}, "No sentence for it"),
+        ({"ban": ["w0", "w1", "w2"]}, "No sentence for it"),
         ({"prefix": "w0 cat"}, "cannot write 'cat'"),
         ({"prefix": "w0 w1", "ban": "w1"}, "holds 'w1', which is banned"),
         ({"prefix": "w0 w0", "no_repeat": 1}, "repeats itself"),
         ({"prefix": "w0 w0", "max_length": 1}, "has 2 tokens"),
         ({"ban": [" "]}, "a word or a phrase"),
+        ({"ban": 5}, "a word or a phrase"),
+        ({"prefix": "caf\udce9"}, "valid text"),
+        ({"min_length": 5, "max_length": 4}, "min_length is 5 words"),
     ],
 )
 def test_controls_that_no_sentence_can_meet_get_a_message(search, controls, message):

@@ -85,6 +85,8 @@ def test_it_resumes_and_captions_again_only_what_has_changed(photos, out):
     with pytest.raises(KeyboardInterrupt):
         write(out, photos, interrupted)
     assert not Path("t.csv").exists()
+    with pytest.raises(ZeroDivisionError):
+        write(out, photos, lambda pictures: 1 / 0, settings="mistyped")
     assert write(out, photos) == {"resumed": 3, "captioned": 5}
     Image.new("RGB", (9, 9)).save(photos / "sub/a.png")
     assert write(out, photos) == {"resumed": 7, "captioned": 1}
@@ -111,9 +113,27 @@ def test_only_its_own_unedited_files_are_replaced(photos, caplog):
 
 def test_bad_pictures_names_and_a_second_writer_get_messages(photos, caplog):
     (photos / "broken.jpg").write_text("no")
-    assert write("t.csv", photos) == {"captioned": 8, "unreadable": 1}
+    assert write("t.csv", photos) == {"captioned": 8, "failed": 1}
     assert "broken.jpg" in caplog.text
     with pytest.raises(UserError, match=r"must end in \.csv"):
         write("t.txt", photos)
     with pytest.raises(UserError, match="no other `caption` is writing"):
         write("t.csv", photos, lambda pictures: write("t.csv", photos))
+
+
+def test_a_side_file_never_stands_for_another_photo_or_before_the_users(photos):
+    (photos / "sub/a.caption").write_text("Mine")
+    for name in ("a.png", "a.bmp", "sub/a.png"):
+        output = choose_output(Path(".txt"), [photos / name], False)
+        caption_into(output, [photos / name], by_width, "")
+    assert {path.name for path in photos.rglob("*.txt")} == {"a.png.txt", "a.bmp.txt"}
+
+
+def test_one_photo_without_a_sentence_or_a_usable_name_stops_no_other(photos, caplog):
+    (photos / "a.png").rename(photos / "a\\b.png")
+
+    def picky(pictures):
+        return ([] if found[0].text == "007" else found for found in by_width(pictures))
+
+    assert write("t.csv", photos, picky) == {"captioned": 7, "failed": 1}
+    assert "sub/a.png meets the controls" in caplog.text and "a\\b.png cannot be" in caplog.text

@@ -1,6 +1,7 @@
 """Caption photos."""
 
 import argparse
+import logging
 import os
 import shlex
 from collections.abc import Iterator
@@ -87,9 +88,17 @@ def _print(
                     opened.append(str(path))
                     yield picture
 
-    found = _load(arguments, models).candidates(readable(), **options)
-    report = candidates_report(("file", "caption"), opened, found, bool(arguments.n_best))
-    return replace(report, failed=len(opened) < len(paths))
+    from paracap.trainer.inference.generation import unmet
+
+    files, captions = [], []
+    for number, found in enumerate(_load(arguments, models).stream(readable(), **options)):
+        if found:
+            files.append(opened[number])
+            captions.append(found)
+        else:
+            logging.getLogger(__name__).warning(unmet(opened[number]))
+    report = candidates_report(("file", "caption"), files, captions, bool(arguments.n_best))
+    return replace(report, failed=len(files) < len(paths))
 
 
 def _write(
@@ -119,4 +128,4 @@ def _write(
     counts = caption_into(output, named, partial(captioner.stream, **options), settings)
     summary = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     document = {"out": str(output.path), "images": str(output.root), **counts}
-    return Report(document, f"Photos: {summary}. {text}", bool(counts["unreadable"]))
+    return Report(document, f"Photos: {summary}. {text}", bool(counts["failed"]))

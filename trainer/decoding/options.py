@@ -1,5 +1,7 @@
 """How sentences are decoded."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -19,6 +21,7 @@ _RANGES = {
 }
 CONTROLS = ("min_length", "no_repeat", "prefix", "ban")
 MOST_BANNED_CHARACTERS = 100_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _TOKENS_IN_A_WORD = 4  # Generous, even for the pieces of a small vocabulary.
 
 
@@ -48,6 +51,8 @@ class Decoding:
                 f"min_length is {self.min_length:,} words, and max_length only "
                 f"{self.max_length:,} tokens. Change one."
             )
+        if not isinstance(self.prefix, str) or _SURROGATE.search(self.prefix):
+            raise UserError("The prefix is no valid text. Give it in UTF-8.")
         if not all(isinstance(text, str) and Normalizer()(text) for text in self.ban):
             raise UserError("Each entry of ban must be a word or a phrase. One is not.")
         if sum(map(len, self.ban)) > MOST_BANNED_CHARACTERS:
@@ -67,11 +72,14 @@ class Decoding:
             raise UserError(f"Unknown option '{unknown[0]}'. {suggest(unknown[0], names)}")
         given = {name: value for name, value in options.items() if value is not None}
         if "ban" in given:
-            given["ban"] = (ban,) if isinstance(ban := given["ban"], str) else tuple(ban)
-        # mlflow passes every default on, so the stored length counts as not given.
-        if given.get("max_length", self.max_length) == self.max_length:
+            given["ban"] = (
+                tuple(ban)
+                if isinstance(ban := given["ban"], Collection) and not isinstance(ban, str)
+                else (ban,)
+            )
+        if "max_length" not in given:
             room = max(self.max_length, _TOKENS_IN_A_WORD * given.get("min_length", 0))
-            prefix = given.get("prefix", "").encode(errors="replace")
+            prefix = str(given.get("prefix", "")).encode(errors="replace")
             given["max_length"] = min(room + len(prefix), MOST_LENGTH)
         if given.get("sample"):
             for name in ("beam", "length_penalty"):

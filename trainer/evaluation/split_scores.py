@@ -12,7 +12,7 @@ from paracap.data_shards.format.records import ImageId, Regions, Sample
 from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.decoding.options import Decoding
-from paracap.trainer.inference.generation import from_regions
+from paracap.trainer.inference.generation import from_regions, require_sentences
 from paracap.trainer.metrics.scoring import Scores, score_captions
 from paracap.trainer.metrics.style import novel_share, style_of
 
@@ -40,7 +40,8 @@ def caption_samples(
 
     for found in from_regions(models, pictures(), decoding):
         sample = waiting.popleft()
-        yield Captioned(sample.id, sample.file, found[0].text, sample.captions)
+        best, *_ = require_sentences(found, sample.file or sample.id)
+        yield Captioned(sample.id, sample.file, best.text, sample.captions)
 
 
 def caption_split(

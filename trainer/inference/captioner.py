@@ -29,7 +29,7 @@ from paracap.trainer.artifacts.model_folder import load_captioners
 from paracap.trainer.artifacts.trained_model import TrainedModel
 from paracap.trainer.decoding.options import Decoding
 from paracap.trainer.inference.confidence import confidence_of
-from paracap.trainer.inference.generation import Candidate, batched, from_regions
+from paracap.trainer.inference.generation import Candidate, batched, from_regions, require_sentences
 
 __all__ = ["Candidate", "Captioner", "Photo"]
 
@@ -79,7 +79,7 @@ class Captioner:
 
     def caption(self, photos: Photo | Iterable[Photo], **options: Any) -> str | list[str]:
         """Return a caption for each photo, or one caption for one photo."""
-        captions = [found[0].text for found in self.stream(photos, **options)]
+        captions = [found[0].text for found in self._candidates(photos, options)]
         return captions[0] if _is_one(photos) else captions
 
     @overload
@@ -92,8 +92,14 @@ class Captioner:
         self, photos: Photo | Iterable[Photo], **options: Any
     ) -> list[Candidate] | list[list[Candidate]]:
         """Work as `caption` does, but give each photo its `n_best` candidates."""
-        found = list(self.stream(photos, **options))
+        found = self._candidates(photos, options)
         return found[0] if _is_one(photos) else found
+
+    def _candidates(
+        self, photos: Photo | Iterable[Photo], options: dict[str, Any]
+    ) -> list[list[Candidate]]:
+        found = enumerate(self.stream(photos, **options))
+        return [require_sentences(some, f"photo {number}") for number, some in found]
 
     def stream(
         self, photos: Photo | Iterable[Photo], confidence: bool = False, **options: Any
@@ -117,9 +123,12 @@ class Captioner:
             cosines: list[Any] = [None] * len(some)
             if judge:
                 pictures = np.concatenate([vectors.popleft() for _ in some])
-                cosines = judge.cosines([found[0].text for found in some], pictures).tolist()
-            for (best, *others), cosine in zip(some, cosines, strict=True):
-                yield [self._with_confidence(best, cosine) if confidence else best, *others]
+                texts = [found[0].text if found else "" for found in some]
+                cosines = judge.cosines(texts, pictures).tolist()
+            for found, cosine in zip(some, cosines, strict=True):
+                if confidence and found:
+                    found[0] = self._with_confidence(found[0], cosine)
+                yield found
 
     def _with_confidence(self, caption: Candidate, cosine: float | None) -> Candidate:
         tokens = len(self._models[0].tokenizer.encode(caption.text)) + 1

@@ -37,6 +37,17 @@ class Candidate:
     confidence: float | None = None  # From 0 to 1, if it was asked for.
 
 
+def unmet(source: object) -> str:
+    return f"No sentence for {source} meets the controls. Loosen them, or raise max_length."
+
+
+def require_sentences(found: list[Candidate], source: object) -> list[Candidate]:
+    """A source gets no candidate if its search has found none that meets the controls."""
+    if not found:
+        raise UserError(unmet(source))
+    return found
+
+
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
@@ -151,12 +162,7 @@ def _generate(
     for found in chain.from_iterable(map_in_step(decode, batches, networks[0].any_rank)):
         if decoding.has_controls:
             found = [one for one in found if one.log_probability > -math.inf]
-            if not found:
-                raise UserError(
-                    "The model finds no sentence that meets the controls within "
-                    f"{decoding.max_length:,} tokens. Loosen them, or raise max_length."
-                )
-        if not found:
+        elif not found:
             raise UserError(
                 "The model's probabilities are not finite: its training has diverged. Train "
                 "with a lower learning rate."

@@ -7,7 +7,7 @@ from typing import Any
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.artifacts.locations import find_model
 from paracap.trainer.artifacts.model_folder import load_model
-from paracap.trainer.inference.generation import Candidate, from_sentences
+from paracap.trainer.inference.generation import Candidate, from_sentences, require_sentences
 
 log = logging.getLogger(__name__)
 
@@ -23,4 +23,5 @@ def paraphrase(
         if unknown := [word for word in sentence.split() if unknown_id in encode(word)]:
             log.warning(f"The model does not know these words: {' '.join(unknown)}")
     encoded = map(model.tokenizer.encode, sentences)
-    return list(from_sentences(model, encoded, model.decoding.changed(**options)))
+    found = from_sentences(model, encoded, model.decoding.changed(**options))
+    return [require_sentences(some, f"sentence {n}") for n, some in enumerate(found, 1)]

@@ -47,11 +47,16 @@ class ServedCaptioner:
         captioner.caption(Image.new("RGB", (64, 64), "grey"), beam=1, max_length=1)
 
     def predict(self, photos: Any, params: Mapping[str, Any] | None = None) -> list[str]:
-        listed = _listed(photos)
-        self.check(len(listed), params or {})
+        listed, params = _listed(photos), self._chosen(params or {})
+        self.check(len(listed), params)
         with self._lock:
             opened = (_photo(item, number) for number, item in enumerate(listed))
-            return self._captioner.caption(opened, **(params or {}))
+            return self._captioner.caption(opened, **params)
+
+    def _chosen(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """mlflow passes every default on, and a given length would not grow for the controls."""
+        usual = "max_length", self._captioner.defaults.max_length
+        return {name: value for name, value in params.items() if (name, value) != usual}
 
     def check(self, photos: int, params: Mapping[str, Any]) -> None:
         """Refuse a request for so many photos if it is faulty or past a limit."""
@@ -72,7 +77,7 @@ class ServedCaptioner:
             most = {"beam": limits.max_beam, "max_length": limits.max_length}.get(name)
             if most and value > max(most, getattr(defaults, name)):
                 raise UserError(f"{name} is {value}, and this server's limit is {most:,}.")
-        needed = defaults.changed(**params).max_length
+        needed = defaults.changed(**self._chosen(params)).max_length
         if limits.max_length and needed > max(limits.max_length, defaults.max_length):
             raise UserError(
                 f"prefix and min_length may need {needed:,} tokens, and this server's limit is "

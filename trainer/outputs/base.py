@@ -1,5 +1,7 @@
 """What all kinds of output share."""
 
+import logging
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -7,9 +9,14 @@ from PIL import Image
 
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import replacing
+from paracap.data_shards.readers.reading import printable
 from paracap.trainer.evaluation.output_files import require_writable
 from paracap.trainer.inference.generation import Candidate
 from paracap.trainer.outputs.journal import Journal, Photo
+
+log = logging.getLogger(__name__)
+
+_LOST_IN_A_TABLE = re.compile(r"[\\\ud800-\udfff]")  # Readers take a backslash for a slash.
 
 
 class Output:
@@ -51,6 +58,8 @@ class Output:
     def name_of(self, photo: Photo) -> str:
         """Name a photo so that no spreadsheet takes it for a formula, and no reader trims it."""
         name = photo.path.relative_to(self.root).as_posix()
+        if _LOST_IN_A_TABLE.search(name):
+            log.warning(f"{printable(name)} cannot be named in a table. To train on it, rename it.")
         return name if name[0].isalnum() or name[0] == "_" else f"./{name}"
 
 

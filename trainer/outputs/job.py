@@ -12,11 +12,11 @@ from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.input_files import is_folder
 from paracap.data_shards.common.progress import Progress
 from paracap.data_shards.format.pictures import BadPictureError, list_pictures, open_picture
-from paracap.trainer.inference.generation import Candidate
+from paracap.trainer.inference.generation import Candidate, unmet
 from paracap.trainer.outputs.base import Output
 from paracap.trainer.outputs.journal import Photo, open_journal
 from paracap.trainer.outputs.review import ReviewPage
-from paracap.trainer.outputs.side_files import SideFiles
+from paracap.trainer.outputs.side_files import SIDE_EXTENSIONS, SideFiles
 from paracap.trainer.outputs.tables import CocoResults, CsvTable, JsonLines
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _FILES = {".csv": CsvTable, ".jsonl": JsonLines, ".json": CocoResults, ".html": 
 
 
 def choose_output(out: Path, named: Sequence[Path], overwrite: bool) -> Output:
-    kind = SideFiles if str(out) in (".txt", ".caption") else _FILES.get(out.suffix.lower())
+    kind = SideFiles if str(out) in SIDE_EXTENSIONS else _FILES.get(out.suffix.lower())
     if kind is None:
         raise UserError(
             f"--out {out} must end in {', '.join(_FILES)}. For a side file beside each picture, "
@@ -57,7 +57,7 @@ def caption_into(
     output: Output, named: Sequence[Path], stream: Stream, settings: str
 ) -> dict[str, int]:
     """Caption the photos that have no caption under these `settings`, and return the counts."""
-    counts = dict.fromkeys(("captioned", "resumed", "kept", "unreadable"), 0)
+    counts = dict.fromkeys(("captioned", "resumed", "kept", "failed"), 0)
     waiting: deque[Photo] = deque()  # Read, but not yet captioned.
     with open_journal(output.journal_path, settings) as journal:
         output.check(journal)
@@ -76,14 +76,18 @@ def caption_into(
                     output.see(photo, picture)
                     yield picture
                 else:
-                    counts["unreadable"] += 1
+                    counts["failed"] += 1
 
         with Progress("Captioning", journal.count(), "photos") as progress:
             for found in stream(pictures(progress)):
-                counts["captioned"] += 1
-                journal.add(photo := waiting.popleft(), found)
-                output.add(photo, found, journal)
-        if counts["unreadable"] == journal.count():
-            raise UserError(f"No photo can be read, so {output.path} is not written.")
+                photo = waiting.popleft()
+                counts["captioned" if found else "failed"] += 1
+                if found:
+                    journal.add(photo, found)
+                    output.add(photo, found, journal)
+                else:
+                    log.warning(unmet(photo.path))
+        if counts["failed"] == journal.count():
+            raise UserError(f"No photo has a caption, so {output.path} is not written.")
         output.finish(journal)
     return counts

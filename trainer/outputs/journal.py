@@ -20,10 +20,9 @@ VERSION = 1
 _TABLES = """
     PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS captions (
-        photo TEXT PRIMARY KEY, settings TEXT, candidates TEXT);
+        photo TEXT, settings TEXT, candidates TEXT, PRIMARY KEY (photo, settings));
     CREATE TABLE IF NOT EXISTS written (path BLOB, sha256 TEXT, PRIMARY KEY (path, sha256));
-    CREATE TEMPORARY TABLE listed (photo TEXT UNIQUE, path BLOB, stem BLOB);
-    CREATE INDEX stems ON listed (stem);
+    CREATE TEMPORARY TABLE listed (photo TEXT UNIQUE, path BLOB);
 """
 
 
@@ -43,16 +42,16 @@ class Photo:
 
 @contextmanager
 def open_journal(path: Path, settings: str) -> Iterator["Journal"]:
-    """`settings` is a fingerprint of all that decides the captions. Those of others are dropped."""
+    """`settings` is a fingerprint of all that decides the captions."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=0)) as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             check_version(version or VERSION, VERSION, path)
             database.executescript(f"{_TABLES} PRAGMA user_version = {VERSION};")
-            with database:
-                database.execute("DELETE FROM captions WHERE settings != ?", [settings])
             yield Journal(database, settings, path.parent)
+            with database:  # Only now, so that a mistyped flag costs no earlier work.
+                database.execute("DELETE FROM captions WHERE settings != ?", [settings])
     except sqlite3.DatabaseError as error:
         fix = "If no other `caption` is writing there and the disk has room, delete that file."
         raise UserError(f"Cannot keep track of the captions in {path} ({error}). {fix}") from None
@@ -64,27 +63,27 @@ class Journal:
 
     def take(self, paths: Iterable[Path]) -> None:
         """Note the photos that this command is about."""
-        rows = ((p.key, bytes(p.path), bytes(p.path.with_suffix(""))) for p in map(Photo.at, paths))
+        rows = ((p.key, bytes(p.path)) for p in map(Photo.at, paths))
         with self._database:
-            self._database.executemany("INSERT OR IGNORE INTO listed VALUES (?, ?, ?)", rows)
+            self._database.executemany("INSERT OR IGNORE INTO listed VALUES (?, ?)", rows)
 
     def count(self) -> int:
         return self._count("listed")
 
     def photos(self) -> Iterator[tuple[Photo, list[Candidate]]]:
         """Yield the photos in the order in which they were named, with any captions so far."""
-        query = """SELECT photo, path, candidates FROM listed LEFT JOIN captions USING (photo)
-            ORDER BY listed.rowid"""
-        for key, path, found in self._database.execute(query):
-            candidates = [Candidate(*one) for one in json.loads(found or "[]")]
-            yield Photo(key, Path(os.fsdecode(path))), candidates
+        query = """SELECT listed.rowid, listed.photo, path, candidates FROM listed
+            LEFT JOIN captions ON captions.photo = listed.photo AND settings = ?
+            WHERE listed.rowid > ? ORDER BY listed.rowid LIMIT 1000"""
+        last = 0  # While a query stayed open, SQLite's log could only grow.
+        while rows := self._database.execute(query, [self._settings, last]).fetchall():
+            last = rows[-1][0]
+            for _, key, path, found in rows:
+                candidates = [Candidate(*one) for one in json.loads(found or "[]")]
+                yield Photo(key, Path(os.fsdecode(path))), candidates
 
     def has(self, key: str) -> bool:
         return self._count("listed WHERE photo = ?", key) > 0
-
-    def shares_stem(self, photo: Photo) -> bool:
-        """Say whether another photo has the same name, apart from the extension."""
-        return self._count("listed WHERE stem = ?", bytes(photo.path.with_suffix(""))) > 1
 
     def add(self, photo: Photo, found: Sequence[Candidate]) -> None:
         row = photo.key, self._settings, json.dumps(list(map(astuple, found)))

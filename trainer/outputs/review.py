@@ -48,6 +48,7 @@ class ReviewPage(Output):
             if not (thumbnail := self._thumbnail(photo)).exists():
                 self.see(photo, open_picture(photo.path))
             yield {
+                "id": fingerprint(str(photo.path)),
                 "file": self.name_of(photo),
                 "picture": quote(os.fsencode(thumbnail.relative_to(self.path.parent))),
                 "confidence": found[0].confidence,
@@ -59,7 +60,7 @@ class ReviewPage(Output):
             title=self.root.name,
             rows=self._rows(journal),
             # The browser keeps edits under this name, so they outlast a new draft of the page.
-            store=fingerprint([os.path.abspath(self.path), str(self.root)]),
+            store=fingerprint(os.path.abspath(self.path)),
             not_plain_text=NOT_PLAIN_TEXT,
             nonce=secrets.token_hex(16),
         )

@@ -31,9 +31,10 @@ class CsvTable(Output):
         for number, (photo, found) in enumerate(captioned(journal)):
             if not number:
                 yield _csv_row(["image", "caption", *_confidence(found[0])])
+            name = self.name_of(photo)
             for one in found:
                 more = [_confidence(one).get(key, "") for key in _confidence(found[0])]
-                yield _csv_row([self.name_of(photo), escaped(one.text), *more])
+                yield _csv_row([name, escaped(one.text), *more])
 
 
 class JsonLines(Output):
@@ -41,8 +42,9 @@ class JsonLines(Output):
 
     def pieces(self, journal: Journal) -> Iterator[str]:
         for photo, found in captioned(journal):
+            name = self.name_of(photo)
             for one in found:
-                row = {"image": self.name_of(photo), "caption": one.text, **_confidence(one)}
+                row = {"image": name, "caption": one.text, **_confidence(one)}
                 yield json.dumps(row, ensure_ascii=False) + "\n"
 
 

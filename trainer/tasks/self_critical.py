@@ -19,7 +19,7 @@ from paracap.data_shards.extractors.judge import (
     own_judge,
     picture_vectors,
 )
-from paracap.data_shards.format.records import Sample
+from paracap.data_shards.format.records import Identity, Sample
 from paracap.trainer.decoding.lockstep import search_in_step
 from paracap.trainer.decoding.rules import Hypothesis, Rules
 from paracap.trainer.decoding.sampling import log_probabilities, sample
@@ -76,6 +76,17 @@ class SelfCriticalBatch(Batch):
     pictures: Vectors | None  # The judge's, if it gives a reward.
 
 
+def _check_judge(extractor: Identity | None) -> None:
+    """Load the judge once while planning, so that no fault waits for the stage's first step."""
+    if not (extractor and (name := own_judge(extractor))):
+        raise UserError(
+            "image_text_weight needs shards whose features come from a SigLIP, as the default "
+            "extractor's do. Set it to 0."
+        )
+    if not Judge(name, "cpu").has_made(extractor):
+        raise UserError(f"{name} has changed since it made the shards. Put the original back.")
+
+
 class SelfCriticalTask(Task):
     name = "self_critical"
     settings_class = SelfCriticalSettings
@@ -93,11 +104,8 @@ class SelfCriticalTask(Task):
         self._judges: dict[str, Judge] = {}  # By device.
         self.terms += ("image_text",) * bool(settings.image_text_weight)
         self.terms += ("kl",) * bool(settings.kl_weight)
-        if settings.image_text_weight and not (context.extractor and own_judge(context.extractor)):
-            raise UserError(
-                "image_text_weight needs shards whose features come from a SigLIP, as the default "
-                "extractor's do. Set it to 0."
-            )
+        if settings.image_text_weight:
+            _check_judge(context.extractor)
         if settings.kl_weight and not context.starting_model:
             raise UserError(
                 "kl_weight holds a model near its start, and this stage starts from none. Give "

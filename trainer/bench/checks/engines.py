@@ -1,5 +1,6 @@
 """Checks that need DeepSpeed: its updates, a resume, and the speed of a whole step."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from paracap.trainer.bench.checks.cases import CPU, Case, require_close
+from paracap.trainer.bench.checks.cases import CPU, Case, MismatchError, require_close
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.engine.config import load_settings
 from paracap.trainer.engine.engine import Engine, prepare_deepspeed, trained_weights
@@ -88,7 +89,8 @@ def measure_step(case: Case, group: ProcessGroup) -> str:
     with _training(case, "zero0", None, group) as (_, step, operations):
         for _ in range(STEPS):
             start = time.perf_counter()
-            step()
+            if not math.isfinite(step()):
+                raise MismatchError(f"the loss is not finite in {precision.name}")
             seconds.append(time.perf_counter() - start)
     usual, peak = sorted(seconds)[STEPS // 2], matmul_speed(group.device, precision.dtype)
     step_time = f"{usual:.3f} s for {len(case.samples)} photos in {precision.name}"

@@ -5,6 +5,7 @@ import logging
 import traceback
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -51,6 +52,11 @@ def _without_deepspeed(device: torch.device, types: list[str], tiny: Callable[[]
         yield f"searches, {decoder}", partial(passes.check_searches, case, device)
     yield "extraction", partial(passes.check_extraction, Path("backbone"), device)
     yield "pretrained", lambda: passes.check_gradient(tiny(), device)
+    for name in types:
+        yield (
+            f"{name}, pretrained",
+            partial(lambda kind: passes.check_gradient(tiny(), device, kind), name),
+        )
     yield "searches, pretrained", lambda: passes.check_searches(tiny(), device)
     yield "compiled", partial(passes.check_gradient, shared_case("caption"), device, compiled=True)
 
@@ -127,10 +133,19 @@ def run_checks(group: ProcessGroup) -> list[dict[str, str]]:
         for part, needed, checks in parts:
             if missing := [name for name in needed if not find_spec(name)]:
                 rows.append((part, "left out", f"it needs {' and '.join(missing)}"))
+            elif (loaded := _attempt(part, partial(_load, needed)))[0] != "ok":
+                rows.append((part, *loaded))
             else:
                 rows += [(name, *_attempt(name, check)) for name, check in checks]
                 gc.collect()
     return [dict(zip(("check", "status", "result"), row, strict=True)) for row in rows]
+
+
+def _load(libraries: tuple[str, ...]) -> str:
+    """mlflow is imported by the training, once it has turned mlflow's telemetry off."""
+    if "deepspeed" in libraries:
+        import_module(f"{__package__}.engines")
+    return ""
 
 
 def _attempt(name: str, check: Callable[[], str]) -> tuple[str, str]:
