@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -243,3 +244,26 @@ def test_a_study_gives_the_bridge_no_caption_of_a_paired_picture(colours, tmp_pa
     outcome = paracap(*words, "--data", f"sets={tmp_path / 'text'}", "--out", tmp_path / "out")
     assert outcome.status == 0 and "5 of the 24 training sets" in outcome.err
     assert RunFolder(tmp_path / "out/runs/a.0").left_out_sets() == [[0, 1, 2, 3, 4]]
+
+
+def test_regions_begin_without_changing_what_the_text_has_taught():
+    bridge = BridgeSpec(2, 100.0, 0, True)
+    specs = (
+        JointSpec(CONFIG, TOKENIZER, FEATURE_SIZE, replace(bridge, reads_regions=reads))
+        for reads in (False, True)
+    )
+    features = np.random.default_rng(0).normal(size=(2, 4, FEATURE_SIZE)).astype(np.float16)
+    pictures = [
+        Regions(one[:count], np.zeros((count, 4), "f"))
+        for one, count in zip(features, (4, 2), strict=True)
+    ]
+    found = []
+    for spec in specs:
+        torch.manual_seed(0)
+        model = spec.build().eval()
+        found.append(
+            model.start(model.encode(spec.collator.pictures(pictures)), 1).step(
+                torch.tensor([1, 1])
+            )
+        )
+    torch.testing.assert_close(*found)

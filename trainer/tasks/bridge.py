@@ -19,7 +19,7 @@ class BridgeTaskSettings(TextSettings):
         default="text", description="The bridge reads only `--text`, which alone has vectors."
     )
     noise: NotNegative = Field(
-        default=1.0, description="The expected length of the noise on a vector of length 1."
+        default=0.7, description="The expected length of the noise on a vector of length 1."
     )
     most_targets: Count = Field(
         default=15, description="A step draws this many paraphrases from a larger set."

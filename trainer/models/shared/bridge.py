@@ -53,6 +53,7 @@ class Bridged:
     noise: Tensor | None = None  # Only sentences have it.
     regions: Tensor | None = None  # [regions of all sources, feature size]
     order: Tensor | None = None  # Each item's place among all tokens, and then all regions.
+    carriers: Tensor | None = None  # For each region, the token to which it is added.
 
     @classmethod
     def of_pictures(cls, features: Sequence[NDArray[np.float16]], spec: BridgeSpec) -> "Bridged":
@@ -64,7 +65,10 @@ class Bridged:
         is_region = np.concatenate([np.arange(length) >= spec.tokens for length in lengths])
         order = torch.from_numpy(is_region.argsort(kind="stable").argsort())
         joined = torch.from_numpy(np.concatenate(features))
-        return cls(vectors, Layout.of(lengths), None, joined, order)
+        carriers = np.concatenate(
+            [n * spec.tokens + np.arange(len(one)) % spec.tokens for n, one in enumerate(features)]
+        )
+        return cls(vectors, Layout.of(lengths), None, joined, order, torch.from_numpy(carriers))
 
 
 class Bridge(nn.Module):

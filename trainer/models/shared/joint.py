@@ -105,6 +105,8 @@ class JointModel(Model):
         self.decoder = DECODERS.load(config.decoder)(config, words)
         if spec.bridge:
             self.bridge = Bridge(config, spec.bridge, spec.feature_size)
+            for weight in self.image_embedding.parameters():
+                nn.init.zeros_(weight)
         if buffers := self.state_dict().keys() - dict(
             self.named_parameters(remove_duplicate=False)
         ):
@@ -124,7 +126,10 @@ class JointModel(Model):
         elif isinstance(sources, Bridged):
             embedded = self.bridge(sources.vectors, sources.noise)
             if sources.regions is not None:
-                regions = self.image_embedding(sources.regions)
+                # Regions begin as copies of the tokens, so they do not upset what text has taught.
+                # At unit length they also move slowly, or a few pairs would be learned by heart.
+                unit = nn.functional.normalize(sources.regions.float())
+                regions = embedded[sources.carriers] + self.image_embedding(unit)
                 embedded = torch.cat([embedded, regions])[sources.order]
         else:
             embedded = self.image_embedding(sources.values)
