@@ -246,7 +246,7 @@ def test_the_paraphrase_loss_and_its_gradients_are_transformers(both, family):
     model.assert_same_gradients(ours, theirs)
 
 
-def assert_tokens_follow_the_template(model, text="A dog, and a café ."):
+def assert_tokens_follow_the_template(model, text="A dog, and a café."):
     whole = model.inputs(photos()[0], text)["input_ids"][0].tolist()
     sources = model.spec.collator.pictures(model.regions[:1])
     ours = model.spec.collator.targets(sources, [[model.tokenizer.encode(text)]])

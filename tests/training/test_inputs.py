@@ -112,7 +112,8 @@ def test_recipes_for_a_trained_model_suit_small_data(recipe, small_data, paracap
     schedule = load_recipe(recipe).stages[0].schedule
     assert stage["steps"] == 100
     assert [schedule.warmup_within(steps) for steps in (10, 1000)] == [2, 20]
-    assert "Validation has only 5 picture(s)" in done.err
+    said = {"finetune": "Validation has only 5", "adapt": "With 5 validation picture(s), the loss"}
+    assert said[recipe] in done.err
 
 
 def test_tables_come_from_a_bounded_sample(small_data, monkeypatch):

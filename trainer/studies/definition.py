@@ -74,12 +74,13 @@ class Trial:
         """Return a fingerprint that is equal for trials whose first `stages` train alike."""
         # Without the defaults, a key that a later Paracap adds changes nothing.
         settings = self.recipe.model_dump(exclude={"running", "version"}, exclude_defaults=True)
-        data = settings.pop("data", {})
-        if "max_tokens" in self.recipe.data.model_fields_set:
-            data["max_tokens"] = self.recipe.data.max_tokens
-        if data.get("max_tokens") == 128:  # Stored fingerprints take that for its default.
-            del data["max_tokens"]
-        settings |= {"data": data} if data else {}
+        if stages is None:  # Score files hold this one, which takes 128 for that key's default.
+            data = settings.pop("data", {})
+            if "max_tokens" in self.recipe.data.model_fields_set:
+                data["max_tokens"] = self.recipe.data.max_tokens
+            if data.get("max_tokens") == 128:
+                del data["max_tokens"]
+            settings |= {"data": data} if data else {}
         first = {**settings, "stages": settings["stages"][:stages]}
         return fingerprint([self.data, first, *[self.text] * bool(self.text)])
 

@@ -10,6 +10,9 @@ setups:
     set:
       - model.width=128
       - model.feed_forward=512
+      # The rates that the other small recipes have at this width.
+      - stages.paraphrase.optimizer.learning_rate=3e-3
+      - stages.caption.optimizer.learning_rate=2e-3
       - data.captions_per_image=1
       - stages.caption.validation.images=500
       - stages.caption.validation.every_steps=63
