@@ -2,8 +2,7 @@
 
 import math
 
-# A logistic regression on validation photos, for whether a caption's CIDEr-D is above the median.
-# docs/results.md has the method.
+# These weights are set by judgement, and not fitted. A usual caption gets about one half.
 _PER_LOG_PROBABILITY, _USUAL_LOG_PROBABILITY = 2.0, -0.8
 _PER_COSINE, _USUAL_COSINE = 30.0, 0.08
 
