@@ -165,9 +165,11 @@ def load_captioners(paths: Sequence[Path], device: str | None) -> list[TrainedMo
     if not paths:
         raise UserError("Name at least one model.")
     models = [load_model(find_model(path, "caption"), device) for path in paths]
-    first = models[0].tokenizer
-    for path, model in zip(paths, models, strict=True):
-        if model.tokenizer.to_bytes() != first.to_bytes():
+    # Whether a model's training text was detokenized does not change what its tokens mean.
+    tokenizers = (model.tokenizer for model in models)
+    kinds = [(one.to_bytes(), replace(one.normalize, detokenize=False)) for one in tokenizers]
+    for path, kind in zip(paths, kinds, strict=True):
+        if kind != kinds[0]:
             raise UserError(
                 f"{path} and {paths[0]} have different tokenizers, and so form no ensemble. "
                 "Train its members on the same data, with the same tokenizer and data keys."
