@@ -17,7 +17,6 @@ from typing import Any
 from paracap.data_shards.common.errors import UserError
 
 AnyPath = str | os.PathLike[str]
-_SPELLINGS = {"from_": "--from", "deepspeed_config": "--deepspeed_config"}
 _OFF = {"meteor": "--no-meteor", "by_character": "--no-by-character"}  # These are on by default.
 _TAKE_SEVERAL = ("data_weights", "features")  # Other flags are repeated.
 _LINES_KEPT = 200
@@ -39,7 +38,7 @@ def evaluate(*models: AnyPath, **flags: Any) -> dict[str, Any]:
 
 
 def _words(name: str, value: Any) -> Iterator[str]:
-    flag = _SPELLINGS.get(name, f"--{name.replace('_', '-')}")
+    flag = "--from" if name == "from_" else f"--{name.replace('_', '-')}"
     if name in _OFF:
         yield from [_OFF[name]] * (value is False)
     elif value is True:

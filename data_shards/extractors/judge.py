@@ -36,7 +36,7 @@ def own_judge(extractor: Identity) -> str | None:
 
 def picture_vectors(pictures: Sequence[Regions]) -> Vectors:
     """A backbone's first region is the whole picture."""
-    return _unit(np.stack([regions.features[0] for regions in pictures]))
+    return unit_length(np.stack([regions.features[0] for regions in pictures]))
 
 
 def image_text_score(cosines: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -44,7 +44,7 @@ def image_text_score(cosines: NDArray[np.float32]) -> NDArray[np.float32]:
     return 2.5 * cosines.clip(0)
 
 
-def _unit(vectors: NDArray[np.float16]) -> Vectors:
+def unit_length(vectors: NDArray[np.floating]) -> Vectors:
     wide = vectors.astype(np.float32)
     return wide / np.linalg.norm(wide, axis=1, keepdims=True).clip(1e-12)
 
@@ -67,7 +67,7 @@ class Judge:
         places = {text: number for number, text in enumerate(dict.fromkeys(sentences))}
         texts, size = list(places), self._tower.batch
         found = [self._tower.embed(texts[at : at + size]) for at in range(0, len(texts), size)]
-        return _unit(np.concatenate(found))[[places[text] for text in sentences]]
+        return unit_length(np.concatenate(found))[[places[text] for text in sentences]]
 
     def cosines(self, sentences: Sequence[str], pictures: Vectors) -> NDArray[np.float32]:
         """Return the cosine of each sentence with the picture in its row."""

@@ -17,12 +17,17 @@ from paracap.data_shards.load.dataset import Dataset
 from paracap.data_shards.readers.reading import printable
 
 
-def small_jpeg(picture: Image.Image, side: int) -> str:
-    """Shrink `picture` in place, and return it as a JPEG in base64."""
+def thumbnail_bytes(picture: Image.Image, side: int) -> bytes:
+    """Shrink `picture` in place, and return it as a JPEG."""
     stream = io.BytesIO()
     picture.thumbnail((side, side))
     picture.save(stream, "jpeg", quality=85)
-    return base64.b64encode(stream.getvalue()).decode()
+    return stream.getvalue()
+
+
+def small_jpeg(picture: Image.Image, side: int) -> str:
+    """Do the same, and return the JPEG in base64."""
+    return base64.b64encode(thumbnail_bytes(picture, side)).decode()
 
 
 def stored_preview(dataset: Dataset, image_id: ImageId) -> str:

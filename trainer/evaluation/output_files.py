@@ -33,7 +33,7 @@ def check_picture_path(path: Path, flag: str) -> None:
     """Check that a picture can be saved at `path` without the loss of a user's file."""
     picture_format(path, flag)
     require_writable(path, flag)
-    if _has_content(path) and PICTURE_MARK.encode() not in path.read_bytes():
+    if has_content(path) and PICTURE_MARK.encode() not in path.read_bytes():
         raise UserError(
             f"{path} exists, and is not a picture that Paracap drew. Choose another {flag}, or "
             "delete it."
@@ -43,7 +43,7 @@ def check_picture_path(path: Path, flag: str) -> None:
 def check_results_path(path: Path) -> None:
     """Check that results can be saved at `path` without the loss of a user's file."""
     require_writable(path, "--out")
-    if _has_content(path) and _record_of(path) is None:
+    if has_content(path) and _record_of(path) is None:
         raise UserError(
             f"{path} exists, and is not a results file as `evaluate --out` left it. Choose "
             "another --out, or delete it."
@@ -76,5 +76,5 @@ def _record_of(results: Path) -> dict[str, Any] | None:
     return None
 
 
-def _has_content(path: Path) -> bool:
+def has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0

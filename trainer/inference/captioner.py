@@ -110,12 +110,13 @@ class Captioner:
         if judge := self._judge if confidence else None:
             judged = next((k for k, e in extractors.items() if judge.has_made(e.identity)), "judge")
             extractors = {judged: extractors.get(judged) or judge.extractor} | extractors
+        keys = list(map(_key, self._models))
         vectors: deque[Vectors] = deque()  # Of the photos that are read, but not yet captioned.
 
         def for_models(found: dict[str, Regions]) -> list[Regions]:
             if judged:
                 vectors.append(picture_vectors([found[judged]]))
-            return [found[_key(model)] for model in self._models]
+            return [found[key] for key in keys]
 
         several: Any = [photos] if _is_one(photos) else photos
         regions = map(for_models, _regions(several, extractors))

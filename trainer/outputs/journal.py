@@ -14,6 +14,7 @@ from pathlib import Path
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.common.files import check_version, file_sha256, fingerprint
 from paracap.data_shards.common.input_files import file_size
+from paracap.trainer.evaluation.output_files import has_content
 from paracap.trainer.inference.generation import Candidate
 
 VERSION = 1
@@ -92,7 +93,7 @@ class Journal:
 
     def may_replace(self, path: Path) -> bool:
         """Say whether a file is missing, empty, or just as Paracap once wrote it."""
-        if not (path.exists() and path.stat().st_size):
+        if not has_content(path):
             return True
         known = self._name(path), file_sha256(path)
         return self._count("written WHERE path = ? AND sha256 = ?", *known) > 0

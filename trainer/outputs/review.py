@@ -1,6 +1,5 @@
 """A page on which people accept or correct captions. It needs no server."""
 
-import io
 import os
 import secrets
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from PIL import Image
 from paracap.data_shards.common.files import fingerprint, write_bytes
 from paracap.data_shards.common.spreadsheets import NOT_PLAIN_TEXT
 from paracap.data_shards.format.pictures import open_picture
-from paracap.data_shards.inspection.html import load_template
+from paracap.data_shards.inspection.html import load_template, thumbnail_bytes
 from paracap.trainer.outputs.base import Output, captioned
 from paracap.trainer.outputs.journal import Journal, Photo
 
@@ -32,9 +31,7 @@ class ReviewPage(Output):
         return self._thumbnails / f"paracap-{photo.key}.jpg"
 
     def see(self, photo: Photo, picture: Image.Image) -> None:
-        (small := picture.copy()).thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        small.save(stream := io.BytesIO(), "jpeg", quality=85)
-        write_bytes(self._thumbnail(photo), stream.getvalue())
+        write_bytes(self._thumbnail(photo), thumbnail_bytes(picture.copy(), THUMBNAIL_SIDE))
 
     def finish(self, journal: Journal) -> None:
         super().finish(journal)

@@ -66,8 +66,9 @@ def _gradient(case: Case, device: torch.device, precision: str, compiled: bool) 
 
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     is_lean = device.type == "cuda" and case.spec.kind == "shared" and not compiled
-    for is_second in (False, True)[not is_lean :]:  # The first pass loads what the task needs.
-        with tensor_cores(device), _never_waiting(is_lean and is_second):
+    # The first pass loads what the task needs, so only a second must never wait.
+    for forbids_waits in (False, True) if is_lean else (False,):
+        with tensor_cores(device), _never_waiting(forbids_waits):
             with torch.autocast(device.type, TYPES.get(precision), enabled=precision != "fp32"):
                 total = loss()
             gradients = torch.autograd.grad(total, weights, materialize_grads=True)

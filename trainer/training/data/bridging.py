@@ -8,6 +8,7 @@ import numpy as np
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.extractors import DEFAULT_EXTRACTOR, check_text_tower
 from paracap.data_shards.extractors.base import differences
+from paracap.data_shards.extractors.judge import unit_length
 from paracap.data_shards.format.records import Identity
 from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.trainer.artifacts.trained_model import ModelInfo
@@ -129,5 +130,4 @@ def _unit_vectors(splits: Sequence[Split], most: int, rows: int | None) -> Array
     samples = (
         s for split, own in zip(splits, shares, strict=True) for s in split.stored(own, True)
     )
-    vectors = np.concatenate([s.regions.features[:rows] for s in samples if s.regions], dtype="f")
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    return unit_length(np.concatenate([s.regions.features[:rows] for s in samples if s.regions]))
