@@ -124,6 +124,18 @@ def onednn(monkeypatch):
     monkeypatch.setattr(matmul, "_LEAST_MULTIPLICATIONS", 1)
 
 
+@pytest.fixture
+def fixed_shapes(monkeypatch):
+    """The CPU decodes as a GPU does."""
+    monkeypatch.setattr("paracap.trainer.models.stepping.SHRINKING_DEVICES", set())
+
+
+@pytest.fixture(params=["shrinking", "fixed"])
+def either_shapes(request):
+    if request.param == "fixed":
+        request.getfixturevalue("fixed_shapes")
+
+
 @pytest.fixture(params=["mkl", "onednn"])
 def either_library(request, monkeypatch):
     monkeypatch.setattr("paracap.data_shards.common.matmul.ONEDNN_IS_FASTER", False)

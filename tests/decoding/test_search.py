@@ -15,6 +15,7 @@ from paracap.trainer.text.words import WordTokenizer
 from tests.reference import pair_scorer, plain_copy
 from tests.support import DECODERS, WORDS, random_model, random_samples, tiny_spec
 
+pytestmark = pytest.mark.usefixtures("either_shapes")
 THREE_WORDS = WordTokenizer(WORDS[:3], Normalizer())
 IMAGES = [sample.regions for sample in random_samples((1,) * 6)]
 pack_regions = tiny_spec().collator.pictures

@@ -47,6 +47,7 @@ MIXED_STAGE = """stages=[{name: mixed, max_steps: 5,
     tasks: {caption: {batch: 14}, paraphrase: {batch: 3, weight: 0.1, average: source}},
     optimizer: {name: radam, learning_rate: 0.1, weight_decay: 0.01, clip: null}}]"""
 CLIPPED = "stages.0.optimizer.clip=0.05"
+MUON = ["stages.0.optimizer.name=muon", "stages.0.optimizer.learning_rate=0.01"]
 LEARNING = """stages=[{name: caption, epochs: 10, tasks: {caption: {batch: 8}},
     optimizer: {learning_rate: 1e-2}, validation: {every_steps: 100}}]"""
 WITH_DROPOUT = ["model.dropout=0.2", "stages.text.epochs=8", "stages.pictures.epochs=8"]
@@ -137,6 +138,8 @@ def launch(folder, ranks, data, plugin, colours):
         colours / "data",
         text=[colours / "lines.txt"],
     )
+    for base in ("zero2", "zero3_offload") if ranks == 2 else ("zero0",):
+        add(f"{base}-muon", base, [MIXED_STAGE, *MUON], stops=(2, None) if ranks == 2 else (None,))
     if ranks == 1:
         add("scant", "zero2", [MIXED_STAGE, *SCANT])
     else:
@@ -255,6 +258,15 @@ def test_ranks_accumulation_and_zero_stages_give_the_weights_of_a_plain_loop(
         for line, other in zip(RunFolder(run).metric_lines(), lines, strict=True):
             for key in (key for key in other if "loss" in key or "CIDEr" in key):
                 assert line[key] == pytest.approx(other[key], rel=1e-4), (run, key)
+
+
+def test_muon_on_slices_and_resumed_gives_the_weights_of_whole_matrices(one_rank, two_ranks):
+    expected = weights(one_rank / "zero0-muon")
+    assert distance(expected, weights(one_rank / "zero0-1")) > 0.01
+    for base in ("zero2", "zero3_offload"):
+        found = weights(two_ranks / f"{base}-muon")
+        # Adam blows up the rounding in a key's bias, whose true gradient is zero.
+        assert distance({k: v for k, v in expected.items() if v.ndim > 1}, found) < 2e-4, base
 
 
 def test_the_logged_gradient_norm_is_that_of_a_plain_loop(one_rank, two_ranks, small_data):

@@ -266,6 +266,7 @@ def test_a_caption_is_the_answer_of_the_template_and_ends_as_a_turn_does(both, f
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("beam", [1, 3])
+@pytest.mark.usefixtures("either_shapes")
 def test_a_batchs_captions_are_those_of_generate_one_by_one(both, case, beam):
     model = both(case)
     tokenizer, sources = model.tokenizer, model.spec.collator.pictures(model.regions)
@@ -289,6 +290,7 @@ def test_a_batchs_captions_are_those_of_generate_one_by_one(both, case, beam):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.usefixtures("either_shapes")
 def test_sources_can_leave_a_decoding_and_beams_can_change_places(both, family):
     model = both(family)
     start, tensor = model.tokenizer.start_id, torch.tensor

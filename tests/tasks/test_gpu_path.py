@@ -6,12 +6,17 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
+from paracap.trainer.decoding.beam import beam_search
 from paracap.trainer.decoding.options import Decoding
+from paracap.trainer.decoding.rules import Rules
+from paracap.trainer.decoding.sampling import sample
 from paracap.trainer.inference.generation import search
 from paracap.trainer.models import compiling
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.kernels import softmax
+from paracap.trainer.models.sizes import most_decoded_rows
 from paracap.trainer.tasks.losses import compiled_losses
 from paracap.trainer.training.data.inputs import Inputs
 from paracap.trainer.training.train import train
@@ -71,6 +76,59 @@ def test_no_pass_reads_a_value_on_the_host(name, decoder):
     assert all(p.grad.is_meta for part in task.parts for p in getattr(model, part).parameters())
     with pytest.raises(RuntimeError, match="meta"):
         loss.item()
+
+
+class _Steps(TorchDispatchMode):
+    """Lists the operations of each step of a decoding, with their shapes and plain arguments."""
+
+    def __init__(self, state):
+        super().__init__()
+        self.steps, self.sources, self.device = [[]], state.sources, state.device
+        self._state, self.select = state, state.select
+
+    def step(self, *arguments):
+        self.steps.append([])
+        return self._state.step(*arguments)
+
+    def __torch_dispatch__(self, function, types, arguments, options=None):
+        shapes = tree_map_only(torch.Tensor, torch.Tensor.size, arguments)
+        self.steps[-1].append((function, shapes))
+        return function(*arguments, **options or {})
+
+
+SEARCHES = {
+    "beam": lambda state, rules: beam_search(state, rules, 3, 1.0, 2),
+    "sampling": lambda state, rules: sample(state, rules, 2, 1.0, None, with_greedy=True),
+}
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("method", SEARCHES)
+@pytest.mark.usefixtures("fixed_shapes")
+def test_a_gpus_steps_are_all_the_same_and_few_wait(method, decoder, monkeypatch):
+    """The meta device refuses every read but the one that is counted here."""
+    model, reads = random_model(decoder=decoder, **SHALLOW).to(META), []
+
+    def read(tensor):
+        reads.append(len(recorded.steps) - 1)
+        if reads[-1] > 20:
+            raise EOFError
+        return [number > 0 for number in range(len(tensor))]  # The first source has ended.
+
+    with torch.no_grad():
+        encoded = model.encode(to_device(pack_regions(IMAGES), META))
+        recorded = _Steps(model.start(encoded, 100))
+        monkeypatch.setattr(torch.Tensor, "tolist", read)
+        with recorded, pytest.raises(EOFError):
+            SEARCHES[method](recorded, Rules.of(model.spec.tokenizer, 99))
+    assert reads == [4, 8, 12, 16, 20, 24]
+    usual = [step for number, step in enumerate(recorded.steps) if number > 2 and number % 4]
+    assert len(usual[0]) > 30 and all(step == usual[0] for step in usual)
+
+
+def test_a_gpu_decodes_more_rows_at_once_the_more_memory_it_has():
+    assert [most_decoded_rows(True, size << 30) for size in (4, 16, 80)] == [400, 1024, 4000]
+    assert most_decoded_rows(False, 80 << 30) == 400
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -133,6 +191,7 @@ def test_a_compiled_self_critical_step_runs_through_the_engine(graphs, small_dat
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("either_shapes")
 def test_compiled_decoding_writes_the_same(graphs):
     eager = lively_model(**SHALLOW)
     model = copy.deepcopy(eager)

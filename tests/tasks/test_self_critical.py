@@ -12,7 +12,7 @@ from paracap.trainer.text import train_tokenizer
 from paracap.trainer.text.tokenizer import BOS, EOS, PAD, UNK
 from tests.decoding.test_search import slow_scorer, total
 from tests.reference import pair_scorer
-from tests.support import DECODERS, build_task, gradients, random_model, random_samples
+from tests.support import DECODERS, WORDS, build_task, gradients, random_model, random_samples
 
 SAMPLES = random_samples()
 LIMIT = 4
@@ -62,6 +62,22 @@ def test_the_loss_is_the_policy_gradient_of_the_samples(decoder, baseline):
     assert {
         name.split(".")[0] for name, p in model.named_parameters() if p.grad is not None
     } == set(task.parts)
+
+
+def test_reference_weight_adds_the_likelihood_of_one_caption_that_a_sample_could_be():
+    texts = [[f"{WORDS[0]} unheard {WORDS[1]}"], [" ".join(WORDS[:6])] * 2, ["unheard"]]
+    samples = [replace(one, captions=some) for one, some in zip(SAMPLES, texts, strict=False)]
+    model, losses = random_model(), []
+    for weight in (0.0, 0.3):
+        task = make_task(samples, {"samples": 2, "reference_weight": weight})
+        torch.manual_seed(0)
+        losses.append(task.losses(model, task.prepare(samples, 0))["self_critical"] / 2)
+    likelihood = sum(
+        log_probability(pair_scorer(model), torch.tensor(one.regions.features).float(), ids)
+        for one, ids in zip(samples, ([4, 5], [4, 5, 6, 7]), strict=False)
+    )
+    torch.testing.assert_close(losses[1] - losses[0], -0.3 * likelihood)
+    assert not any(task.losses(model, task.prepare([], 0)).values())
 
 
 def test_samples_come_from_the_distribution_that_is_differentiated():

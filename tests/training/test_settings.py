@@ -97,6 +97,7 @@ def test_a_bad_config_is_refused(written, group, config, message):
         ("constant", [0.25, 1, 1, 1]),
         ("noam", [0.25, 1, math.sqrt(4 / 15), math.sqrt(4 / 24)]),
         ("cosine", [0.25, 1, 0.5, (1 + math.cos(math.pi * 19 / 20)) / 2]),
+        ("linear", [0.25, 1, 0.5, 0.05]),
         ("step", [0.25, 1, 0.5, 0.25]),
     ],
 )

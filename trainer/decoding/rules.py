@@ -15,9 +15,6 @@ class Hypothesis:
     tokens: list[int]  # Without the start and end marks.
     log_probability: float  # Of the tokens and the end mark, under the model.
 
-    def score(self, length_penalty: float) -> float:
-        return float(self.log_probability / (len(self.tokens) + 1) ** length_penalty)
-
 
 @dataclass(frozen=True)
 class Rules:

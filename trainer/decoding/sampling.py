@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from paracap.trainer.decoding.rules import Hypothesis, Rules
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.protocols import DecodingState
+from paracap.trainer.models.stepping import has_fixed_shapes, reads_after
 
 
 def greedy(state: DecodingState, rules: Rules) -> list[list[Hypothesis]]:
@@ -52,6 +53,7 @@ def _roll_out(
     if count > 1:
         state.select(rows // count)
     written = torch.full((total, rules.max_length + 1), rules.end_id, device=device)
+    place = written.new_zeros(1)  # The length, on the device so that every step is the same.
     sums = torch.zeros(total, device=device)
     tokens = torch.full((total,), rules.start_id, device=device)
     for length in range(rules.max_length + 1):
@@ -64,14 +66,16 @@ def _roll_out(
                 break
             tokens = tokens.where(log_p.gather(1, tokens[:, None])[:, 0].isfinite(), choose(log_p))
         tokens = tokens.masked_fill(ended, rules.end_id)
-        written[rows, length] = tokens
+        written[rows, place] = tokens
+        place = place + 1
         sums[rows] += log_p.gather(1, tokens[:, None])[:, 0].masked_fill(ended, 0)
-        # This is the step's only wait for the device.
+        if not reads_after(length + 1, device):
+            continue
         unfinished = (tokens != rules.end_id).view(-1, count).any(1).tolist()
         if not any(unfinished):
             break
-        if not all(unfinished):
-            going = to_device(torch.tensor(unfinished).nonzero()[:, 0], device)
+        if not (all(unfinished) or has_fixed_shapes(device)):
+            going = torch.tensor(unfinished).nonzero()[:, 0]
             kept = (going[:, None] * count + torch.arange(count, device=device)).flatten()
             state.select(kept, going)
             rows, tokens = rows[kept], tokens[kept]

@@ -26,18 +26,21 @@ from paracap.trainer.engine.fragments import (
     read_fragments,
     write_fragments,
 )
+from paracap.trainer.engine.muon import Muon, hidden_matrices
 from paracap.trainer.engine.optimizers import build_optimizer
 from paracap.trainer.engine.partitioning import cast_weights
 from paracap.trainer.engine.torch_flags import tensor_cores
 from paracap.trainer.engine.zero_internals import (
     check_gradients,
     disable_shared_memory_op,
+    fuse_gradient_norm,
     mend_loss_scaling,
 )
 from paracap.trainer.engine.zero_state import (
     inner_optimizer,
     loss_scale,
     own_fragments,
+    placed_fragments,
     reading_norm,
     set_loss_scale,
     spread_masters,
@@ -109,16 +112,23 @@ class Engine:
         if running.activation_checkpointing:
             model.enable_recomputation()
         self._losses = (compiled_losses if running.compile else task_losses)(model, tasks)
+        hidden = set(hidden_matrices(model) if optimizer.name == "muon" else ())
+        matrices = {name: weight for name, weight in self._weights.items() if weight in hidden}
+        inner = build_optimizer(self._weights.values(), optimizer, matrices.values())
         try:
             self._engine: Any = deepspeed.initialize(
                 model=_Root(model),
-                optimizer=build_optimizer(self._weights.values(), optimizer),
+                optimizer=inner,
                 config=settings.for_engine(micro_batches, optimizer.clip),
             )[0]
         except (AssertionError, NotImplementedError, ValueError) as error:
             raise SharedError(f"DeepSpeed refuses {settings.source}: {error}") from None
+        if isinstance(inner, Muon):
+            sharers = group if settings.zero_stage and group.size > 1 else None
+            inner.bind(matrices, placed_fragments(self._engine, matrices), sharers)
         mend_loss_scaling(self._engine.optimizer, settings.written.get("fp16", {}))
         check_gradients(self._engine.optimizer)
+        fuse_gradient_norm(self._engine.optimizer)
         if settings.zero_stage == 0 and group.size == 1:  # One rank's mean gradient is its own.
             self._engine.enable_backward_allreduce = False
         if settings.zero_stage == 3:

@@ -18,7 +18,7 @@ from torch import Tensor
 from paracap.data_shards.common.errors import UserError
 from paracap.trainer.artifacts.weights import save_tensors
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
+MOMENTS = ("exp_avg", "exp_avg_sq")  # Muon has only the first.
 
 ParameterSlices = dict[str, tuple[int, int]]  # For each parameter, the first element and the end.
 
@@ -42,7 +42,7 @@ def write_fragments(
     tensors = {}
     for fragment in fragments:
         state = optimizer.state.get(fragment.master, {}) if optimizer else {}
-        kinds = {"weight": fragment.master, **{key: state[key] for key in MOMENTS if state}}
+        kinds = {"weight": fragment.master, **{key: state[key] for key in MOMENTS if key in state}}
         for kind, values in kinds.items():
             tensors[f"{fragment.name}/{kind}"] = fragment.within(values).cpu()
     save_tensors(path, tensors)
@@ -70,7 +70,7 @@ def read_fragments(
             if updates:
                 state = _state_of(optimizer, fragment.master)
                 state["step"].fill_(updates)
-                kinds |= {key: state[key] for key in MOMENTS}
+                kinds |= {key: state[key] for key in MOMENTS if key in state}
             missing = fragment.length
             for path, slices in files.items():
                 start, stop = slices.get(fragment.name, (0, 0))

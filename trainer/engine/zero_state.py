@@ -19,6 +19,11 @@ def inner_optimizer(engine: Any) -> torch.optim.Optimizer:
 
 def own_fragments(engine: Any, weights: Mapping[str, Any]) -> list[Fragment]:
     """Find this rank's slices of the weights that train. Without ZeRO, it has all of each."""
+    return [fragment for fragment in placed_fragments(engine, weights) if fragment.length]
+
+
+def placed_fragments(engine: Any, weights: Mapping[str, Any]) -> list[Fragment]:
+    """Find them together with the empty slices, which under ZeRO 3 hold only padding."""
     outer, groups = engine.optimizer, inner_optimizer(engine).param_groups
     copies = {
         id(weight): master
@@ -34,7 +39,7 @@ def own_fragments(engine: Any, weights: Mapping[str, Any]) -> list[Fragment]:
             start = size * deepspeed.comm.get_rank(outer.dp_process_group)
             master = outer.fp32_partitioned_groups_flat[group]
             fragments.append(
-                Fragment(name, start, min(size, weight.ds_numel - start), master, offset)
+                Fragment(name, start, max(min(size, weight.ds_numel - start), 0), master, offset)
             )
         elif mapping := weight._hp_mapping:
             own, (master,) = (
@@ -43,7 +48,7 @@ def own_fragments(engine: Any, weights: Mapping[str, Any]) -> list[Fragment]:
             )
             offset = mapping.hp_fragment_address.start
             fragments.append(Fragment(name, own.start, own.numel, master, offset))
-    return [fragment for fragment in fragments if fragment.length > 0]
+    return fragments
 
 
 @torch.no_grad()

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import torch
 
+from paracap.data_shards.common.devices import total_memory
 from paracap.data_shards.common.errors import UserError
 from paracap.data_shards.format.records import Regions
 from paracap.trainer.artifacts.trained_model import TrainedModel
@@ -21,11 +22,11 @@ from paracap.trainer.decoding.rules import Hypothesis, Rules
 from paracap.trainer.decoding.sampling import greedy, sample
 from paracap.trainer.models.batches import to_device
 from paracap.trainer.models.protocols import DecodingState, Model, Sources
+from paracap.trainer.models.sizes import most_decoded_rows
 
 T = TypeVar("T")
 Found = list[list[Hypothesis]]  # For each source, its sentences.
 
-ROWS_IN_A_BATCH = 400  # Sources times beams.
 SAMPLES_AT_ONCE = 20  # Of a source. Attention's cost grows with the square of its rows.
 MOST_USUAL_LENGTH = 128  # A model's own limit counts as its usual length only up to this.
 
@@ -157,7 +158,7 @@ def _generate(
         return search(networks, sources, decoding, generator, allow_unknown, usual)
 
     rows = min(decoding.n_best, SAMPLES_AT_ONCE) if decoding.sample else decoding.beam
-    most = max(ROWS_IN_A_BATCH // rows, 1)
+    most = max(most_decoded_rows(device.type == "cuda", total_memory(device)) // rows, 1)
     batches = _bounded_batches(inputs, most, size_of, networks[0].most_decoded_inputs)
     for found in chain.from_iterable(map_in_step(decode, batches, networks[0].any_rank)):
         if decoding.has_controls:

@@ -5,9 +5,9 @@
 version: 1
 tokenizer: {kind: bpe}
 model:
-  width: 256
+  width: 192
   heads: 4
-  feed_forward: 1024
+  feed_forward: 768
   encoder_layers: 2
   decoder_layers: 2
   dropout: 0.1
@@ -25,17 +25,16 @@ stages:
     transfer: both
     tasks:
       caption: {batch: 32, label_smoothing: 0.0}
-    epochs: 8
-    # Eight epochs of 200 photos are only 56 steps. They score 0.13, and 250 steps score 0.44.
-    min_steps: 250
-    optimizer: {name: adamw, learning_rate: 7e-4, beta2: 0.98, weight_decay: 0.1}
-    schedule: {name: cosine, warmup_steps: 100}
+    epochs: 5
+    min_steps: 250 # Five epochs of 200 photos are only 35 steps.
+    optimizer: {name: muon, learning_rate: 5e-3, beta2: 0.98, weight_decay: 0.2}
+    schedule: {name: linear, warmup_steps: 30}
     validation: {monitor: CIDEr, patience: 4, beam: 3}
   - name: self_critical
     transfer: both
     tasks:
-      self_critical: {batch: 32, samples: 5, baseline: leave_one_out}
-    epochs: 10 # Six epochs at a learning rate of 1e-4 score about 0.02 lower.
-    optimizer: {name: adam, learning_rate: 1.5e-4, beta2: 0.98}
-    schedule: {name: cosine, warmup_steps: 20, warmup_share: 0.2}
+      self_critical: {batch: 32, samples: 5, baseline: leave_one_out, reference_weight: 0.08}
+    epochs: 2
+    optimizer: {name: muon, learning_rate: 5e-4, beta2: 0.98}
+    schedule: {name: linear, warmup_steps: 10, warmup_share: 0.2}
     validation: {monitor: CIDEr, beam: 3}

@@ -130,8 +130,10 @@ class ModelSection(ModelSettings):
 
 
 class OptimizerSettings(Section):
-    name: Literal["radam", "adam", "adamw"] = Field(
-        default="adamw", description="The optimizer, which starts anew in every stage."
+    name: Literal["radam", "adam", "adamw", "muon"] = Field(
+        default="adamw",
+        description="The optimizer, which starts anew in every stage. `muon` updates the hidden "
+        "matrices by Muon, and the other weights by AdamW.",
     )
     learning_rate: Positive = Field(
         default=5e-4, description="The learning rate at the peak of the schedule."
@@ -147,15 +149,17 @@ class OptimizerSettings(Section):
     )
     weight_decay: NotNegative = Field(
         default=0.0,
-        description="Weight decay, on matrices only. It is decoupled in `adamw`, and otherwise L2.",
+        description="Weight decay, on matrices only. It is decoupled in `adamw` and `muon`, and "
+        "otherwise L2.",
     )
     clip: Positive | None = Field(default=1.0, description="The gradient is clipped to this norm.")
 
 
 class ScheduleSettings(Section):
-    name: Literal["constant", "noam", "cosine", "step"] = Field(
+    name: Literal["constant", "noam", "cosine", "linear", "step"] = Field(
         default="constant",
-        description="After the warm-up, `noam` falls as 1/√step, and `cosine` falls to zero.",
+        description="After the warm-up, `noam` falls as 1/√step, while `cosine` and `linear` fall "
+        "to zero.",
     )
     warmup_steps: Annotated[int, Field(ge=0)] = Field(
         default=0, description="The learning rate first rises linearly for this many steps."

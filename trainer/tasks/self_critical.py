@@ -45,6 +45,11 @@ class SelfCriticalSettings(TaskSettings):
     bleu_weight: NotNegative = Field(
         default=0.0, description="The reward is CIDEr-D plus this times BLEU-4."
     )
+    reference_weight: NotNegative = Field(
+        default=0.0,
+        description="The loss gains this times the negative log-probability of one of the image's "
+        "own captions, which keeps rare words in use.",
+    )
     image_text_weight: NotNegative = Field(
         default=0.0,
         description="The reward gains this times the image-text score of the extractor, which must "
@@ -74,6 +79,7 @@ class SelfCriticalBatch(Batch):
     source: Sources
     references: list[list[str]]
     pictures: Vectors | None  # The judge's, if it gives a reward.
+    taught: list[list[int]]  # The tokens of one reference of each image, with `reference_weight`.
 
 
 def _check_judge(extractor: Identity | None) -> None:
@@ -139,7 +145,14 @@ class SelfCriticalTask(Task):
         references = [image.captions for image in samples]
         regions = [one.regions for one in samples if one.regions]
         vectors = picture_vectors(regions) if regions and self.settings.image_text_weight else None
-        return SelfCriticalBatch(counts, 0, self.pictures_of(samples), references, vectors)
+        taught = self._one_of_each(references, seed) if self.settings.reference_weight else []
+        return SelfCriticalBatch(counts, 0, self.pictures_of(samples), references, vectors, taught)
+
+    def _one_of_each(self, references: list[list[str]], seed: int) -> list[list[int]]:
+        """Draw a caption of each image, without the tokens that a sample could not hold."""
+        random, banned = np.random.default_rng(seed), set(self.rules.banned)
+        drawn = (self.tokenizer.encode(texts[random.integers(len(texts))]) for texts in references)
+        return [[one for one in ids if one not in banned][: self.rules.max_length] for ids in drawn]
 
     def losses(self, model: Model, batch: Any) -> dict[str, Tensor]:
         # Samples must come from the distribution that is differentiated: one encoding for both
@@ -157,7 +170,8 @@ class SelfCriticalTask(Task):
                 measures["kl"] = self.log_ratios(found, batch)
                 mixed = mixed - self.settings.kl_weight * measures["kl"]
             samples = [captions[:count] for captions in drafts]
-            loss = self.policy_loss(model, batch.source, encoded, samples, self.advantages(mixed))
+            scored = self.with_references(samples, self.advantages(mixed), batch.taught)
+            loss = self.policy_loss(model, batch.source, encoded, *scored)
         length = sum(map(len, chain(*samples))) if batch.references else 0
         self._mean_length = length / (batch.counts[self.name] or 1)
         sums = {name: values[:, :count].sum().item() for name, values in measures.items()}
@@ -221,6 +235,17 @@ class SelfCriticalTask(Task):
         if self.settings.baseline == "greedy":
             return rewards[:, :-1] - rewards[:, -1:]
         return rewards - (rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)
+
+    def with_references(
+        self, samples: Drafts, advantages: Tensor, taught: list[list[int]]
+    ) -> tuple[Drafts, Tensor]:
+        """A reference is one more sample, with a fixed advantage. An empty one has none."""
+        if not taught:
+            return samples, advantages
+        fixed = self.settings.reference_weight * self.settings.samples  # The loss is their mean.
+        added = torch.tensor([[fixed * bool(ids)] for ids in taught])
+        joined = [[*some, ids or some[0]] for some, ids in zip(samples, taught, strict=True)]
+        return joined, torch.cat([advantages, added], 1)
 
     def policy_loss(
         self, model: Model, sources: Sources, encoded: Encoded, samples: Drafts, advantages: Tensor

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import time
 
 import psutil
@@ -89,6 +90,18 @@ def test_a_failure_without_secrets_keeps_its_message(track_into, run, caplog):
     track_into(f"http://127.0.0.1:{(port := free_port())}")
     Tracker(run, RunDescription()).close("KILLED")
     assert f"127.0.0.1:{port}" in caplog.text
+
+
+def test_a_store_that_cannot_grow_gives_one_line_and_no_traceback(track_into, run, caplog, capfd):
+    track_into("sqlite:///full.db")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+    try:
+        Tracker(run, RunDescription()).close("FINISHED")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caplog.text.count("Cannot log to mlflow") == 1
+    assert "Traceback" not in caplog.text + "".join(capfd.readouterr())
 
 
 def test_a_server_that_works_is_not_printed_with_its_password(track_into, run, server, capfd):

@@ -135,8 +135,9 @@ class PretrainedModel(Model):
     def start(self, encoded: Prompts, steps: int) -> DecodingState:
         unanswered: list[Any] = [(owner, []) for owner in range(len(encoded.prompts))]
         prompts = to_device(self.spec.collator.rows(encoded, unanswered), self.device)
-        state = SharedRowState if self.spec.collator.shares_rows else OwnRowState
-        return state(self._language, prompts, encoded.vectors)
+        if self.spec.collator.shares_rows:
+            return SharedRowState(self._language, prompts, encoded.vectors, steps)
+        return OwnRowState(self._language, prompts, encoded.vectors)
 
     def operations(self, sources: Prompts, target_tokens: float) -> float:
         settings, text = self.spec.settings, self._language.config

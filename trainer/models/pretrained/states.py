@@ -2,45 +2,64 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import DynamicCache
 
 from paracap.trainer.models.pretrained.collator import Rows
 from paracap.trainer.models.pretrained.language_model import LanguageModel
+from paracap.trainer.models.stepping import Ancestry
 
 
 def _next_positions(prompts: Rows) -> Tensor:
     return prompts.positions.amax((0, 2)) + 1
 
 
+class _SlottedCache(DynamicCache):
+    """After the prompt, it writes keys and values into the slots that it is told."""
+
+    taken: Tensor | None = None
+    slots = 0
+
+    def update(self, keys: Tensor, values: Tensor, layer: int, *rest: Any, **named: Any) -> Any:  # type: ignore[override]
+        if self.taken is None:
+            return super().update(keys, values, layer, *rest, **named)
+        kept: Any = self.layers[layer]
+        if more := self.slots - kept.keys.shape[2]:
+            kept.keys, kept.values = (pad(one, (0, 0, 0, more)) for one in (kept.keys, kept.values))
+        kept.keys.index_copy_(2, self.taken, keys.to(kept.keys))
+        kept.values.index_copy_(2, self.taken, values.to(kept.values))
+        return kept.keys, kept.values
+
+
 class SharedRowState:
-    """A source's beams or samples lie in one row of the cache, and share the prompt in it.
+    """A source's beams or samples lie in one row of the cache, and share the prompt in it."""
 
-    Each step appends one token for each of them. When beams change places, only a mask moves.
-    """
-
-    def __init__(self, model: LanguageModel, prompts: Rows, vectors: list[Tensor]) -> None:
+    def __init__(
+        self, model: LanguageModel, prompts: Rows, vectors: list[Tensor], steps: int
+    ) -> None:
         self._model = model
-        self._cache: Any = DynamicCache()  # Without a config, it keeps what a window would drop.
+        self._cache: Any = _SlottedCache()  # Without a config, it keeps what a window would drop.
         self.sources, self.device = len(prompts.tokens), prompts.tokens.device
         mask = model.mask_of(prompts)
         model.logits(prompts.tokens, prompts.positions, mask, 1, vectors, self._cache)
-        self._visible = (prompts.branches == 0)[:, None]  # [sources, beams, places in the cache]
+        self._ancestry = Ancestry((prompts.branches == 0)[:, None], steps)
         self._key_offsets = prompts.offsets
-        self._offsets, self._positions = self._visible.sum((1, 2)), _next_positions(prompts)
+        self._offsets = self._ancestry.visible.sum((1, 2))
+        self._positions = _next_positions(prompts)
 
     def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
-        tokens = tokens.view(self.sources, -1)
-        beams = tokens.shape[1]
-        itself = torch.eye(beams, dtype=torch.bool, device=self.device).expand(self.sources, -1, -1)
-        self._visible = torch.cat([self._visible, itself], 2)
+        tokens, cache = tokens.view(self.sources, -1), self._cache
+        cache.taken = self._ancestry.extend()
+        cache.slots = self._ancestry.visible.shape[2]
         offsets = self._offsets[:, None].expand_as(tokens)
-        self._key_offsets = torch.cat([self._key_offsets, offsets], 1)
-        mask = self._model.mask(self._visible, offsets, self._key_offsets)
+        self._key_offsets = pad(self._key_offsets, (0, cache.slots - self._key_offsets.shape[1]))
+        self._key_offsets.index_copy_(1, cache.taken, offsets)
+        mask = self._model.mask(self._ancestry.visible, offsets, self._key_offsets)
         positions = self._positions[:, None].expand(3, *tokens.shape)
         self._offsets, self._positions = self._offsets + 1, self._positions + 1
-        return self._model.logits(tokens, positions, mask, beams, (), self._cache).log_softmax(1)
+        beams = tokens.shape[1]
+        return self._model.logits(tokens, positions, mask, beams, (), cache).log_softmax(1)
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
         if sources is not None:
@@ -48,7 +67,7 @@ class SharedRowState:
             self._cache.reorder_cache(sources)
             self._key_offsets = self._key_offsets[sources]
             self._offsets, self._positions = self._offsets[sources], self._positions[sources]
-        self._visible = self._visible.flatten(0, 1)[rows].unflatten(0, (self.sources, -1))
+        self._ancestry.select(rows, self.sources)
 
 
 class OwnRowState:
@@ -67,7 +86,7 @@ class OwnRowState:
         )
 
     def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
-        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=True)
+        self._mask = pad(self._mask, (0, 1), value=True)
         positions = self._positions[:, None].expand(3, -1, -1)
         self._positions = self._positions + 1
         logits = self._model.logits(tokens[:, None], positions, self._mask, 1, (), self._cache)

@@ -19,9 +19,9 @@ from paracap.trainer.models.shared.layers import (
 )
 from paracap.trainer.models.shared.packing import Layout, Targets, Vectors
 from paracap.trainer.models.shared.settings import ModelSettings
+from paracap.trainer.models.stepping import STRETCH, Ancestry, has_fixed_shapes
 
 _ROWS_IN_A_TILE = 16  # A CPU multiplies 32 rows faster than 31.
-_STEPS_OF_ROOM = 32  # The cache grows with the sentences, which are often far below their limit.
 
 
 class DecoderBlock(nn.Module):
@@ -103,6 +103,7 @@ class TransformerDecoder(Decoder):
         position: Tensor,
         by_source: Layout,
         cache: Tensor,
+        slots: Tensor,
         ancestry: Tensor | None,
         projected: list[Tensor],
         mask: Tensor | None,
@@ -111,18 +112,14 @@ class TransformerDecoder(Decoder):
         x = self.embedding(by_source.pack(tokens.view(by_source.rows, -1)), position)
         for number, block in enumerate(cast(list[DecoderBlock], list(self.blocks))):
             x = x + block.attention.step(
-                block.attention_norm(x), by_source, cache[number], ancestry
+                block.attention_norm(x), by_source, cache[number], slots, ancestry
             )
             x = block.read_source(x, by_source, projected[number], mask)
         return by_source.pad(self.softmax(self.norm(x))).flatten(0, 1)
 
 
 class TransformerState:
-    """The caches of a decoding of at most `steps` steps. It starts with one row a source.
-
-    Keys and values stay in the slots where they were written. When beams change places, only
-    the mask moves that says which of a source's slots are each row's ancestors.
-    """
+    """The caches of a decoding of at most `steps` steps. It starts with one row a source."""
 
     def __init__(self, decoder: TransformerDecoder, memory: Vectors, steps: int) -> None:
         self.sources, self.device = memory.layout.rows, memory.values.device
@@ -133,29 +130,29 @@ class TransformerState:
         ]
         first = self._projected[0]
         self._cache = first.new_empty(len(self._projected), *first.shape[:3], 0, first.shape[4])
-        self._ancestry = first.new_empty(self.sources, 0, dtype=torch.bool)  # [rows, slots]
-        self._length, self._steps = 0, steps
+        self._ancestry = Ancestry(first.new_empty(self.sources, 1, 0, dtype=torch.bool), steps)
+        self._position = first.new_zeros(1, dtype=torch.int64)
+        self._steps, self._is_fixed = steps, has_fixed_shapes(self.device)
 
     def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
-        each, used = len(tokens) // self.sources, self._ancestry.shape[1]
-        left = self._steps - self._length
-        if used + each * min(left, _STEPS_OF_ROOM // 2) > self._cache.shape[4]:
-            self._move_cache(used + each * min(left, max(_STEPS_OF_ROOM, self._length)), None)
-        own = torch.eye(each, dtype=torch.bool, device=self.device).repeat(self.sources, 1)
-        self._ancestry = torch.cat([self._ancestry, own], 1)
-        position = torch.full_like(tokens[:1], self._length)
-        self._length += 1
-        # So long as a source has had one row, every slot is an ancestor.
-        branched = used + each > self._length
-        ancestry = self._ancestry.view(self.sources, 1, each, -1) if branched else None
-        cache = self._cache[..., : used + each, :]
+        ancestry, each = self._ancestry, len(tokens) // self.sources
+        taken = ancestry.extend()
+        slots = ancestry.visible.shape[2]
+        left = self._steps - ancestry.length
+        if slots + each * min(left, STRETCH // 2) * (not self._is_fixed) > self._cache.shape[4]:
+            spare = 0 if self._is_fixed else min(left, max(STRETCH, ancestry.length))
+            self._move_cache(slots + each * spare, None, ancestry.used - each)
+        position, self._position = self._position, self._position + 1
+        # So long as a source has had one row, every slot is an ancestor, unless it is spare.
+        visible = ancestry.visible[:, None] if self._is_fixed or slots > ancestry.length else None
+        cache, going = self._cache[..., :slots, :], self._going(each, ended)
         return self._decoder.advance(
-            tokens, position, self._going(each, ended), cache, ancestry, self._projected, self._mask
+            tokens, position, going, cache, taken, visible, self._projected, self._mask
         )
 
     def _going(self, each: int, ended: Tensor | None) -> Layout:
         """A CPU leaves out the rows that have ended. A GPU would lose more by waiting for them."""
-        if ended is not None and ended.is_cpu:
+        if ended is not None and not self._is_fixed:
             going = ~ended.numpy()
             going[np.flatnonzero(~going)[: -going.sum() % _ROWS_IN_A_TILE]] = True
             if not going.all():
@@ -163,15 +160,17 @@ class TransformerState:
         return Layout(self.sources, each)
 
     def select(self, rows: Tensor, sources: Tensor | None = None) -> None:
-        self._ancestry = self._ancestry[rows]
         if sources is not None:
             self.sources = len(sources)
             self._projected = [keys.index_select(1, sources) for keys in self._projected]
             self._mask = None if self._mask is None else self._mask[sources]
-            self._move_cache(self._cache.shape[4], sources)
+            self._move_cache(self._cache.shape[4], sources, self._ancestry.used)
+        self._ancestry.select(rows, self.sources)
 
-    def _move_cache(self, slots: int, sources: Tensor | None) -> None:
+    def _move_cache(self, slots: int, sources: Tensor | None, filled: int) -> None:
         blocks, _, _, heads, _, head_width = self._cache.shape
-        used = self._cache[..., : self._ancestry.shape[1], :]
-        self._cache = used.new_empty(blocks, 2, self.sources, heads, slots, head_width)
-        self._cache[..., : used.shape[4], :] = used if sources is None else used[:, :, sources]
+        used = self._cache[..., :filled, :]
+        # A mask cannot hide a NaN in a spare slot.
+        allocate = used.new_zeros if self._is_fixed else used.new_empty
+        self._cache = allocate(blocks, 2, self.sources, heads, slots, head_width)
+        self._cache[..., :filled, :] = used if sources is None else used[:, :, sources]

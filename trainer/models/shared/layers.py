@@ -63,11 +63,13 @@ class SelfAttention(_Attention):
         mixed = self.attend(query, key, value, None if causal else layout.key_mask, causal)
         return self.out(layout.pack(mixed))
 
-    def step(self, x: Tensor, by_source: Layout, cache: Tensor, mask: Tensor | None) -> Tensor:
-        """`x` is [items, width]. A source's rows fill its last slots in `cache`, which is
+    def step(
+        self, x: Tensor, by_source: Layout, cache: Tensor, slots: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        """`x` is [items, width]. A source's rows fill its `slots` in `cache`, which is
         [2, sources, heads, slots, head width], and each reads the slots that `mask` gives it."""
         projected = self.split_heads(by_source.pad(self.qkv(x)))
-        cache[:, :, :, -projected.shape[3] :] = projected[1:]
+        cache[:, :, :, slots] = projected[1:].to(cache.dtype)
         return self.out(by_source.pack(self.attend(projected[0], cache[0], cache[1], mask)))
 
 

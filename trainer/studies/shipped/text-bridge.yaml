@@ -10,9 +10,11 @@ setups:
     set:
       - model.width=128
       - model.feed_forward=512
-      # The rates that the other small recipes have at this width.
+      # The optimizer and the rates that the other small recipes have, as the bridge's cells do.
       - stages.paraphrase.optimizer.learning_rate=3e-3
-      - stages.caption.optimizer.learning_rate=2e-3
+      - "stages.caption.optimizer={name: adamw, learning_rate: 2e-3, beta2: 0.98, weight_decay: 0.1}"
+      - "stages.caption.schedule={name: cosine, warmup_steps: 100}"
+      - stages.caption.epochs=8
       - data.captions_per_image=1
       - stages.caption.validation.images=500
       - stages.caption.validation.every_steps=63

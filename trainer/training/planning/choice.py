@@ -36,13 +36,17 @@ class Hardware:
         host = total_memory(torch.device("cpu")) / ranks_on_host
         return cls(device, total_memory(device) if device.type == "cuda" else host, host)
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
     def holds(self, memory: Memory) -> bool:
         return self.on_device(memory) <= room(self.memory) and (
             not memory.on_host or memory.on_host <= room(self.host_memory)
         )
 
     def on_device(self, memory: Memory) -> int:
-        return memory.total - (memory.on_host if self.device.type == "cuda" else 0)
+        return memory.total - (memory.on_host if self.is_gpu else 0)
 
 
 def room(memory: float) -> float:

@@ -62,9 +62,9 @@ def dry_run(
     start = StartConfig.read(inputs.start) if inputs.start else None
     inputs = inputs.for_recipe(recipe)
     if start and start.base:
-        job, epochs = _from_config(recipe, inputs, start, ranks, hardware.memory)
+        job, epochs = _from_config(recipe, inputs, start, ranks, hardware)
     else:
-        job, epochs = _from_data(recipe, inputs, ranks, hardware.memory)
+        job, epochs = _from_data(recipe, inputs, ranks, hardware)
     setup = given_setup(job, config, hardware) if config else choose_setup(job, None, hardware)
     check_compiling(job.recipe.running, setup.settings, hardware.device)
     warn_of_small_batches(job, hardware.device.type)
@@ -83,7 +83,7 @@ def dry_run(
 
 
 def _from_config(
-    recipe: Recipe, inputs: Inputs, start: StartConfig, ranks: int, memory: float
+    recipe: Recipe, inputs: Inputs, start: StartConfig, ranks: int, hardware: Hardware
 ) -> tuple[Job, EpochSteps]:
     """Plan for a pretrained model, of which nothing but the config is read or downloaded."""
     check_pretrained_recipe(recipe)
@@ -92,7 +92,15 @@ def _from_config(
     captions = read_own_captions(inputs)
     replace(inputs, start=None).check(recipe.running.report_split)
     amounts = Amounts.of(captions.values(), inputs.given_shards())
-    job = Job(recipe, model_size(recipe, start, amounts), amounts, bool(inputs.text), ranks, memory)
+    job = Job(
+        recipe,
+        model_size(recipe, start, amounts),
+        amounts,
+        bool(inputs.text),
+        ranks,
+        hardware.memory,
+        hardware.is_gpu,
+    )
     sets, epochs = sum(len(corpus.split("train")) for corpus in inputs.corpora()), {}
     sets += sum(
         one.split == "train" for own in read_own_text(inputs).values() for one in own.images
@@ -105,7 +113,9 @@ def _from_config(
     return job, epochs
 
 
-def _from_data(recipe: Recipe, inputs: Inputs, ranks: int, memory: float) -> tuple[Job, EpochSteps]:
+def _from_data(
+    recipe: Recipe, inputs: Inputs, ranks: int, hardware: Hardware
+) -> tuple[Job, EpochSteps]:
     """Plan for the papers' model, whose size depends on the data's words and features."""
     captions = read_own_captions(inputs)
     inputs.check(recipe.running.report_split)
@@ -139,7 +149,15 @@ def _from_data(recipe: Recipe, inputs: Inputs, ranks: int, memory: float) -> tup
     shape = len(tokenizer), data.extractor["feature_size"], amounts.regions
     size = joint_size(recipe.model, *shape, bridge and replace(bridge, statistics=None))
     stages = [plan.stage.with_tasks([task.name for task in plan.tasks]) for plan in plans]
-    job = Job(recipe.model_copy(update={"stages": stages}), size, amounts, True, ranks, memory)
+    job = Job(
+        recipe.model_copy(update={"stages": stages}),
+        size,
+        amounts,
+        True,
+        ranks,
+        hardware.memory,
+        hardware.is_gpu,
+    )
     return job, {plan.stage.name: plan.epoch_steps for plan in plans}
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from paracap.trainer.engine.config import DeepSpeedSettings
-from paracap.trainer.inference.generation import ROWS_IN_A_BATCH
-from paracap.trainer.models.sizes import ModelSize, most_cached_tokens
+from paracap.trainer.models.sizes import ModelSize, most_cached_tokens, most_decoded_rows
 from paracap.trainer.recipes.schema import Recipe, Stage
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.training.planning.amounts import Amounts
@@ -35,6 +34,7 @@ class Job:
     has_text: bool
     ranks: int
     device_memory: float
+    on_gpu: bool
 
     def tasks_of(self, stage: Stage) -> dict[str, Any]:
         """Return the settings of the tasks that will run, by name."""
@@ -123,7 +123,8 @@ def _pass_bytes(job: Job, name: str, samples: int, task: Any, value: int, recomp
     read: float
     if kind.reads_pictures:
         sources, read = min(samples, job.amounts.train), size.picture_tokens
-        targets = sources * getattr(task, "samples", sentences)
+        taught = bool(getattr(task, "reference_weight", 0))
+        targets = sources * (getattr(task, "samples", sentences) + taught)
     elif kind.reads_vectors:
         sources, read, targets = samples, job.recipe.bridge.tokens, samples * sentences
     else:
@@ -142,7 +143,8 @@ def _pass_bytes(job: Job, name: str, samples: int, task: Any, value: int, recomp
 def _decoding_bytes(job: Job, stage: Stage, widened: int) -> float:
     """Estimate the cache and the passing values of a batch of validation captions, in fp32."""
     size, beam = job.size, max(job.recipe.decoding.beam, stage.validation.beam)
-    pictures = min(math.ceil(job.amounts.val / job.ranks), ROWS_IN_A_BATCH / beam)
+    rows = most_decoded_rows(job.on_gpu, job.device_memory)
+    pictures = min(math.ceil(job.amounts.val / job.ranks), rows / beam)
     if size.caches_prompts:
         most = most_cached_tokens(size.cached, job.device_memory)
         pictures = min(pictures, most / size.picture_tokens)

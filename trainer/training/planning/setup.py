@@ -35,7 +35,7 @@ def settle_setup(
         amounts = Amounts.of(captions, inputs.given_shards())
         size = model_size(recipe, start, amounts)
         least = min(one.memory for one in each), min(one.host_memory for one in each)
-        job = Job(recipe, size, amounts, bool(inputs.text), group.size, least[0])
+        job = Job(recipe, size, amounts, bool(inputs.text), group.size, least[0], each[0].is_gpu)
         setup = choose_setup(job, config, Hardware(group.device, *least))
         check_compiling(recipe.running, setup.settings, group.device)
         changed = setup.at_once or setup.recompute != recipe.running.activation_checkpointing
