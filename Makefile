@@ -1,4 +1,4 @@
-PYTHON ?= python3.11
+PYTHON ?= $(firstword $(foreach minor,11 12 13,$(shell command -v python3.$(minor))) python3)
 VENV := .venv
 DETECTRON2 := .venv-detectron2
 # The environment that is active, or else the checkout's own, or else the system's.

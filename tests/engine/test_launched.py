@@ -146,6 +146,8 @@ def launch(folder, ranks, data, plugin, colours):
         for decoder, name in zip(DECODERS, list(PRECISIONS)[1:], strict=True):
             base, changes = PRECISIONS[name]
             add(f"{decoder}-mixed", base, [EVERY_TASK, f"model.decoder={decoder}"], **changes)
+        add("fp16-muon", "zero0", [MIXED_STAGE, *MUON], **FP16)
+        add("bf16-muon", "zero0", [MIXED_STAGE, *MUON], bf16={"enabled": True})
         add("fp16-clipped", "zero2", [MIXED_STAGE, CLIPPED], **FP16)
         add("fp32", "zero2", [LEARNING])
         for name, (base, changes) in PRECISIONS.items():
@@ -267,6 +269,10 @@ def test_muon_on_slices_and_resumed_gives_the_weights_of_whole_matrices(one_rank
         found = weights(two_ranks / f"{base}-muon")
         # Adam blows up the rounding in a key's bias, whose true gradient is zero.
         assert distance({k: v for k, v in expected.items() if v.ndim > 1}, found) < 2e-4, base
+    exact = RunFolder(one_rank / "zero0-muon").metric_lines()[-1]["val/loss"]
+    for name in ("fp16-muon", "bf16-muon"):
+        rounded = RunFolder(two_ranks / name).metric_lines()[-1]["val/loss"]
+        assert rounded == pytest.approx(exact, rel=0.01), name
 
 
 def test_the_logged_gradient_norm_is_that_of_a_plain_loop(one_rank, two_ranks, small_data):

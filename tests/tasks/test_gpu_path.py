@@ -127,8 +127,10 @@ def test_a_gpus_steps_are_all_the_same_and_few_wait(method, decoder, monkeypatch
 
 
 def test_a_gpu_decodes_more_rows_at_once_the_more_memory_it_has():
-    assert [most_decoded_rows(True, size << 30) for size in (4, 16, 80)] == [400, 1024, 4000]
-    assert most_decoded_rows(False, 80 << 30) == 400
+    assert [most_decoded_rows(True, size << 30, False) for size in (4, 16, 80)] == [400, 1024, 4000]
+    assert (
+        most_decoded_rows(False, 80 << 30, False) == most_decoded_rows(True, 80 << 30, True) == 400
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

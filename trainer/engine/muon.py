@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from paracap.trainer.distributed.process_group import ProcessGroup
 from paracap.trainer.engine.fragments import Fragment
+from paracap.trainer.engine.torch_flags import tensor_cores
 from paracap.trainer.models.kernels.softmax import Softmax
 from paracap.trainer.models.placement import whole_shape
 
@@ -69,7 +70,8 @@ class Muon(torch.optim.AdamW):
                 self._update(group)
         self.param_groups = [group for group in groups if not group.get("orthogonal")]
         try:
-            super().step()  # type: ignore[no-untyped-call]
+            if self.param_groups:  # Without any, torch would warn of CUDA graphs.
+                super().step()  # type: ignore[no-untyped-call]
         finally:
             self.param_groups = groups
 
@@ -88,7 +90,9 @@ class Muon(torch.optim.AdamW):
         assert ours.master.grad is not None
         gradient, mean = map(ours.within, (ours.master.grad, self.state[ours.master]["exp_avg"]))
         ahead = gradient.lerp(mean.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)  # Nesterov's.
-        whole = orthogonalised(self._joined(shape, ours.start, ahead))
+        whole = self._joined(shape, ours.start, ahead)
+        with tensor_cores(whole.device):
+            whole = orthogonalised(whole)
         update = whole.flatten()[ours.start : ours.start + ours.length].to(ahead.device)
         size = rate * _LIKE_ADAM * max(shape) ** 0.5
         ours.within(ours.master).mul_(1 - rate * decay).sub_(update, alpha=size)

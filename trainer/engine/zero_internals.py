@@ -48,7 +48,7 @@ def check_gradients(optimizer: Any) -> None:
 
 
 def fuse_gradient_norm(optimizer: Any) -> None:
-    """Have ZeRO 1 and 2 take all norms in one call. They would copy each gradient to fp64."""
+    """Have ZeRO take all norms in one call. It would copy each gradient to fp64."""
     if (combine := getattr(optimizer, "get_grad_norm_direct", None)) is None:
         return
 

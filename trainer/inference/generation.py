@@ -158,8 +158,9 @@ def _generate(
         return search(networks, sources, decoding, generator, allow_unknown, usual)
 
     rows = min(decoding.n_best, SAMPLES_AT_ONCE) if decoding.sample else decoding.beam
-    most = max(most_decoded_rows(device.type == "cuda", total_memory(device)) // rows, 1)
-    batches = _bounded_batches(inputs, most, size_of, networks[0].most_decoded_inputs)
+    most_inputs = networks[0].most_decoded_inputs
+    most = most_decoded_rows(device.type == "cuda", total_memory(device), most_inputs < math.inf)
+    batches = _bounded_batches(inputs, max(most // rows, 1), size_of, most_inputs)
     for found in chain.from_iterable(map_in_step(decode, batches, networks[0].any_rank)):
         if decoding.has_controls:
             found = [one for one in found if one.log_probability > -math.inf]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 _MOST_CACHED_TOKENS, _CACHE_SHARE = 4096, 0.04
-_CPU_ROWS, _GPU_BYTES_FOR_A_ROW, _MOST_GPU_ROWS = 400, 16 << 20, 4000
+_USUAL_ROWS, _GPU_BYTES_FOR_A_ROW, _MOST_GPU_ROWS = 400, 16 << 20, 4000
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def most_cached_tokens(cached: int, device_memory: float) -> float:
     return min(_MOST_CACHED_TOKENS, _CACHE_SHARE * device_memory / (4 * cached))
 
 
-def most_decoded_rows(on_gpu: bool, device_memory: float) -> int:
+def most_decoded_rows(on_gpu: bool, device_memory: float, caches_prompts: bool) -> int:
     """Bound a batch's sources times beams. A GPU takes as long for a few rows as for many."""
     fitting = min(int(device_memory // _GPU_BYTES_FOR_A_ROW), _MOST_GPU_ROWS)
-    return max(fitting, _CPU_ROWS) if on_gpu else _CPU_ROWS
+    return max(fitting, _USUAL_ROWS) if on_gpu and not caches_prompts else _USUAL_ROWS

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from paracap.data_shards.common.errors import UserError
+from paracap.data_shards.common.seeds import derive_seed
 from paracap.data_shards.extractors.judge import (
     Judge,
     Vectors,
@@ -145,14 +146,16 @@ class SelfCriticalTask(Task):
         references = [image.captions for image in samples]
         regions = [one.regions for one in samples if one.regions]
         vectors = picture_vectors(regions) if regions and self.settings.image_text_weight else None
-        taught = self._one_of_each(references, seed) if self.settings.reference_weight else []
+        taught = [
+            self._one_reference(one, seed) for one in samples if self.settings.reference_weight
+        ]
         return SelfCriticalBatch(counts, 0, self.pictures_of(samples), references, vectors, taught)
 
-    def _one_of_each(self, references: list[list[str]], seed: int) -> list[list[int]]:
-        """Draw a caption of each image, without the tokens that a sample could not hold."""
-        random, banned = np.random.default_rng(seed), set(self.rules.banned)
-        drawn = (self.tokenizer.encode(texts[random.integers(len(texts))]) for texts in references)
-        return [[one for one in ids if one not in banned][: self.rules.max_length] for ids in drawn]
+    def _one_reference(self, image: Sample, seed: int) -> list[int]:
+        """Draw one of the captions, without the tokens that a sample could not hold."""
+        text = image.captions[derive_seed(seed, image.id) % len(image.captions)]
+        allowed = [one for one in self.tokenizer.encode(text) if one not in self.rules.banned]
+        return allowed[: self.rules.max_length]
 
     def losses(self, model: Model, batch: Any) -> dict[str, Tensor]:
         # Samples must come from the distribution that is differentiated: one encoding for both
@@ -204,7 +207,8 @@ class SelfCriticalTask(Task):
     def operations(self, model: Model, batch: Any) -> float:
         """Sampling adds a forward pass to training's three products."""
         tokens = batch.counts[self.name] * (self._mean_length + 1)
-        return 4 / 3 * model.operations(batch.source, tokens)
+        taught = sum(len(ids) + 1 for ids in batch.taught)  # These are not sampled.
+        return 4 / 3 * model.operations(batch.source, tokens + 3 / 4 * taught)
 
     @torch.no_grad()
     def draft(self, model: Model, encoded: Encoded) -> list[list[Hypothesis]]:

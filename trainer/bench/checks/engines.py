@@ -20,12 +20,17 @@ from paracap.trainer.recipes.schema import OptimizerSettings, RunningSettings
 
 STEPS = 6
 _OPTIMIZER = OptimizerSettings(name="adam", learning_rate=1e-2)
+_MUON = OptimizerSettings(name="muon", learning_rate=_OPTIMIZER.learning_rate)
 Step = Callable[[], float]  # It returns the loss before its update.
 
 
 @contextmanager
 def _training(
-    case: Case, config: str, precision: Precision | None, group: ProcessGroup
+    case: Case,
+    config: str,
+    precision: Precision | None,
+    group: ProcessGroup,
+    optimizer: OptimizerSettings = _OPTIMIZER,
 ) -> Iterator[tuple[Engine, Step, float]]:
     """Yield an engine, its step on one batch, and the operations of that step."""
     settings = load_settings(config, group.device)
@@ -42,10 +47,10 @@ def _training(
     operations = task.operations(model, batch)
 
     def step() -> float:
-        sums = engine.step([[batch]], batch.counts, task.factors(0), _OPTIMIZER.learning_rate)
+        sums = engine.step([[batch]], batch.counts, task.factors(0), optimizer.learning_rate)
         return sums[task.name] / batch.counts[task.name] if sums else torch.nan
 
-    engine = Engine(model, [task], _OPTIMIZER, settings, 1, group, RunningSettings())
+    engine = Engine(model, [task], optimizer, settings, 1, group, RunningSettings())
     with closing(engine):
         yield engine, step, operations
 
@@ -72,13 +77,13 @@ def check_updates(case: Case, config: str, precision: Precision, group: ProcessG
 
 
 def check_resume(case: Case, folder: Path, group: ProcessGroup) -> str:
-    """Save under ZeRO 2, and go on under ZeRO 3."""
+    """Train with Muon and save under ZeRO 2, and go on under ZeRO 3."""
     fp32, path = Precision("fp32", False, ""), folder / "checkpoint.safetensors"
-    with _training(case, "zero2", fp32, group) as (engine, step, _):
+    with _training(case, "zero2", fp32, group, _MUON) as (engine, step, _):
         step(), step()
         files, state = {path: engine.save(path)}, engine.state()
         expected = torch.tensor([step() for _ in range(STEPS)])
-    with _training(case, "zero3", fp32, group) as (engine, step, _):
+    with _training(case, "zero3", fp32, group, _MUON) as (engine, step, _):
         engine.load(files, state)
         return require_close(torch.tensor([step() for _ in range(STEPS)]), expected, 1e-3)
 

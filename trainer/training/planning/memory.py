@@ -7,6 +7,7 @@ from typing import Any
 
 from paracap.trainer.engine.config import DeepSpeedSettings
 from paracap.trainer.models.sizes import ModelSize, most_cached_tokens, most_decoded_rows
+from paracap.trainer.models.stepping import STRETCH
 from paracap.trainer.recipes.schema import Recipe, Stage
 from paracap.trainer.tasks import TASKS
 from paracap.trainer.training.planning.amounts import Amounts
@@ -143,13 +144,14 @@ def _pass_bytes(job: Job, name: str, samples: int, task: Any, value: int, recomp
 def _decoding_bytes(job: Job, stage: Stage, widened: int) -> float:
     """Estimate the cache and the passing values of a batch of validation captions, in fp32."""
     size, beam = job.size, max(job.recipe.decoding.beam, stage.validation.beam)
-    rows = most_decoded_rows(job.on_gpu, job.device_memory)
+    rows = most_decoded_rows(job.on_gpu, job.device_memory, size.caches_prompts)
     pictures = min(math.ceil(job.amounts.val / job.ranks), rows / beam)
     if size.caches_prompts:
         most = most_cached_tokens(size.cached, job.device_memory)
         pictures = min(pictures, most / size.picture_tokens)
     prompt = size.picture_tokens + size.prompt_tokens
-    cached = prompt * (1 if size.shares_sources else beam) + 2 * beam * job.amounts.length
+    slots = max(2 * job.amounts.length, STRETCH * job.on_gpu)
+    cached = prompt * (1 if size.shares_sources else beam) + beam * slots
     pictures = math.ceil(pictures)
     logits = pictures * _LOGIT_COPIES * beam * size.vocabulary
     # A layer's values are gone by the time that the output layer is widened.
