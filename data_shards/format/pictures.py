@@ -217,11 +217,19 @@ class PictureFolder:
             by_name.setdefault(name, []).append(path)
         return by_name
 
+    @cached_property
+    def _with_backslashes(self) -> dict[str, Path]:
+        """Readers take a backslash for Windows's separator, but on Linux a name can hold one."""
+        odd = (path for path in self._files if "\\" in str(path))
+        return {path.relative_to(self.folder).as_posix().replace("\\", "/"): path for path in odd}
+
     def find(self, file: str) -> Path:
         named = PurePosixPath(file.replace("\\", "/"))
         inside = not named.is_absolute() and ".." not in named.parts
         if inside and is_file(self.folder / named):
             return self.folder / named
+        if odd := self._with_backslashes.get(str(named)):
+            return odd
         if "://" in file and _folded(named.name) not in self._by_name:
             with suppress(ValueError):
                 named = PurePosixPath(unquote(urlsplit(file).path))

@@ -19,7 +19,7 @@ CAPTIONS = {
     "a.bmp": '=HYPERLINK("x") runs',
     "=1+1.png": "-5 degrees",
     "@b/-c.png": "'=a",
-    " spaced, too.png": "'Tis a dog",
+    " spaced,\\too.png": "'Tis a dog",
     "sub/a.png": "007",
     "sub/狗 <b>.png": '["a", "b"]',
     "000000000042.jpg": MARKUP,

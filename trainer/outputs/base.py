@@ -16,7 +16,7 @@ from paracap.trainer.outputs.journal import Journal, Photo
 
 log = logging.getLogger(__name__)
 
-_LOST_IN_A_TABLE = re.compile(r"[\\\ud800-\udfff]")  # Readers take a backslash for a slash.
+_LOST_IN_A_TABLE = re.compile(r"[\ud800-\udfff]")  # Bytes that are not UTF-8.
 
 
 class Output:
