@@ -272,7 +272,7 @@ def test_muon_on_slices_and_resumed_gives_the_weights_of_whole_matrices(one_rank
     exact = RunFolder(one_rank / "zero0-muon").metric_lines()[-1]["val/loss"]
     for name in ("fp16-muon", "bf16-muon"):
         rounded = RunFolder(two_ranks / name).metric_lines()[-1]["val/loss"]
-        assert rounded == pytest.approx(exact, rel=0.01), name
+        assert rounded == pytest.approx(exact, rel=0.004), name
 
 
 def test_the_logged_gradient_norm_is_that_of_a_plain_loop(one_rank, two_ranks, small_data):

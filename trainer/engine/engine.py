@@ -115,6 +115,7 @@ class Engine:
         hidden = set(hidden_matrices(model) if optimizer.name == "muon" else ())
         matrices = {name: weight for name, weight in self._weights.items() if weight in hidden}
         inner = build_optimizer(self._weights.values(), optimizer, matrices.values())
+        vars(inner)["step"] = lambda: None  # With 16-bit weights, DeepSpeed would take a blank one.
         try:
             self._engine: Any = deepspeed.initialize(
                 model=_Root(model),
@@ -123,6 +124,7 @@ class Engine:
             )[0]
         except (AssertionError, NotImplementedError, ValueError) as error:
             raise SharedError(f"DeepSpeed refuses {settings.source}: {error}") from None
+        del vars(inner)["step"]
         if isinstance(inner, Muon):
             sharers = group if settings.zero_stage and group.size > 1 else None
             inner.bind(matrices, placed_fragments(self._engine, matrices), sharers)
