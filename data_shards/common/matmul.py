@@ -65,6 +65,9 @@ class _Linear(torch.autograd.Function):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute `torch.nn.functional.linear`, with oneDNN where that is faster."""
+    if torch.compiler.is_compiling():
+        # A ZeRO 3 run leaves its own function in place, which torch 2.11 cannot trace.
+        return torch._C._nn.linear(x, weight, bias)
     if not suits_onednn(x, weight):
         return nn.functional.linear(x, weight, bias)
     return _Linear.apply(x, weight, bias) if torch.is_grad_enabled() else _product(x, weight, bias)

@@ -2,9 +2,10 @@
 
 import math
 
-# These weights are set by judgement, and not fitted. A usual caption gets about one half.
-_PER_LOG_PROBABILITY, _USUAL_LOG_PROBABILITY = 2.0, -0.8
-_PER_COSINE, _USUAL_COSINE = 30.0, 0.08
+# A logistic regression gave these weights, for whether the default model's caption of a Flickr8k
+# validation photo scores above the median. A usual caption of that model gets about one half.
+_PER_LOG_PROBABILITY, _USUAL_LOG_PROBABILITY = 5.0, -0.45
+_PER_COSINE, _USUAL_COSINE = 24.0, 0.09
 
 
 def confidence_of(log_probability: float, tokens: int, cosine: float | None) -> float:

@@ -1,4 +1,5 @@
 # The default with data: sized for some thousands of photos, the default extractor and two cores.
+# docs/results.md has the trials behind the optimizer and reference_weight.
 # The scores in these comments are CIDEr-D on Flickr8k's validation photos, from one seed.
 # Label smoothing is off, since its stray words would fill the samples of the last stage: with a
 # smoothing of 0.1, self-critical training lowered a small model's score from 0.649 to 0.629.
@@ -15,7 +16,8 @@ decoding: {beam: 3, length_penalty: 1.0}
 stages:
   - name: paraphrase
     tasks:
-      # The photos' own captions, as paraphrases, gain nothing: 0.725 with them, 0.727 without.
+      # The photos' own captions, as paraphrases, gain nothing: 0.725 with them, 0.727 without,
+      # under AdamW.
       paraphrase: {batch: 8, label_smoothing: 0.0, corpus: text, only_with_text: true}
     epochs: 1
     optimizer: {name: adamw, learning_rate: 1e-3, beta2: 0.98, weight_decay: 0.1}
