@@ -63,7 +63,7 @@ class Muon(torch.optim.AdamW):
             self.state[master] = {"step": torch.zeros(()), "exp_avg": torch.zeros_like(master)}
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         groups = self.param_groups
         for group in groups:
             if group.get("orthogonal"):
@@ -71,7 +71,7 @@ class Muon(torch.optim.AdamW):
         self.param_groups = [group for group in groups if not group.get("orthogonal")]
         try:
             if self.param_groups:  # Without any, torch would warn of CUDA graphs.
-                super().step()  # type: ignore[no-untyped-call]
+                super().step()
         finally:
             self.param_groups = groups
 

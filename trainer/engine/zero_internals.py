@@ -54,6 +54,6 @@ def fuse_gradient_norm(optimizer: Any) -> None:
 
     def norm(gradients: Sequence[torch.Tensor], weights: Sequence[Any], **groups: Any) -> Any:
         norms = torch._foreach_norm(list(gradients), 2, dtype=torch.float32) if gradients else []
-        return combine([torch.stack(norms)] if norms else [], weights[:1], **groups)
+        return combine([torch.stack([*norms])] if norms else [], weights[:1], **groups)
 
     optimizer.get_grad_norm_direct = norm
