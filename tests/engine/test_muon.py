@@ -42,3 +42,9 @@ def test_hidden_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw()
     for name, expected in theirs.state_dict().items():
         miss = (ours.state_dict()[name] - expected).norm() / (expected - first[name]).norm()
         assert miss < (0.03 if name in matrices else 1e-4), name  # torch iterates in bf16.
+
+
+def test_it_gives_way_to_adamw_only_on_few_pictures():
+    muon = OptimizerSettings(name="muon", learning_rate=0.5, min_images=10)
+    assert muon.for_images(10) == muon
+    assert (muon.for_images(9).name, muon.for_images(9).learning_rate) == ("adamw", 0.1)

@@ -142,6 +142,8 @@ def test_the_default_recipe_paraphrases_only_a_given_corpus(small_data, group, t
     with caplog.at_level("INFO"):
         assert stages("alone") == ["caption", "self_critical"]
     assert "since no --text is given" in caplog.text
+    assert "stage caption takes adamw at a learning rate of 0.001." in caplog.text
+    assert RunFolder(tmp_path / "alone").metric_lines()[0]["learning_rate"] < 5e-3 / 30
     assert stages("with", small_data) == ["paraphrase", "caption", "self_critical"]
 
 

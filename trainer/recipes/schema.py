@@ -153,6 +153,17 @@ class OptimizerSettings(Section):
         "otherwise L2.",
     )
     clip: Positive | None = Field(default=1.0, description="The gradient is clipped to this norm.")
+    min_images: int = Field(
+        default=0,
+        ge=0,
+        description="Muon learns few pictures by heart. With fewer to train on than this, `muon` "
+        "gives way to `adamw` at a fifth of the learning rate.",
+    )
+
+    def for_images(self, images: int) -> Self:
+        if self.name != "muon" or images >= self.min_images:
+            return self
+        return self.model_copy(update={"name": "adamw", "learning_rate": self.learning_rate / 5})
 
 
 class ScheduleSettings(Section):

@@ -111,6 +111,7 @@ def plan_stages(
         start = partial(load_network, earlier) if earlier and stage.transfer == "both" else None
         context = replace(common, spec=spec, text_encoder=encoder, starting_model=start)
         if streams := _streams(recipe, stage, text, context):
+            stage = _with_fitting_optimizer(stage, len(streams[0].split))
             folder = stage_folder(run, number, stage.name)
             model = _planned_model(recipe, [stream.task for stream in streams], text, frozen)
             plans.append(
@@ -131,6 +132,15 @@ def plan_stages(
         )
     _comment_on_validation(plans, text.corpus.data.name)
     return plans
+
+
+def _with_fitting_optimizer(stage: Stage, images: int) -> Stage:
+    if (fitting := stage.optimizer.for_images(images)) != stage.optimizer:
+        log.info(
+            f"With {images:,} training pictures, stage {stage.name} takes {fitting.name} at a "
+            f"learning rate of {fitting.learning_rate:g}."
+        )
+    return stage.model_copy(update={"optimizer": fitting})
 
 
 def _spec_for(stage: Stage, earlier: ModelSpec) -> ModelSpec:
