@@ -130,10 +130,10 @@ def test_a_side_file_never_stands_for_another_photo_or_before_the_users(photos):
 
 
 def test_one_photo_without_a_sentence_or_a_usable_name_stops_no_other(photos, caplog):
-    (photos / "a.png").rename(photos / "a\\b.png")
+    (photos / "a.png").rename(photos / "a\udcffb.png")
 
     def picky(pictures):
         return ([] if found[0].text == "007" else found for found in by_width(pictures))
 
     assert write("t.csv", photos, picky) == {"captioned": 7, "failed": 1}
-    assert "sub/a.png meets the controls" in caplog.text and "a\\b.png cannot be" in caplog.text
+    assert "sub/a.png meets the controls" in caplog.text and "b.png cannot be" in caplog.text
