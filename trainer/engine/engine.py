@@ -3,8 +3,8 @@
 import logging
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -65,6 +65,16 @@ class _Root(nn.Module):
         return work()
 
 
+@contextmanager
+def _held_back(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Within the block, the optimizer's `step` does nothing."""
+    vars(optimizer)["step"] = lambda: None
+    try:
+        yield
+    finally:
+        del vars(optimizer)["step"]
+
+
 def trained_weights(model: Model, tasks: Sequence[Task]) -> dict[str, nn.Parameter]:
     """Return the weights that get a gradient. Under ZeRO an idle one would still move."""
     weights = model.weights_of({part for task in tasks for part in task.parts})
@@ -115,16 +125,15 @@ class Engine:
         hidden = set(hidden_matrices(model) if optimizer.name == "muon" else ())
         matrices = {name: weight for name, weight in self._weights.items() if weight in hidden}
         inner = build_optimizer(self._weights.values(), optimizer, matrices.values())
-        vars(inner)["step"] = lambda: None  # With 16-bit weights, DeepSpeed would take a blank one.
         try:
-            self._engine: Any = deepspeed.initialize(
-                model=_Root(model),
-                optimizer=inner,
-                config=settings.for_engine(micro_batches, optimizer.clip),
-            )[0]
+            with _held_back(inner):  # With 16-bit weights, DeepSpeed would take a blank step.
+                self._engine: Any = deepspeed.initialize(
+                    model=_Root(model),
+                    optimizer=inner,
+                    config=settings.for_engine(micro_batches, optimizer.clip),
+                )[0]
         except (AssertionError, NotImplementedError, ValueError) as error:
             raise SharedError(f"DeepSpeed refuses {settings.source}: {error}") from None
-        del vars(inner)["step"]
         if isinstance(inner, Muon):
             sharers = group if settings.zero_stage and group.size > 1 else None
             inner.bind(matrices, placed_fragments(self._engine, matrices), sharers)
@@ -184,12 +193,12 @@ class Engine:
             finite = finite and (scale is not None or math.isfinite(size))
             if with_norm:
                 self._note_norm(size / (scale or 1))
-        if not finite:  # DeepSpeed must still end the step, to clear its gradients.
-            vars(inner)["step"] = lambda: None
-        with reading_norm(engine, self._note_norm) if with_norm and not is_plain else nullcontext():
+        # Even if it is not finite, DeepSpeed must end the step, to clear its gradients.
+        with (
+            nullcontext() if finite else _held_back(inner),
+            reading_norm(engine, self._note_norm) if with_norm and not is_plain else nullcontext(),
+        ):
             engine.step()
-        if not finite:
-            del vars(inner)["step"]
         # An overflow that lowers the loss scale is fp16's normal course, and no fault.
         lowered = loss_scale(engine).get("cur_scale") != scale
         return finite and (engine.was_step_applied() or lowered)

@@ -34,10 +34,14 @@ class Ancestry:
         self.used, self.length, self._steps = visible.shape[2], 0, steps
         self._first_free = torch.full((), self.used, device=visible.device)
 
+    @property
+    def steps_left(self) -> int:
+        return self._steps - self.length
+
     def extend(self) -> Tensor:
         """Give each row of a source a slot for its next token, and return those slots."""
         (sources, each, slots), device = self.visible.shape, self.visible.device
-        ahead = min(STRETCH - self.length % STRETCH, self._steps - self.length)
+        ahead = min(STRETCH - self.length % STRETCH, self.steps_left)
         wanted = self.used + each * (max(ahead, 1) if has_fixed_shapes(device) else 1)
         if wanted > slots:
             self.visible = pad(self.visible, (0, wanted - slots))

@@ -132,13 +132,13 @@ class TransformerState:
         self._cache = first.new_empty(len(self._projected), *first.shape[:3], 0, first.shape[4])
         self._ancestry = Ancestry(first.new_empty(self.sources, 1, 0, dtype=torch.bool), steps)
         self._position = first.new_zeros(1, dtype=torch.int64)
-        self._steps, self._is_fixed = steps, has_fixed_shapes(self.device)
+        self._is_fixed = has_fixed_shapes(self.device)
 
     def step(self, tokens: Tensor, ended: Tensor | None = None) -> Tensor:
         ancestry, each = self._ancestry, len(tokens) // self.sources
         taken = ancestry.extend()
         slots = ancestry.visible.shape[2]
-        left = self._steps - ancestry.length
+        left = ancestry.steps_left
         if slots + each * min(left, STRETCH // 2) * (not self._is_fixed) > self._cache.shape[4]:
             spare = 0 if self._is_fixed else min(left, max(STRETCH, ancestry.length))
             self._move_cache(slots + each * spare, None, ancestry.used - each)
