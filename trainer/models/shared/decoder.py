@@ -103,7 +103,7 @@ class TransformerDecoder(Decoder):
         position: Tensor,
         by_source: Layout,
         cache: Tensor,
-        slots: Tensor,
+        slots: Tensor | None,
         ancestry: Tensor | None,
         projected: list[Tensor],
         mask: Tensor | None,
@@ -146,8 +146,9 @@ class TransformerState:
         # So long as a source has had one row, every slot is an ancestor, unless it is spare.
         visible = ancestry.visible[:, None] if self._is_fixed or slots > ancestry.length else None
         cache, going = self._cache[..., :slots, :], self._going(each, ended)
+        places = taken if self._is_fixed else None
         return self._decoder.advance(
-            tokens, position, going, cache, taken, visible, self._projected, self._mask
+            tokens, position, going, cache, places, visible, self._projected, self._mask
         )
 
     def _going(self, each: int, ended: Tensor | None) -> Layout:

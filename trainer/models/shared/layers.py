@@ -64,12 +64,14 @@ class SelfAttention(_Attention):
         return self.out(layout.pack(mixed))
 
     def step(
-        self, x: Tensor, by_source: Layout, cache: Tensor, slots: Tensor, mask: Tensor | None
+        self, x: Tensor, by_source: Layout, cache: Tensor, slots: Tensor | None, mask: Tensor | None
     ) -> Tensor:
-        """`x` is [items, width]. A source's rows fill its `slots` in `cache`, which is
-        [2, sources, heads, slots, head width], and each reads the slots that `mask` gives it."""
+        """`x` is [items, width], and `cache` is [2, sources, heads, slots, head width]. A source's
+        rows fill its `slots`, or else its last ones, and each reads those that `mask` gives it."""
         projected = self.split_heads(by_source.pad(self.qkv(x)))
-        cache[:, :, :, slots] = projected[1:].to(cache.dtype)
+        # A CPU fills a slice several times as fast as the same places by their indices.
+        places = slice(-projected.shape[3], None) if slots is None else slots
+        cache[:, :, :, places] = projected[1:].to(cache.dtype)
         return self.out(by_source.pack(self.attend(projected[0], cache[0], cache[1], mask)))
 
 
