@@ -75,7 +75,8 @@ def test_no_schedule_changes_the_rate_of_an_earlier_step(name):
 
 def test_a_further_stage_starts_from_the_best_weights_of_the_last(run):
     stages = [
-        "{name: a, max_steps: 3, tasks: {caption: {batch: 8}}}",
+        "{name: a, max_steps: 3, tasks: {caption: {batch: 8}},"
+        " optimizer: {name: muon, learning_rate: 0.5, min_images: 99}}",
         "{name: b, max_steps: 2, tasks: {caption: {batch: 4}}}",
     ]
     run(f"stages=[{stages[0]}]")
@@ -85,6 +86,9 @@ def test_a_further_stage_starts_from_the_best_weights_of_the_last(run):
     more = both, "stages.b.max_steps=3"
     longer, unbroken = run(*more), run(*more, out="unbroken")
     assert (longer.path / "scores-step3/best.json").exists()
+    recorded = tracked(longer).data.params
+    assert recorded["stages.a.optimizer.name"] == "adamw"
+    assert recorded["stages.a.optimizer.learning_rate"] == "0.1"
     assert contents(longer.model) == contents(unbroken.model)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import socket
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import torch
 
 from paracap.data_shards.common.errors import SharedError
 from paracap.data_shards.common.gpus import gpu_fault, unusable
+from paracap.trainer.distributed.process_group import node_name
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +31,11 @@ def select_device(local_rank: int) -> tuple[torch.device, RankDevice]:
     # With one GPU bound to each task, every rank's device is number 0.
     number = local_rank % max(visible := torch.cuda.device_count(), 1)
     if (fault := gpu_fault(number)) or not torch.cuda.is_available():
-        return torch.device("cpu"), RankDevice(socket.gethostname(), None, 0, fault)
+        return torch.device("cpu"), RankDevice(node_name(), None, 0, fault)
     os.environ["LOCAL_RANK"] = str(number)
     torch.cuda.set_device(number)
     uuid = str(torch.cuda.get_device_properties(number).uuid)
-    return torch.device("cuda", number), RankDevice(socket.gethostname(), uuid, visible, None)
+    return torch.device("cuda", number), RankDevice(node_name(), uuid, visible, None)
 
 
 def compare_devices(ranks: Sequence[RankDevice]) -> None:

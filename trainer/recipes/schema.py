@@ -156,8 +156,8 @@ class OptimizerSettings(Section):
     min_images: int = Field(
         default=0,
         ge=0,
-        description="Muon learns few pictures by heart. With fewer to train on than this, `muon` "
-        "gives way to `adamw` at a fifth of the learning rate.",
+        description="Muon overfits a small data set. With fewer training pictures than this, "
+        "`muon` gives way to `adamw` at a fifth of the learning rate.",
     )
 
     def for_images(self, images: int) -> Self:

@@ -29,7 +29,7 @@ def lengthen(run: RunFolder, recipe: Recipe, plans: list[StagePlan]) -> Lengths:
     finished, latest = dict(record["stages"]), run.latest_stage(stored)
     steps, before = sum(finished.values()), stored.stages[latest]
     plan = next((plan for plan in plans if plan.number == latest), None)
-    if plan and plan.stage != before:
+    if plan and recipe.stages[latest] != before:
         earlier = before.steps(plan.epoch_steps)
         if before.name in finished:
             _check_reopening(run, plan, finished.pop(before.name))

@@ -134,6 +134,13 @@ def plan_stages(
     return plans
 
 
+def as_planned(recipe: Recipe, plans: Sequence[StagePlan]) -> Recipe:
+    """Return the recipe with the optimizers that its stages really take."""
+    planned = {plan.number: plan.stage for plan in plans}
+    stages = [planned.get(number, stage) for number, stage in enumerate(recipe.stages)]
+    return recipe.model_copy(update={"stages": stages})
+
+
 def _with_fitting_optimizer(stage: Stage, images: int) -> Stage:
     if (fitting := stage.optimizer.for_images(images)) != stage.optimizer:
         log.info(

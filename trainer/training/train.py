@@ -31,7 +31,7 @@ from paracap.trainer.training.data.own_text import read_own_text
 from paracap.trainer.training.data.text_stats import TrainingText
 from paracap.trainer.training.export import export, exported_stage
 from paracap.trainer.training.lengthening import lengthen, with_lengths
-from paracap.trainer.training.plan import StagePlan, plan_stages
+from paracap.trainer.training.plan import StagePlan, as_planned, plan_stages
 from paracap.trainer.training.planning.setup import settle_setup
 from paracap.trainer.training.records.console_log import recording_console
 from paracap.trainer.training.records.labels import Labels
@@ -101,7 +101,8 @@ def train(
         checkpoints = Checkpoints(run.checkpoints, running.keep_checkpoints, group)
         context = RunContext(recipe.seed, running, data, run, builder, checkpoints, stop, watchdog)
         launch = describe_launch(settings, plans, data.datasets, text.corpus.corpora, group)
-        tracking = tracked(recipe, launch, labels or Labels(), study, console, context)
+        planned = as_planned(recipe, plans)
+        tracking = tracked(planned, launch, labels or Labels(), study, console, context)
         group.on_main(lambda: held.enter_context(tracking))
         watchdog.expect_moves(60 * running.hang_minutes)
         if start and main.model.spec.innate_abilities:
