@@ -8,7 +8,7 @@ from functools import cache
 import torch
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.gpus import gpu_fault
+from paracap.data_shards.common.gpus import gpu_fault, unusable
 from paracap.data_shards.common.matmul import cpu_abilities
 
 
@@ -22,7 +22,10 @@ def _usual_device() -> str:
 def choose_device(name: str | torch.device | None) -> torch.device:
     """Return the named device, or else a GPU if there is one."""
     try:
-        return torch.empty(0, device=name or _usual_device()).device
+        device = torch.device(name or _usual_device())
+        if name and device.type == "cuda" and (fault := gpu_fault(device.index)):
+            raise UserError(unusable(fault))
+        return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0][:200]
         raise UserError(f"Cannot use device '{name}' ({cause}). Try cpu.") from None

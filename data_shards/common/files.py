@@ -4,6 +4,8 @@ import errno
 import hashlib
 import json
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,8 @@ from typing import Any
 from paracap.data_shards.common.errors import UserError
 
 PARTIAL = ".partial"
+# Libraries in Rust, and `shutil.copytree`, give the system's error only as text.
+_ERROR_NUMBER = re.compile(r"(?:\(os error|\[Errno) (\d+)")
 
 
 @contextmanager
@@ -19,10 +23,20 @@ def naming(path: Path) -> Iterator[None]:
     """Put the file into the error of a failed write, which unlike a failed open has none."""
     try:
         yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            error.filename = error.filename or str(path)
+    except UserError:
         raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                error.filename = error.filename or str(path)
+        elif found := _ERROR_NUMBER.search(str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
+        raise
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    with naming(target):
+        shutil.copytree(source, target)
 
 
 def sync(path: Path) -> None:

@@ -39,7 +39,7 @@ def _install(build: str) -> str:
     )
 
 
-def gpu_fault(number: int = 0) -> str | None:
+def gpu_fault(number: int | None = None) -> str | None:
     """Say why torch cannot use this machine's GPU, and how to mend that. None means no fault."""
     if not _has_gpu():
         return None
@@ -47,7 +47,7 @@ def gpu_fault(number: int = 0) -> str | None:
         return f"torch {torch.__version__} is built for CPUs alone. {_install('auto')}"
     try:
         with warnings.catch_warnings(action="ignore"):
-            square = torch.ones(2, 2, device=f"cuda:{number}")
+            square = torch.ones(2, 2, device=torch.device("cuda", number))
             (square @ square).sum().item()
     except (RuntimeError, AssertionError) as error:
         cause = f'torch for CUDA {torch.version.cuda} says "{str(error).splitlines()[0][:200]}".'

@@ -6,6 +6,7 @@ from paracap.trainer.bench.checks import cases, passes, runner
 from paracap.trainer.bench.random_models import TINY
 from paracap.trainer.engine.engine import Engine
 from paracap.trainer.models import compiling
+from paracap.trainer.tasks.self_critical import SelfCriticalTask
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +51,11 @@ def test_a_resume_that_loads_nothing_fails(group, tmp_path, monkeypatch):
     monkeypatch.setattr(Engine, "load", lambda *_: None)
     with pytest.raises(cases.MismatchError):
         check_resume(cases.shared_case("caption"), tmp_path, group)
+
+
+def test_a_training_whose_rewards_are_not_finite_fails(group, tmp_path, monkeypatch):
+    real = SelfCriticalTask.rewards
+    monkeypatch.setattr(SelfCriticalTask, "rewards", lambda *a: real(*a) * float("nan"))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(cases.MismatchError, match="2 steps were not finite, from stage reward"):
+        runner._whole_training(group)

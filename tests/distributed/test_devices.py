@@ -2,13 +2,15 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 import torch
 
 from paracap import UserError
 from paracap.data_shards.common import gpus
-from paracap.trainer.distributed import launch
+from paracap.data_shards.common.devices import choose_device
+from paracap.trainer.distributed import launch, rendezvous
 from paracap.trainer.distributed.devices import RankDevice, compare_devices, select_device
 from tests.support import ROOT, TINY_RECIPE
 
@@ -49,6 +51,9 @@ def test_an_unusable_gpu_stops_the_work_unless_the_cpu_is_asked_for(
     words = ["shards", pictures / "captions.json", "--images", pictures, "--extractor", "scenes"]
     words += ["--out", tmp_path / "data"]
     assert "built for CPUs alone" in paracap(*words).err and not (tmp_path / "data").exists()
+    assert "--torch-backend=auto" in paracap(*words, "--device", "cuda").err
+    with pytest.raises(UserError, match="--torch-backend=auto"):
+        choose_device("cuda:1")
     assert paracap(*words, "--device", "cpu").status == 0
     with pytest.raises(UserError, match=r"(?s)--torch-backend=auto.*--device cpu"):
         compare_devices([select_device(0)[1]])
@@ -103,3 +108,18 @@ def test_the_scripts_read_each_versions_request_for_gpus(tmp_path, variables, ra
     environment = job | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True)
     assert f"{ranks} rank(s)" in done.stderr and "--wait=0" in done.stdout
+
+
+def test_a_rank_says_that_it_waits_for_the_others(monkeypatch, caplog):
+    def never_met(rank, size):
+        while not caplog.text and next(tries):
+            time.sleep(0.01)
+        raise RuntimeError("timed out")
+
+    tries = reversed(range(3000))
+    monkeypatch.setattr(rendezvous, "LATE_SECONDS", 0)
+    monkeypatch.setattr(rendezvous, "_shared_store", never_met)
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    with pytest.raises(UserError, match="cannot meet the others"):
+        rendezvous._rendezvous(True)
+    assert "Rank 0 of 4 is waiting for the others" in caplog.text

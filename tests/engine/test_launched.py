@@ -122,7 +122,7 @@ def launch(folder, ranks, data, plugin, colours):
 
     for base, passes in LAYOUTS:
         add(f"{base}-{passes}", base, [MIXED_STAGE], gradient_accumulation_steps=passes)
-    for base in ("zero1", "zero2", "zero3"):
+    for base in ("zero0", "zero1", "zero2", "zero3"):
         add(f"{base}-clipped", base, [MIXED_STAGE, CLIPPED])
     for decoder in DECODERS:
         for base in ("zero1", "zero2", "zero3") if ranks == 2 else ("zero3_offload",):
@@ -281,7 +281,7 @@ def test_the_logged_gradient_norm_is_that_of_a_plain_loop(one_rank, two_ranks, s
 
     for settings, names in (
         ((), [f"{base}-{passes}" for base, passes in LAYOUTS]),
-        ((CLIPPED,), [f"zero{number}-clipped" for number in (1, 2, 3)]),
+        ((CLIPPED,), [f"zero{number}-clipped" for number in range(4)]),
     ):
         plain_training(one_rank / "zero2-1", small_data, *settings, norms=(norms := []))
         for run in (folder / name for folder in (one_rank, two_ranks) for name in names):
@@ -293,7 +293,7 @@ def test_clipping_is_torchs_even_under_loss_scaling(one_rank, two_ranks, small_d
     first, expected = plain_training(one_rank / "zero2-clipped", small_data, CLIPPED)
     moved = distance(first, expected)
     assert 1e-3 < moved < 0.02
-    for run in (f / f"zero{n}-clipped" for f in (one_rank, two_ranks) for n in (1, 2, 3)):
+    for run in (f / f"zero{n}-clipped" for f in (one_rank, two_ranks) for n in range(4)):
         assert distance(weights(run), expected) < 1e-6, run
     assert distance(weights(two_ranks / "fp16-clipped"), expected) < moved / 20
 

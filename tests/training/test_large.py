@@ -205,7 +205,8 @@ def test_a_run_resumes_after_memory_ran_out_and_after_the_disk_filled(folder, pa
     assert failed.status == 1 and "Rank 0 has run out of memory. Add --dry-run" in failed.err
     monkeypatch.setattr(training, "export", cramped_export)
     failed = paracap(*training_words(folder))
-    assert "step000000002" in failed.err and "Cannot write run/model.partial/" in failed.err
+    assert "step000000002" in failed.err and "run/model.partial/" in failed.err
+    assert "safetensors: File too large. Raise the limit" in failed.err
     assert failed.status == 1 and not list(Path("run").glob("model*"))
     monkeypatch.setattr(training, "export", export)
     assert paracap(*training_words(folder)).status == 0

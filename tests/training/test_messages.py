@@ -3,26 +3,47 @@
 import resource
 
 import pytest
+import torch
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 from paracap.data_shards.common.errors import describe_error
-from paracap.data_shards.common.files import write_bytes
+from paracap.data_shards.common.files import copy_folder, naming, write_bytes
 from paracap.data_shards.format.manifest import Manifest
 from paracap.data_shards.format.shard_file import write_shard
 from paracap.data_shards.load.dataset import Dataset
+from paracap.trainer.artifacts.weights import save_tensors
 from paracap.trainer.distributed.signals import StoppedError
+from paracap.trainer.training.data.corpus import COUNTED
 from paracap.trainer.training.data.inputs import Inputs
+from paracap.trainer.training.planning.amounts import Amounts
 from paracap.trainer.training.planning.dry_run import dry_run
 from paracap.trainer.training.train import train
 from tests.support import FEATURE_SIZE, random_samples, tiny_recipe
 from tests.training.mishaps import StopAfter, poisoned
 
 
-def test_a_failed_write_names_its_file_and_its_cause(tmp_path):
+def write_tokenizer(source, target):
+    with naming(target):
+        Tokenizer(WordLevel({"w" * 2000: 0})).save(str(target))
+
+
+WRITERS = {
+    "bytes": lambda _, target: write_bytes(target, bytes(2000)),
+    "tensors": lambda _, target: save_tensors(target, {"weight": torch.zeros(2000)}),
+    "folder": copy_folder,
+    "tokenizer": write_tokenizer,
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_failed_write_names_its_file_and_its_cause(writer, tmp_path):
+    write_bytes(tmp_path / "source/file", bytes(2000))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(OSError) as failure:
-            write_bytes(tmp_path / "large", bytes(2000))
+            WRITERS[writer](tmp_path / "source", tmp_path / "large")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     said = describe_error(failure.value)
@@ -33,7 +54,8 @@ def test_a_failed_write_names_its_file_and_its_cause(tmp_path):
 def test_starting_again_is_said_and_a_skipped_step_names_a_picture(
     small_data, group, tmp_path, caplog
 ):
-    recipe = tiny_recipe("stages=[{name: c, max_steps: 2, tasks: {caption: {batch: 43}}}]")
+    tasks = "{paraphrase: {batch: 2}, caption: {batch: 43}}"
+    recipe = tiny_recipe(f"stages=[{{name: c, max_steps: 2, tasks: {tasks}}}]")
     with pytest.raises(StoppedError):
         train(recipe, Inputs(small_data), tmp_path / "run", None, group, StopAfter(1))
     for path in (tmp_path / "run").glob("checkpoints/*/rank*"):
@@ -60,4 +82,5 @@ def test_a_dry_run_counts_the_picture_with_the_most_captions(tmp_path):
         Manifest(extractor, "", 100, True, shards).save(folder)
         (stage,) = dry_run(recipe, Inputs(folder), None, 1)["stages"]
         sizes.append(stage["bytes_per_rank"]["activations"])
+        assert len(Amounts.of([], Inputs(folder).given_shards(), COUNTED).largest) == count
     assert sizes[1] > 10 * sizes[0]

@@ -47,6 +47,9 @@ def test_shipped_configs_follow_the_hardware(name, device, ability, expected, mo
     config = settings.for_engine(1, None)
     assert config["torch_autocast"]["enabled"] == (expected != "fp32")
     assert '"auto"' not in json.dumps(config)
+    assert not config["timers"]["throughput"]["enabled"]
+    if name in ("zero1", "zero2") and expected != "fp16":
+        assert not config["zero_optimization"]["compute_grad_norm"]
 
 
 def test_a_written_precision_wins_over_the_hardware(written, monkeypatch):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from paracap.data_shards.common.devices import choose_device
 from paracap.data_shards.common.errors import UserError, is_out_of_memory
-from paracap.data_shards.common.files import write_json, write_text
+from paracap.data_shards.common.files import naming, write_json, write_text
 from paracap.data_shards.extractors.base import portable_identity
 from paracap.data_shards.format.records import Identity
 from paracap.trainer.artifacts.locations import (
@@ -69,9 +69,10 @@ def export_model(
 ) -> None:
     """Write a model in the form that is shared: complete in itself, and without local paths."""
     info = replace(info, extractor=portable_identity(info.extractor))
-    entries = _module_of(info.spec.kind).export_weights(info, weights, parts, folder)
-    if "caption" in info.abilities:
-        write_environment(folder)
+    with naming(folder):
+        entries = _module_of(info.spec.kind).export_weights(info, weights, parts, folder)
+        if "caption" in info.abilities:
+            write_environment(folder)
     save_info(info, folder, OWN_CONFIG if (folder / CONFIG).exists() else CONFIG, **entries)
 
 

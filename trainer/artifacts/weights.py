@@ -5,7 +5,6 @@ While their stage still trains they are in fragments: one folder with each rank'
 flattened weights that train, and one with those of the others.
 """
 
-import errno
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +19,7 @@ from paracap.data_shards.common.files import (
     PARTIAL,
     file_sha256,
     fingerprint,
+    naming,
     sync,
     usual_permissions,
     write_json,
@@ -152,13 +152,6 @@ def save_tensors(path: Path, tensors: dict[str, "Tensor"]) -> None:
     """Write one file of a run, and flush it to the disk."""
     import safetensors.torch
 
-    try:
-        with usual_permissions(path):
-            safetensors.torch.save_file(tensors, path)
-    except SafetensorError as error:
-        fix = "Raise `ulimit -f`" if f"os error {errno.EFBIG}" in str(error) else "Free some space"
-        raise UserError(
-            f"Cannot write {path} ({error}). {fix}, and run the same command again: it "
-            "resumes from the last whole checkpoint."
-        ) from None
+    with naming(path), usual_permissions(path):
+        safetensors.torch.save_file(tensors, path)
     sync(path)

@@ -210,8 +210,8 @@ def _write(
 def _on_gpus(options: ShardOptions, arguments: argparse.Namespace) -> ShardOptions:
     from paracap.data_shards.common.gpus import require_usable_gpu
 
-    if arguments.device is None:
+    if arguments.device in (None, "cuda"):
         require_usable_gpu()
-    if arguments.device in (None, "cuda") and (gpus := visible_gpus()):
-        return replace(options, processes=arguments.processes or len(gpus), gpus=gpus)
+        if gpus := visible_gpus():
+            return replace(options, processes=arguments.processes or len(gpus), gpus=gpus)
     return options

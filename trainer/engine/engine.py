@@ -33,6 +33,7 @@ from paracap.trainer.engine.torch_flags import tensor_cores
 from paracap.trainer.engine.zero_internals import (
     check_gradients,
     disable_shared_memory_op,
+    fuse_clipping,
     fuse_gradient_norm,
     mend_loss_scaling,
 )
@@ -140,6 +141,7 @@ class Engine:
         mend_loss_scaling(self._engine.optimizer, settings.written.get("fp16", {}))
         check_gradients(self._engine.optimizer)
         fuse_gradient_norm(self._engine.optimizer)
+        fuse_clipping(self._engine)
         if settings.zero_stage == 0 and group.size == 1:  # One rank's mean gradient is its own.
             self._engine.enable_backward_allreduce = False
         if settings.zero_stage == 3:
@@ -204,9 +206,9 @@ class Engine:
         return finite and (engine.was_step_applied() or lowered)
 
     def _gradient_size(self, as_norm: bool) -> float:
-        """Return the gradient's norm, or its cheaper sum. Either is one read of the device."""
+        """Return the gradient's norm, or on a CPU perhaps its sum, which is cheaper there."""
         gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
-        if as_norm:
+        if as_norm or self._group.device.type != "cpu":
             return nn.utils.get_total_norm(gradients).item()
         return torch.stack([gradient.sum() for gradient in gradients]).sum().item()
 

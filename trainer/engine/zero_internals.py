@@ -4,6 +4,7 @@ A patch belongs here only if it corrects a wrong result, or spares work in every
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import deepspeed
@@ -57,3 +58,9 @@ def fuse_gradient_norm(optimizer: Any) -> None:
         return combine([torch.stack([*norms])] if norms else [], weights[:1], **groups)
 
     optimizer.get_grad_norm_direct = norm
+
+
+def fuse_clipping(engine: Any) -> None:
+    """Without ZeRO, clip as torch does. DeepSpeed launches two kernels for every gradient."""
+    weights, limit = list(engine.module.parameters()), engine.gradient_clipping()
+    engine.clip_fp32_gradients = partial(torch.nn.utils.clip_grad_norm_, weights, limit)

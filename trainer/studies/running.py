@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from paracap.data_shards.common.errors import UserError
-from paracap.data_shards.common.files import PARTIAL, write_text
+from paracap.data_shards.common.files import PARTIAL, copy_folder, write_text
 from paracap.data_shards.load.dataset import Dataset, Split
 from paracap.data_shards.load.storage import Place
 from paracap.trainer.artifacts.locations import RUN_RECORD, stage_folder
@@ -91,12 +91,12 @@ class Runner:
         source, names = self._folder(sibling), [s.name for s in trial.recipe.stages[:shared]]
         draft, record = RunFolder(Path(f"{run.path}{PARTIAL}")), source.record()
         shutil.rmtree(draft.path, ignore_errors=True)
-        shutil.copytree(source.tokenizer, draft.tokenizer)
+        copy_folder(source.tokenizer, draft.tokenizer)
         draft.note_left_out_sets(source.left_out_sets() or [])
         for number, name in enumerate(names):
             if name in record["stages"]:  # A stage that has no data is left out.
                 place = stage_folder(Path(), number, name)
-                shutil.copytree(source.path / place, draft.path / place)
+                copy_folder(source.path / place, draft.path / place)
         lines = [
             json.dumps(line) + "\n" for line in source.metric_lines() if line["stage"] in names
         ]

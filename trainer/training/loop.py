@@ -214,7 +214,7 @@ class StageLoop:
             raise diverged(stage, f"The loss or its gradient is not finite in {steps}")
         if self._group.is_main:
             skipped = f"Step {self._step:,} of stage {stage.name} is skipped"
-            suspect = self._plan.streams[0].suspect(self._step - 1)
+            suspect = "".join(stream.suspect(self._step - 1) for stream in self._plan.streams)
             log.warning(f"{skipped}: its loss or its gradient is not finite.{suspect}")
 
     def _validate_if_due(self) -> None:

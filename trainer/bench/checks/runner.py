@@ -86,12 +86,15 @@ def _whole_training(group: ProcessGroup) -> str:
 
     stages = """stages=[
         {name: caption, epochs: 30, tasks: {caption: {}}, validation: {every_steps: 30},
-         optimizer: {learning_rate: 3e-3}},
-        {name: reward, max_steps: 2, tasks: {self_critical: {}}, validation: {monitor: CIDEr}}]"""
+         optimizer: {name: muon, learning_rate: 5e-3}},
+        {name: reward, max_steps: 2, tasks: {self_critical: {reference_weight: 0.08}},
+         optimizer: {name: muon}, validation: {monitor: CIDEr}}]"""
     data = scene_shards(Path("scenes"), {"train": 16, "val": 20, "test": 2})
     recipe = load_recipe("scenes", [stages, "running.log_every_steps=1"])
     train(recipe, Inputs(data), Path("run"), None, group)
     lines = RunFolder(Path("run")).metric_lines()
+    if skipped := [line["stage"] for line in lines if "skipped_steps" in line]:
+        raise MismatchError(f"{len(skipped)} steps were not finite, from stage {skipped[0]} on")
     first, *_, last = (line["loss"] for line in lines if line["stage"] == "caption")
     if not last < 0.7 * first:
         raise MismatchError(f"the loss went only from {first:.2f} to {last:.2f}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean
 
 from paracap.data_shards.extractors.vision_language.geometry import USUAL_PHOTO
@@ -31,7 +32,10 @@ class Amounts:
         return replace(self, largest=max(samples, key=lambda s: sum(map(len, s)), default=()))
 
     @classmethod
-    def of(cls, captions: Iterable[CaptionSet], shards: Mixture | None) -> "Amounts":
+    def of(
+        cls, captions: Iterable[CaptionSet], shards: Mixture | None, searched: int = _SAMPLED
+    ) -> "Amounts":
+        """The largest sample is sought among `captions`, and `searched` pictures of the shards."""
         images = [image for own in captions for image in own.images]
         if not (images or shards):
             return cls()
@@ -45,11 +49,13 @@ class Amounts:
         new_val = sum(image.split == "val" for image in images)
         counts = len(new) + len(train), new_val + len(val)
         first = next(train.stored(range(len(train))[:1], True), None)
+        amounts = cls(*counts, sampled).with_largest(
+            chain(new, (sample.captions for sample in train.texts(searched)))
+        )
         if not (shards and first and first.regions):
-            return cls(*counts, sampled).with_largest(new)
-        return cls(
-            *counts, sampled, shards.extractor, len(first.regions.features), first.size
-        ).with_largest(new)
+            return amounts
+        regions = len(first.regions.features)
+        return replace(amounts, extractor=shards.extractor, regions=regions, photo=first.size)
 
     def sentences(self, most: int | None) -> float:
         """Return the mean number of a picture's captions, if it keeps at most `most`."""

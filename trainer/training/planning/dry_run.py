@@ -91,7 +91,7 @@ def _from_config(
         log.info("Without --data, the plan is for 6,000 pictures with five captions each.")
     captions = read_own_captions(inputs)
     replace(inputs, start=None).check(recipe.running.report_split)
-    amounts = Amounts.of(captions.values(), inputs.given_shards())
+    amounts = Amounts.of(captions.values(), inputs.given_shards(), COUNTED)
     job = Job(
         recipe,
         model_size(recipe, start, amounts),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from paracap.data_shards.common.allocator import returning_freed_memory
-from paracap.data_shards.common.files import sync, write_json
+from paracap.data_shards.common.files import copy_folder, sync, write_json
 from paracap.trainer.artifacts.locations import CONFIG, read_config
 from paracap.trainer.artifacts.model_folder import load_info, save_info, save_model
 from paracap.trainer.artifacts.trained_model import ModelInfo
@@ -54,7 +54,7 @@ class BestWeights:
         self, info: ModelInfo, checkpoint: Path, files: dict[str, ParameterSlices]
     ) -> None:
         """Make a checkpoint of the stage a model that loads, wherever it is copied. For rank 0."""
-        shutil.copytree(self._folder / FROZEN, checkpoint / FROZEN)
+        copy_folder(self._folder / FROZEN, checkpoint / FROZEN)
         for path in (checkpoint / FROZEN).iterdir():
             sync(path)
         write_json(checkpoint / FRAGMENT_INDEX, {"shapes": self._trained, "files": files}, None)
