@@ -47,7 +47,7 @@ def gpu_fault(number: int | None = None) -> str | None:
         return f"torch {torch.__version__} is built for CPUs alone. {_install('auto')}"
     try:
         with warnings.catch_warnings(action="ignore"):
-            square = torch.ones(2, 2, device=torch.device("cuda", number))
+            square = torch.ones(2, 2, device="cuda" if number is None else f"cuda:{number}")
             (square @ square).sum().item()
     except (RuntimeError, AssertionError) as error:
         cause = f'torch for CUDA {torch.version.cuda} says "{str(error).splitlines()[0][:200]}".'
