@@ -3,9 +3,10 @@ VENV := .venv
 DETECTRON2 := .venv-detectron2
 # The environment that is active, or else the checkout's own, or else the system's.
 ACTIVE := $(firstword $(wildcard $(addsuffix /bin/python,$(VIRTUAL_ENV) $(CONDA_PREFIX) $(VENV))) python3)
+PYTEST := OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: check-gpu train test test-quick test-slurm test-detectron2 lint install
+.PHONY: check-gpu train test test-long test-quick test-slurm test-detectron2 lint install
 
 train: install
 ifeq (,$(findstring --deepspeed,$(ARGS)))
@@ -15,14 +16,16 @@ else
 endif
 
 test: install
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile \
-		--no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-long: install
+	$(PYTEST) -m long $(ARGS)
 
 check-gpu:
 	$(ACTIVE) -m paracap check $(ARGS)
 
 test-quick: install
-	$(MAKE) --no-print-directory test ARGS='-m "not slow" $(ARGS)'
+	$(PYTEST) -m "not slow and not long" $(ARGS)
 
 test-detectron2: $(DETECTRON2)/.installed
 	$(DETECTRON2)/bin/pytest tests/rcnn $(ARGS)

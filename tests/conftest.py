@@ -21,7 +21,7 @@ for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
 # Many tests demand equal results. `make check-gpu` is for a GPU.
 os.environ |= {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu", "PARACAP_EXTRACTION": "fp32"}
 
-SLOWEST = ("launched", "default_training", "faults", "constrained_run", "gpu_path", "bench")
+SLOWEST = ("launched", "default_training", "faults", "constrained_run", "bench", "pretrained")
 
 
 def pytest_collection_modifyitems(items):

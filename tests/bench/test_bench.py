@@ -12,7 +12,7 @@ from paracap.trainer.bench.runner import CASES, run_cases
 from paracap.trainer.bench.workloads import made_up_spec
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_row_runs_at_a_tiny_size(group):
     def shrunk(case):
         if case.args[0] is SIGLIP_BASE:

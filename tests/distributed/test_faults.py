@@ -74,7 +74,7 @@ def test_a_lost_rank_ends_the_others_and_is_named(small_data, tmp_path, fault, v
         assert (tmp_path / "status").read_text() == "failed\n"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_drill_of_a_pretrained_model(paracap):
     found = paracap("drill", "--pretrained", "--kills", 2, "--json").json
     assert found["same_weights"] and found["same_metrics"] and len(found["kills"]) == 2

@@ -40,7 +40,7 @@ from tests.support import (
 )
 from tests.training.mishaps import StopAfter
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 # RAdam's first five steps are plain momentum, so a wrong scale of the gradient shows.
 MIXED_STAGE = """stages=[{name: mixed, max_steps: 5,

@@ -25,7 +25,7 @@ from tests.pretrained_models import FAMILIES, WORDS
 from tests.support import ROOT, TINY_RECIPE, deepspeed_command, run_to_end
 from tests.training.large_cases import run_case
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 FP32 = {"bf16": {"enabled": False}, "fp16": {"enabled": False}}
 DEEP = TINY | {"text": TINY["text"] | {"num_hidden_layers": 4}}
@@ -206,7 +206,7 @@ def test_a_run_resumes_after_memory_ran_out_and_after_the_disk_filled(folder, pa
     monkeypatch.setattr(training, "export", cramped_export)
     failed = paracap(*training_words(folder))
     assert "step000000002" in failed.err and "run/model.partial/" in failed.err
-    assert "safetensors: File too large. Raise the limit" in failed.err
+    assert "safetensors.partial: File too large. Raise the limit" in failed.err
     assert failed.status == 1 and not list(Path("run").glob("model*"))
     monkeypatch.setattr(training, "export", export)
     assert paracap(*training_words(folder)).status == 0

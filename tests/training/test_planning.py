@@ -86,6 +86,6 @@ def test_a_training_takes_smaller_passes_by_itself_if_it_must(
     assert tight["zero"] == 0 and max(stage["passes"] for stage in tight["stages"]) > 1
 
     # Before the tokenizer exists, the vocabulary is taken to be large.
-    monkeypatch.setattr(choice, "room", lambda _: 30_000_000)
+    monkeypatch.setattr(choice, "room", lambda _: 50_000_000)
     done = paracap(*words)
     assert done.status == 0 and "To fit the memory, the training takes zero0, with" in done.err

@@ -70,6 +70,12 @@ def read_weights(path: Path) -> Weights:
                     f"{path} holds a Python object ({named[1]}), and loading that could run code. "
                     "If you trust the file, save its model's weights alone in a new one."
                 ) from None
+            if "not in the zipfile format" in str(error):
+                raise UserError(
+                    f"{path} holds tensors in the format of PyTorch before 1.6, which torch "
+                    f"{torch.__version__} no longer reads safely. Run this command with torch "
+                    "2.14, or if you trust the file, save its weights again with torch.save."
+                ) from None
             cause = " ".join(str(error).split())[:200]
             raise UserError(
                 f"{path} is damaged, or no detectron2 checkpoint ({cause}). Fetch it again."

@@ -23,12 +23,12 @@ class SheetSource(Source):
 
     json, is_json, is_sheet = None, False, True
 
-    def __init__(self, workbook: Source, sheet: Any) -> None:
+    def __init__(self, workbook: Source, sheet: Any, merged: list[Any]) -> None:
         super().__init__(workbook.path, options=workbook.options)
         self.sheet, self.name = sheet.name, f"{workbook.path}, sheet {sheet.name!r}"
         rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
         # A picture's name is often merged over the rows of its captions.
-        for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        for (first, column), (last, _) in merged:
             if first >= top and rows and 0 <= column - left < len(rows[0]):
                 for row in rows[first - top + 1 : last - top + 1]:
                     row[column - left] = rows[first - top][column - left]
@@ -78,8 +78,12 @@ def _load(workbook: Source) -> list[SheetSource]:
         book = CalamineWorkbook.from_filelike(io.BytesIO(read_file(path)))
         if wanted and wanted not in book.sheet_names:
             raise UserError(f"{path} has no sheet '{wanted}'. {suggest(wanted, book.sheet_names)}")
-        sheets = map(book.get_sheet_by_name, [wanted] if wanted else book.sheet_names)
-        filled = [SheetSource(workbook, sheet) for sheet in sheets if sheet.start is not None]
+        sheets = [_open_sheet(book, name) for name in ([wanted] if wanted else book.sheet_names)]
+        filled = [
+            SheetSource(workbook, sheet, merged)
+            for sheet, merged in sheets
+            if sheet.start is not None
+        ]
     except CalamineError as error:
         raise UserError(
             f"{path} is damaged, has a password, or is no workbook ({error}). Save it as .xlsx "
@@ -88,3 +92,14 @@ def _load(workbook: Source) -> list[SheetSource]:
     if not filled:
         raise UserError(f"{path} has only empty sheets. Check that it is the right file.")
     return filled
+
+
+def _open_sheet(book: Any, name: str) -> tuple[Any, list[Any]]:
+    """Return the sheet, and the corners of its merged cells."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # OpenDocument.
+        return book.get_sheet_by_name(name, load_merged_cells=False), []
+    return sheet, sheet.merged_cell_ranges or []

@@ -39,9 +39,20 @@ FILES = {
 }
 
 
+def torch_reads_its_old_format():
+    try:
+        return bool(torch.load(io.BytesIO(FILES["old torch"]), weights_only=True))
+    except pickle.UnpicklingError:
+        return False
+
+
 @pytest.mark.parametrize("kind", FILES)
 def test_every_kind_of_checkpoint_gives_the_same_weights_unless_it_is_cut(kind, tmp_path):
     (path := tmp_path / "weights").write_bytes(FILES[kind])
+    if kind in ("pickled tensors", "old torch") and not torch_reads_its_old_format():
+        with pytest.raises(UserError, match=r"before 1\.6.* save its weights again"):
+            checkpoint.read_weights(path)
+        return
     found = checkpoint.needed_weights(checkpoint.read_weights(path), WEIGHTS, "")
     torch.testing.assert_close(found, WEIGHTS)
     assert checkpoint.weights_sha256(found) == checkpoint.weights_sha256(WEIGHTS)
@@ -57,7 +68,7 @@ def test_a_checkpoint_runs_no_code(save, tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    (tmp_path / "weights").write_bytes(save({"model": WEIGHTS, "extra": MakesFolder()}))
+    (tmp_path / "weights").write_bytes(save({"model": ARRAYS, "extra": MakesFolder()}))
     with pytest.raises(UserError, match=r"holds a Python object \(posix.mkdir\)"):
         checkpoint.read_weights(tmp_path / "weights")
     assert not (tmp_path / "made").exists()

@@ -103,6 +103,20 @@ def test_a_sheet_is_read_as_a_table(tmp_path, caplog):
     assert "sheet 'Notes' has no known columns" in caplog.text
 
 
+def test_an_opendocument_sheet_is_read_too(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, line.split(',')))}</table:table-row>"
+        for line in TABLE.splitlines()
+    )
+    files = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest:manifest/>",
+        "content.xml": f'<table:table table:name="Photos">{rows}</table:table>',
+    }
+    assert by_file(read(tmp_path, zipped(files))) == BY_FILE
+
+
 def test_several_sheets_are_splits_or_need_a_flag(tmp_path):
     dog, cat = [["a.jpg", "A dog"]], [["b.jpg", "A cat"]]
     assert splits_of(read(tmp_path, workbook(Train=dog, Test=cat))) == {
