@@ -126,6 +126,23 @@ def test_with_nothing_to_go_by_the_newest_weights_win():
     assert [stopping.improves({"CIDEr": 1}, "CIDEr", step) for step in (3, 4)] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("wanted", "later", "expected"),
+    [
+        ("CIDEr", [(2.23, 0.57), (2.24, 1.37), (2.20, 1.27)], [True, False, True]),
+        ("CIDEr", [(2.23, 0.25), (2.24, 0.1), (2.10, 0.1)], [False, False, True]),
+        ("loss", [(2.23, 0.57), (2.24, 1.37)], [False, False]),
+    ],
+)
+def test_a_loss_that_stands_in_for_a_score_does_not_undo_a_training_alone(wanted, later, expected):
+    stopping = EarlyStopping()
+    found = [
+        stopping.improves({"loss": loss, "CIDEr": score}, "loss", step, wanted)
+        for step, (loss, score) in enumerate([(2.14, 0.25), *later])
+    ]
+    assert found == [True, *expected]
+
+
 def test_sruns_variables_become_the_usual_ones(monkeypatch):
     environment = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3", "SLURM_LOCALID": "1"}
     monkeypatch.setattr("os.environ", environment)

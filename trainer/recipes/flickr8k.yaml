@@ -29,7 +29,7 @@ stages:
       caption: {batch: 32, label_smoothing: 0.0}
     epochs: 5
     min_steps: 250 # Five epochs of 200 photos are only 35 steps.
-    optimizer: {name: muon, learning_rate: 5e-3, beta2: 0.98, weight_decay: 0.2, min_images: 1600}
+    optimizer: {name: muon, learning_rate: 5e-3, beta2: 0.98, weight_decay: 0.2, min_images: 800}
     schedule: {name: linear, warmup_steps: 30}
     validation: {monitor: CIDEr, patience: 4, beam: 3}
   - name: self_critical
@@ -37,6 +37,6 @@ stages:
     tasks:
       self_critical: {batch: 32, samples: 5, baseline: leave_one_out, reference_weight: 0.08}
     epochs: 2
-    optimizer: {name: muon, learning_rate: 5e-4, beta2: 0.98, min_images: 1600}
+    optimizer: {name: muon, learning_rate: 5e-4, beta2: 0.98, min_images: 800}
     schedule: {name: linear, warmup_steps: 10, warmup_share: 0.2}
     validation: {monitor: CIDEr, beam: 3}

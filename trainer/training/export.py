@@ -69,9 +69,10 @@ def _write(plans: list[StagePlan], first: Path | None, run: RunFolder, temporary
 
 
 def _is_worse(plan: StagePlan, before: dict[str, float]) -> bool:
-    stopping = EarlyStopping()
-    stopping.improves(read_config(plan.folder)["training"]["validation"], plan.monitor, 1)
-    return stopping.improves(before, plan.monitor, 0)
+    after = read_config(plan.folder)["training"]["validation"]
+    stopping, wanted = EarlyStopping(), plan.stage.validation.monitor
+    stopping.improves(before, plan.monitor, 0, wanted)
+    return after != before and not stopping.improves(after, plan.monitor, 1, wanted)
 
 
 def _parts(plan: StagePlan) -> set[str]:

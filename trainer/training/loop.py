@@ -240,7 +240,7 @@ class StageLoop:
                 "the validation loss chooses" if "loss" in scores else "the newest weights win"
             )
             log.warning(f"Validation gives no {monitor} above 0, so {instead} for now.")
-        if best := self._stopping.improves(scores, monitor, self._step):
+        if best := self._stopping.improves(scores, monitor, self._step, stage.validation.monitor):
             facts = {"stage": stage.name, "step": self._step, "validation": scores}
             with self._context.watchdog.long_call():
                 self._best.keep(self._engine, replace(info, training=facts))

@@ -98,6 +98,6 @@ def measure_step(case: Case, group: ProcessGroup) -> str:
                 raise MismatchError(f"the loss is not finite in {precision.name}")
             seconds.append(time.perf_counter() - start)
     usual, peak = sorted(seconds)[STEPS // 2], matmul_speed(group.device, precision.dtype)
-    step_time = f"{usual:.3f} s for {len(case.samples)} photos in {precision.name}"
+    step_time = f"{usual:.3f} s for {len(case.samples)} photo(s) in {precision.name}"
     share = operations / usual / peak
     return f"{step_time}: {share:.0%} of the {peak / 1e12:.3g} TFLOP/s of a large matrix product"
