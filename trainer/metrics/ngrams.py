@@ -21,7 +21,7 @@ IMAGES_AT_ONCE = 128  # A batch's table has a column for each reference of its r
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Hashes = NDArray[np.uint64]
-Words = list[int]  # A sentence's hashed words.
+Words = Sequence[int]  # A sentence's hashed words.
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _GROUP_BITS = 20  # The top bits of a sort key name the image and the n-gram's order.

@@ -114,7 +114,8 @@ def _statistics(candidates: list[Tokens], references: list[list[Tokens]]) -> Flo
 def _hashed(tokens: Tokens) -> Words:
     """Hash the words. pycocoevalcap's BLEU and CIDEr split "1 1/2", though its ROUGE-L does not."""
     text = " ".join(tokens)
-    return list(map(hash_word, tokens if text.isascii() else text.split()))
+    # A tuple, since a corpus of lists makes the garbage collector walk torch's whole heap.
+    return tuple(map(hash_word, tokens if text.isascii() else text.split()))
 
 
 def _check(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> None:
