@@ -35,7 +35,7 @@ def draw_subsets(
     member = np.arange(largest) < np.minimum(sizes, words[:, None].clip(1))[:, :, None]
     items = np.where(member, chosen, chosen[:, :, :1]) + starts[:, None, None]
     shares = member / member.sum(2, keepdims=True)
-    weights = token_weights[starts] * torch.from_numpy(words >= 2)
+    weights = token_weights[torch.from_numpy(starts)] * torch.from_numpy(words >= 2)
     return Subsets(
         torch.from_numpy(items).flatten(0, 1),
         torch.from_numpy(shares).float().flatten(0, 1),
